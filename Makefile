@@ -1,0 +1,54 @@
+EXPERIMENT ?= example
+PYTHON ?= python3
+BIN := .venv/bin
+NOTEBOOK := $(BIN)/abkit notebook $(if $(YES),--yes)
+
+.PHONY: help report plan collect lab demo test test-browser lint bench
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
+
+report: .venv/.base ## Write reports/EXPERIMENT.html (EXPERIMENT=name, a folder under data/)
+	@$(NOTEBOOK) notebooks/report.ipynb "source=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT).html"
+
+plan: .venv/.base ## Pilot, price the experiment and freeze the plan (asks first, unless YES=1)
+	@$(NOTEBOOK) notebooks/plan.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-plan.html"
+
+collect: .venv/.base ## Run the experiment (asks first, unless YES=1)
+	@$(NOTEBOOK) notebooks/collect.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-collect.ipynb"
+
+lab: .venv/.base ## Open the notebooks in JupyterLab
+	ABKIT_EXPERIMENT="$(CURDIR)/data/$(EXPERIMENT)" $(BIN)/jupyter-lab notebooks/explore.ipynb --ServerApp.root_dir=.
+
+demo: .venv/.dev ## Collect the example for free, with a scripted model, and write reports/demo.html
+	$(BIN)/python -m example.demo scratch/demo
+	@$(NOTEBOOK) notebooks/report.ipynb source=scratch/demo/data/example -o reports/demo.html
+
+test: .venv/.dev ## Run the tests
+	$(BIN)/pytest -q -n auto
+
+test-browser: .venv/.dev ## Work the notebooks and the report in Chromium (from PATH, or CHROMIUM=path)
+	$(BIN)/pytest -q -m browser
+
+lint: .venv/.dev ## Run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev ## Run the benchmarks (all, or ONLY="calibration speed")
+	$(BIN)/python -m benchmarks $(ONLY)
+
+INSTALL := .uv/bin/uv pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt --editable
+
+.uv/bin/uv:
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet --disable-pip-version-check uv
+
+.venv/.base: pyproject.toml constraints.txt | .uv/bin/uv
+	@test -d .venv || $(PYTHON) -m venv --without-pip .venv
+	$(INSTALL) .
+	@touch $@
+
+.venv/.dev: .venv/.base
+	$(INSTALL) ".[dev]"
+	@touch $@

@@ -1,0 +1,20 @@
+"""The errors that users see: a message and an exit code, never a traceback."""
+
+DECLINED = "Going on needs your consent."
+INTERRUPTED = "Stopped. Every finished run is kept: run the same command to resume."
+
+
+class AbkitError(Exception):
+    """Bad input or a failed check. The message names the file, the place and the fix."""
+
+    exit_code = 2
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback."""
+        return [str(self)]
+
+
+class Stopped(AbkitError):
+    """Collection stopped early and can resume."""
+
+    exit_code = 3

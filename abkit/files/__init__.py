@@ -1,0 +1,1 @@
+"""What abkit reads and stores: one module for each kind of file."""

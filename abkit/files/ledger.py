@@ -1,0 +1,51 @@
+"""Read and append to ledger.jsonl: every start of the agent, and what it cost."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+from abkit.files.schema import check_format
+from abkit.files.text import FORMAT, MB, read_text
+
+NAME = "ledger.jsonl"
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Written once before the agent starts, with no cost, and again when it is settled."""
+
+    id: int
+    purpose: str  # run, pilot or warm-up
+    task: str
+    rep: int
+    arm: str
+    position: int
+    lane: int
+    started: float
+    cost_usd: float | None = None
+    cost_estimated: bool = False
+    outcome: str = ""
+    void: str = ""  # why it does not count
+    ended: float | None = None
+
+
+def read_ledger(folder: Path) -> dict[int, Attempt]:
+    path, attempts = folder / NAME, {}
+    known = {field.name for field in fields(Attempt)}
+    for line in read_text(path, 200 * MB).splitlines() if path.exists() else ():
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            continue  # torn by a crash: the attempt stays as it was, and resuming settles it
+        check_format(entry.get("format"), path)
+        attempts[entry["id"]] = Attempt(**{name: value for name, value in entry.items() if name in known})
+    return attempts
+
+
+def append_ledger(folder: Path, attempt: Attempt) -> None:
+    with (folder / NAME).open("a+b") as file:
+        torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * torn + json.dumps({"format": FORMAT, **asdict(attempt)}).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,49 @@
+"""Token prices, for estimating a killed run's cost and for splitting a reported one."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+DATE = "2026-12-25"
+
+
+class Price(NamedTuple):
+    """Dollars per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    write_5m: float
+    write_1h: float
+
+
+Prices = Mapping[str, Price]
+
+
+def _listed(input: float, cache_read: float) -> Price:
+    return Price(input, 5 * input, cache_read, 1.25 * input, 2 * input)
+
+
+# What Claude Code itself charges to `total_cost_usd`.
+PRICES: Prices = {
+    "claude-fable-5-2": _listed(8, 0.2),
+    **dict.fromkeys(["claude-opus-4", "claude-opus-4-1"], _listed(15, 1.5)),
+    **dict.fromkeys([f"claude-opus-{version}" for version in ("4-5", "4-6", "4-7", "4-8", "5")], _listed(5, 0.5)),
+    "claude-opus-5-6": _listed(4, 0.2),
+    **dict.fromkeys(["claude-sonnet-4", "claude-sonnet-4-5", "claude-sonnet-4-6"], _listed(3, 0.3)),
+    "claude-sonnet-5": _listed(2, 0.2),
+    **dict.fromkeys(["claude-sonnet-5-5", "claude-sonnet-5-6"], _listed(2, 0.1)),
+    "claude-haiku-4-5": _listed(1, 0.1),
+    "claude-haiku-5-5": _listed(0.1, 0.01),
+}
+GUESS = _listed(4, 0.2)  # the CLI's own, for a model that it does not know
+
+
+def plain_model(model: str) -> str:
+    """The model's name without a cloud's prefix, a date or a context size."""
+    found = re.search(r"claude-[a-z]+(-\d{1,2}(?!\d))+", model)
+    return found.group() if found else model
+
+
+def price_of(model: str, prices: Prices = PRICES) -> Price:
+    return prices.get(model) or prices.get(plain_model(model), GUESS)

@@ -1,0 +1,168 @@
+"""Read and write results.csv, and name the files that each run leaves beside it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from abkit.errors import AbkitError
+from abkit.files import cells
+from abkit.files.text import MB, read_text, write_text
+
+NAME = "results.csv"
+SIZE_LIMIT = 50 * MB
+COUNTS = ("input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms")
+COLUMNS = ("task", "rep", "cond", "cost_usd", *COUNTS, "is_error", "ok")
+REQUIRED = ("task", "cond", "cost_usd", "ok")
+MORE_COUNTS = ("position", "commands", "filtered", "reruns", "first_read", "claimed_input", "claimed_saved", "recalls")
+TRUTHS = ("is_error", "ok", "acted", "cost_estimated")
+
+_FORMULA = re.compile(r"'*[=+\-@\t]")
+
+Row = dict[str, Any]
+
+
+def transcript_path(folder: Path, task: str, rep: int, arm: str) -> Path:
+    return folder / "raw" / f"{task}-{rep}-{arm}.jsonl".replace("/", "_")
+
+
+def artifact_path(folder: Path, task: str, rep: int, arm: str, suffix: str) -> Path:
+    """A run's `diff`, or its `verify.log`."""
+    return folder / "runs" / f"{task}-{rep}-{arm}.{suffix}".replace("/", "_")
+
+
+def read_results(path: Path) -> tuple[list[Row], list[str]]:
+    """The runs, and a warning for each thing that had to be tidied."""
+    text = read_text(path, SIZE_LIMIT)
+    if not text.strip():
+        raise AbkitError(f"{path}: the file is empty. It needs a header and one row per run.")
+    delimiter, header, start = _find_header(text, path)
+    records = list(_records(text, path, delimiter, header, start))
+    mark = cells.decimal_mark((record["cost_usd"] for _, record in records), delimiter)
+    rows = [(line, _typed(record, mark, f"{path}, line {line}")) for line, record in records]
+    numbered = any(row.get("rep") is not None for _, row in rows)
+    kept = _without_repeats(rows, path) if numbered else _numbered_in_order([row for _, row in rows])
+    repeats = len(rows) - len(kept)
+    return kept, [f"{repeats} repeated row{'s were' if repeats > 1 else ' was'} dropped."] if repeats else []
+
+
+def write_results(path: Path, rows: Sequence[Row]) -> None:
+    columns = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    out = io.StringIO()
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerows([columns, *([_cell(name, row.get(name)) for name in columns] for row in rows)])
+    write_text(path, out.getvalue())
+
+
+def _cell(name: str, value: Any) -> Any:
+    if isinstance(value, bool):
+        return int(value) if name == "ok" else str(value).lower()
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else round(value, 9)
+    # A leading apostrophe keeps a spreadsheet from running the text as a formula.
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def _names(fields: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", field.strip().strip('"').lower()) for field in fields]
+
+
+def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
+    """The delimiter, the column names and their line, which may follow a title or Excel's `sep=;`."""
+    candidates = [
+        (delimiter, _names(line[:10_000].split(delimiter)), number)
+        for number, line in enumerate(text.split("\n", 30)[:30], 1)
+        for delimiter in ",;\t|"
+    ]
+    delimiter, header, line = max(candidates, key=lambda found: len(set(REQUIRED) & set(found[1])))
+    if missing := [name for name in REQUIRED if name not in header]:
+        raise AbkitError(
+            f"{path}, line {line}: no column named {', '.join(missing)}. "
+            f"A results file is a CSV table whose header names at least {', '.join(REQUIRED)}."
+        )
+    if twice := [name for name, times in Counter(header).items() if name and times > 1]:
+        raise AbkitError(f"{path}, line {line}: the column {twice[0]} is there twice. Keep one.")
+    return delimiter, header, line
+
+
+def _records(text: str, path: Path, delimiter: str, header: list[str], start: int) -> Iterator[tuple[int, Row]]:
+    lines = text.split("\n")
+    preamble = set(lines[: start - 1])
+    reader = csv.reader(
+        (line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=delimiter != "\t"
+    )
+    width = max(index for index, name in enumerate(header) if name) + 1
+    line = start + 1
+    try:
+        for fields in reader:
+            fields = [field.strip() for field in fields]
+            is_note = lines[line - 1] in preamble or (lines[line - 1].startswith("#") and not any(fields[1:]))
+            if any(fields) and not is_note and _names(fields[:width]) != header[:width]:
+                if len(fields) < width or any(fields[len(header) :]):
+                    raise AbkitError(
+                        f"{path}, line {line}: {len(fields)} cells, but the header has {width}. Complete or remove "
+                        f"the line, and put any value that holds {delimiter!r} in quotes."
+                    )
+                yield line, {name: field for name, field in zip(header, fields, strict=False) if name}
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise AbkitError(
+            f"{path}, line {line}: not valid CSV ({error}). Look for a quote that is never closed."
+        ) from None
+
+
+def _typed(record: Row, mark: str, place: str) -> Row:
+    row: Row = {}
+    for name, cell in record.items():
+        try:
+            if name == "cost_usd":
+                row[name] = cells.amount(cell, mark)
+            elif name in TRUTHS:
+                row[name] = cells.truth(cell)
+            elif name == "rep" or name in COUNTS or name in MORE_COUNTS:
+                row[name] = cells.count(cell)
+            else:
+                row[name] = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+            if name in ("task", "cond") and not cell:
+                raise ValueError("Fill it in, or remove the line if it is a total or a note")
+            if name == "rep" and row[name] is not None:
+                if not row[name].is_integer():
+                    raise ValueError("Write a whole number")
+                row[name] = int(row[name])
+        except ValueError as rule:
+            raise AbkitError(f"{place}: {name} is {cell!r:.60}. {rule}.") from None
+    return row
+
+
+def _without_repeats(rows: list[tuple[int, Row]], path: Path) -> list[Row]:
+    first: dict[tuple[str, int, str], tuple[int, Row]] = {}
+    for line, row in rows:
+        if row["rep"] is None:
+            raise AbkitError(f"{path}, line {line}: rep is empty, though other rows have one. Fill it in.")
+        other_line, other = first.setdefault((row["task"], row["rep"], row["cond"]), (line, row))
+        if other != row:
+            raise AbkitError(
+                f"{path}, lines {other_line} and {line}: two different results for task {row['task']!r}, repetition "
+                f"{row['rep']}, arm {row['cond']!r}. Remove one, or give it another rep."
+            )
+    return [row for _, row in first.values()]
+
+
+def _numbered_in_order(rows: list[Row]) -> list[Row]:
+    """Two unnumbered runs can cost the same by chance, so only a copy of all the rows before it is a repeat."""
+    kept: list[Row] = []
+    at = 0
+    while at < len(rows):
+        if len(kept) > 2 and rows[at] == kept[0] and rows[at : at + len(kept)] == kept:
+            at += len(kept)
+        else:
+            kept.append(rows[at])
+            at += 1
+    seen: Counter[tuple[str, str]] = Counter()
+    for row in kept:
+        seen[row["task"], row["cond"]] += 1
+        row["rep"] = seen[row["task"], row["cond"]]
+    return kept

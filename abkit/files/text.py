@@ -1,0 +1,58 @@
+"""Read text as people save it, and write it so that a crash never leaves half a file."""
+
+import codecs
+import os
+from pathlib import Path
+
+from abkit.errors import AbkitError
+
+MB = 1_000_000
+FORMAT = 1  # of every file that abkit stores
+
+
+def encoding_of(head: bytes) -> str:
+    """The Unicode encoding that a file's first bytes show."""
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if len(head) >= 4 and head[0] and head[2] and not (head[1] or head[3]):
+        return "utf-16-le"
+    if len(head) >= 4 and head[1] and head[3] and not (head[0] or head[2]):
+        return "utf-16-be"
+    return "utf-8-sig"
+
+
+def read_text(path: Path, limit: int = MB) -> str:
+    """The file's text with plain newlines, from any Unicode encoding or from Windows-1252."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise AbkitError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
+    if len(data) > limit:
+        raise AbkitError(f"{path}: larger than the limit of {limit // MB} MB. Check the path, or cut the file down.")
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        raise AbkitError(f"{path}: an Office or zip file, not text. Save it as plain text (a table as CSV UTF-8).")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise AbkitError(f"{path}: not a text file. Save it as UTF-8 text.")
+    # Files joined with `cat` carry a byte-order mark at each seam, and DOS tools end them with Ctrl-Z.
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace the file in one step, once the new content is safely on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

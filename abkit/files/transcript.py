@@ -1,0 +1,391 @@
+"""Parse Claude Code's stream-json. No other module knows its events."""
+
+import contextlib
+import io
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from abkit.errors import AbkitError
+from abkit.files.prices import PRICES, Price, Prices, price_of
+from abkit.files.text import MB, encoding_of
+
+LINE_LIMIT = 64 * MB
+CHARS_PER_TOKEN = 4
+SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
+LAST_EVENT, WORKING_EVENT = "result", "assistant"
+SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
+
+_TOKENS = {
+    "input": ("inputTokens", "input_tokens"),
+    "output": ("outputTokens", "output_tokens"),
+    "cache_read": ("cacheReadInputTokens", "cache_read_input_tokens"),
+    "cache_create": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
+}
+_LIMIT_TEXT = re.compile(r"prompt is too long|usage policy|output token maximum|context (window|limit)", re.I)
+_USAGE_LIMIT_TEXT = re.compile(r"usage limit|hit your [\w -]*limit|limit reached|out of (extra )?usage", re.I)
+_CUT = re.compile(r"\[full output:|rtk recall |\d+ (more )?(lines|matches|files) (cut|omitted|truncated|hidden)", re.I)
+_ACTIONS = re.compile(r'"(updatedInput|updated\w*Output|additionalContext)"|"(deny|block)"')
+
+Event = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Call:
+    """One tool call and its result."""
+
+    tool: str
+    input: dict[str, Any]
+    input_chars: int
+    result: str = ""  # only with keep_text
+    result_chars: int = 0
+    failed: bool = False
+    filtered: bool = False  # a hook changed the call or its output
+    cut: bool = False  # the result says that lines were left out
+
+    @property
+    def command(self) -> str:
+        return str(self.input.get("command", "")) if self.tool == "Bash" else ""
+
+
+@dataclass(slots=True)
+class Request:
+    """One API call. Its input counts are exact; `output` is the CLI's placeholder, so only a floor."""
+
+    thread: str  # empty for the main agent, else the call that started the sub-agent
+    model: str
+    input: int = 0
+    cache_read: int = 0
+    write_5m: int = 0
+    write_1h: int = 0
+    output: int = 0
+    prose_chars: int = 0
+    thinking_chars: int = 0
+    text: str = ""  # only with keep_text
+    at: str = ""
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_read + self.write_5m + self.write_1h
+
+    @property
+    def output_chars(self) -> int:
+        return self.prose_chars + self.thinking_chars + sum(call.input_chars for call in self.calls)
+
+    @property
+    def least_output(self) -> int:
+        return max(self.output, self.output_chars // CHARS_PER_TOKEN)
+
+    def write_cost(self, price: Price) -> float:
+        return (self.write_5m * price.write_5m + self.write_1h * price.write_1h) / 1e6
+
+    def input_cost(self, price: Price) -> float:
+        return (self.input * price.input + self.cache_read * price.cache_read) / 1e6 + self.write_cost(price)
+
+    def least_cost(self, price: Price) -> float:
+        return self.input_cost(price) + self.least_output * price.output / 1e6
+
+
+@dataclass(slots=True)
+class Hook:
+    """One hook's response."""
+
+    event: str
+    outcome: str
+    exit_code: int | None
+    stdout: str
+    stderr: str
+
+    @property
+    def acted(self) -> bool:
+        """Whether it changed what the model does or sees."""
+        if self.outcome != "success":
+            return False
+        if self.stdout.lstrip().startswith("{"):
+            return bool(_ACTIONS.search(self.stdout))
+        return self.event in ("SessionStart", "UserPromptSubmit") and bool(self.stdout.strip())
+
+
+@dataclass
+class Transcript:
+    """What one run cost and did."""
+
+    cost_usd: float | None = None
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_create: int = 0
+    turns: int = 0
+    tools: int = 0
+    duration_ms: int | None = None
+    is_error: bool = True
+    cost_estimated: bool = True
+    outcome: str = "interrupted"
+    cause: str = ""  # of an infrastructure failure
+    answer: str = ""  # the last thing the agent said, or the CLI's error
+    resets_at: float | None = None  # of a subscription's usage limit
+    model: str = ""
+    cli_version: str = ""
+    offered: list[str] = field(default_factory=list)
+    mcp_servers: dict[str, str] = field(default_factory=dict)  # name: status
+    plugins: list[str] = field(default_factory=list)
+    plugin_errors: list[str] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)
+    output_by_model: dict[str, int] = field(default_factory=dict)
+    price_guessed: bool = False
+    scripted: bool = False
+    requests: list[Request] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
+    broken_lines: int = 0
+    unknown_events: int = 0
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for request in self.requests for call in request.calls]
+
+    @property
+    def bare(self) -> bool:
+        """Whether it ran under --bare, where no hook can act."""
+        return {tool for tool in self.offered if not tool.startswith("mcp__")} == {"Bash", "Edit", "Read"}
+
+    @property
+    def last_request_at(self) -> float | None:
+        with contextlib.suppress(ValueError, IndexError):
+            return datetime.fromisoformat(self.requests[-1].at).timestamp()
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*SUMMARY, "cost_estimated", "outcome")}
+
+
+def parse(path: Path, *, keep_text: bool = False, totals_only: bool = False, prices: Prices = PRICES) -> Transcript:
+    """Read a transcript line by line. Broken lines and unknown events are counted, never fatal.
+
+    With `totals_only`, the content of calls and hooks is not kept, so that memory stays small.
+    """
+    reader = _Reader(keep_text, totals_only)
+    try:
+        with path.open("rb", buffering=1 << 18) as file:
+            for event in _events(file, path):
+                reader.take(event)
+    except OSError as error:
+        raise AbkitError(f"{path}: cannot read it ({error.strerror}). Give the path of a transcript.") from None
+    return reader.finish(prices)
+
+
+def _events(file: BinaryIO, path: Path) -> Iterator[Any]:
+    """Each JSON value of a stream, an array or an indented document; None for a broken line."""
+    head = file.peek(64)[:64]  # type: ignore[attr-defined]
+    encoding = encoding_of(head)
+    is_document = re.match(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", head.decode(encoding, "ignore"))
+    if is_document or encoding != "utf-8-sig":
+        text = _within_limit(file.read(LINE_LIMIT + 1), path).decode(encoding, "replace")
+        if is_document:
+            yield from _documents(text)
+            return
+        file = io.BytesIO(text.encode())
+    decode = msgspec.json.decode
+    while line := file.readline(LINE_LIMIT + 1):
+        try:
+            yield decode(line)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            # Only the standard parser takes the half of a surrogate pair that Node writes when it cuts a string.
+            for piece in _within_limit(line, path).decode("utf-8-sig", "replace").split("\r"):
+                yield from _documents(piece)
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """The values in `text`, one after another. An array is read item by item, so that a cut one keeps its start."""
+    decoder, between, at = json.JSONDecoder(), re.compile(r"[\s,\[\]\x1a]*"), 0
+    while (gap := between.match(text, at)) and gap.end() < len(text):
+        try:
+            value, at = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError):
+            yield None
+            return
+        yield value
+
+
+def _within_limit(data: bytes, path: Path) -> bytes:
+    if len(data) > LINE_LIMIT:
+        raise AbkitError(
+            f"{path}: one line or document is over the limit of {LINE_LIMIT // MB} MB. "
+            "Save it as UTF-8 with one event per line (--output-format stream-json)."
+        )
+    return data
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, list):
+        return "\n".join(str(block.get("text", "")) for block in content if isinstance(block, dict))
+    return content if isinstance(content, str) else ""
+
+
+def _count(value: Any) -> int:
+    return max(int(value or 0), 0)
+
+
+class _Reader:
+    """Folds events into a Transcript."""
+
+    def __init__(self, keep_text: bool, totals_only: bool) -> None:
+        self.run = Transcript()
+        self.keep_text, self.totals_only = keep_text, totals_only
+        self.requests: dict[str, Request] = {}
+        self.calls: dict[str, Call] = {}
+        self.result: Event | None = None
+        self.results_seen: set[str] = set()
+        self.billed = 0  # requests that the last result line covers
+        self.error = ""
+        self.hook_changed = ""  # hook responses carry no tool id: the next result takes the mark
+
+    def take(self, event: Any) -> None:
+        try:
+            match event["type"] if "type" in event or "cost_usd" not in event else "result":
+                case "assistant":
+                    self.assistant(event)
+                case "user":
+                    self.user(event)
+                case "system":
+                    self.system(event)
+                case "result":
+                    self.total(event)
+                case "rate_limit_event":
+                    info = event["rate_limit_info"]
+                    rejected = info.get("status") == "rejected"
+                    self.run.resets_at = float(info.get("resetsAt") or 0) if rejected else None
+                case _:
+                    self.run.unknown_events += 1
+        except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
+            self.run.broken_lines += 1
+
+    def assistant(self, event: Event) -> None:
+        message, thread = event["message"], str(event.get("parent_tool_use_id") or "")
+        if not thread:
+            self.error = str(event.get("error") or "")
+        if message.get("model") == "<synthetic>":  # the CLI's own words, not an API call
+            return
+        key = str(message.get("id") or len(self.requests))
+        if (request := self.requests.get(key)) is None:
+            request = self.requests[key] = Request(thread, str(message.get("model") or self.run.model))
+            request.at = str(event.get("timestamp", ""))
+            self.run.scripted |= key.startswith(SCRIPTED_ID)
+        if usage := message.get("usage"):
+            request.input = _count(usage.get("input_tokens"))
+            request.cache_read = _count(usage.get("cache_read_input_tokens"))
+            request.write_1h = _count((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
+            request.write_5m = max(_count(usage.get("cache_creation_input_tokens")) - request.write_1h, 0)
+            request.output = max(request.output, _count(usage.get("output_tokens")))
+        for block in message.get("content") or ():
+            kind = block.get("type")
+            if kind == "text":
+                request.prose_chars += len(block["text"])
+                request.text += block["text"] if self.keep_text else ""
+            elif kind == "thinking":
+                request.thinking_chars += len(block.get("thinking", ""))
+            elif kind == "tool_use" and (call_id := str(block.get("id") or len(self.calls))) not in self.calls:
+                given = dict(block.get("input") or {})
+                call = self.calls[call_id] = Call(
+                    str(block.get("name")), {} if self.totals_only else given, len(str(given))
+                )
+                request.calls.append(call)
+
+    def user(self, event: Event) -> None:
+        content = None if self.totals_only else event["message"]["content"]
+        metas = event.get("tool_result_meta")
+        for block in content if isinstance(content, list) else ():
+            if call := self.calls.get(block.get("tool_use_id")):
+                text = _text_of(block.get("content"))
+                call.result_chars, call.failed = len(text), bool(block.get("is_error"))
+                call.result = text if self.keep_text else ""
+                call.filtered = self.hook_changed == "output" or (self.hook_changed == "input" and metas is None)
+                call.filtered |= any(
+                    m.get("input_changed") and m.get("id") == block["tool_use_id"] for m in metas or ()
+                )
+                call.cut = call.filtered and bool(_CUT.search(text))
+                self.hook_changed = ""
+
+    def system(self, event: Event) -> None:
+        run = self.run
+        if event.get("subtype") == "init":
+            run.model, run.cli_version = str(event.get("model", "")), str(event.get("claude_code_version", ""))
+            run.offered = [str(tool) for tool in event.get("tools", ())]
+            run.mcp_servers = {server["name"]: server["status"] for server in event.get("mcp_servers", ())}
+            run.plugins = [p["name"] for p in event.get("plugins", ()) if p.get("path") != "builtin"]
+            run.plugin_errors = [str(error.get("message", error)) for error in event.get("plugin_errors", ())]
+        elif event.get("subtype") == "hook_response" and not self.totals_only:
+            out, err = str(event.get("stdout", "")), str(event.get("stderr", ""))
+            hook = Hook(str(event.get("hook_event")), str(event.get("outcome")), event.get("exit_code"), out, err)
+            run.hooks.append(hook)
+            if hook.acted and (change := re.search(r'"updated(Input|\w*Output)"', out)):
+                self.hook_changed = "input" if change[1] == "Input" else "output"
+
+    def total(self, event: Event) -> None:
+        """Cost and modelUsage accumulate over result lines; turns, duration and usage restart."""
+        run, reported = self.run, event.get("total_cost_usd", event.get("cost_usd"))
+        cost = None if reported is None else float(reported)
+        if cost is not None and not 0 <= cost < math.inf:
+            raise ValueError(cost)
+        if (uuid := event.get("uuid")) and uuid in self.results_seen:
+            return
+        models, usage = event.get("modelUsage") or {}, event.get("usage") or {}
+        tokens = {
+            name: sum(_count(model.get(new)) for model in models.values())
+            if models
+            else getattr(run, name) + _count(usage.get(old))
+            for name, (new, old) in _TOKENS.items()
+        }
+        turns, duration = _count(event.get("num_turns")), _count(event.get("duration_ms"))
+        vars(run).update(tokens, cost_usd=cost, turns=run.turns + turns, duration_ms=(run.duration_ms or 0) + duration)
+        run.output_by_model = {name: _count(model.get("outputTokens")) for name, model in models.items()}
+        run.price_guessed = any(model.get("costBasis") == "unknown" for model in models.values())
+        run.denied += [str(denial.get("tool_name")) for denial in event.get("permission_denials") or ()]
+        self.result, self.billed = event, len(self.requests)
+        self.results_seen.add(str(uuid))
+
+    def finish(self, prices: Prices) -> Transcript:
+        run, result = self.run, self.result
+        run.requests, run.tools = list(self.requests.values()), len(self.calls)
+        unbilled = run.requests[self.billed :]
+        for request in unbilled:
+            run.input += request.input
+            run.output += request.least_output
+            run.cache_read += request.cache_read
+            run.cache_create += request.write_5m + request.write_1h
+            run.turns += not request.thread
+        unpriced = unbilled if run.cost_usd else run.requests
+        estimate = sum(request.least_cost(price_of(request.model, prices)) for request in unpriced)
+        run.cost_estimated = run.cost_usd is None or estimate > 0
+        if estimate:
+            run.cost_usd = round((run.cost_usd or 0) + estimate, 9)
+        if result is not None:
+            run.answer = str(result.get("result") or "")
+            run.is_error = bool(result.get("is_error")) or str(result.get("subtype")).startswith("error")
+            run.outcome = self.outcome(result)
+        if run.outcome == "infrastructure":
+            limited = run.resets_at is not None or _USAGE_LIMIT_TEXT.search(run.answer)
+            run.cause = "usage_limit" if limited else self.error or "unknown"
+        return run
+
+    def outcome(self, result: Event) -> str:
+        subtype = str(result.get("subtype"))
+        if subtype.startswith("error_max") or result.get("stop_reason") == "refusal":
+            return "limit"
+        if not self.run.is_error:
+            return "completed"
+        if subtype == "error_during_execution":
+            return "interrupted"
+        if result.get("terminal_reason") in ("prompt_too_long", "blocking_limit") or _LIMIT_TEXT.search(
+            self.run.answer
+        ):
+            return "limit"
+        refused = self.error == "invalid_request" and not result.get("api_error_status")
+        return "limit" if refused or self.error == "max_output_tokens" else "infrastructure"

@@ -1,0 +1,207 @@
+"""Compare two arms: choose the look that counts, apply the rule, and gather the figures."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from abkit.analysis import advice, describe, estimate
+from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
+from abkit.analysis.evidence import Evidence, tidy
+from abkit.analysis.looks import schedule
+from abkit.analysis.rule import ALPHA, Ruling, rule
+from abkit.analysis.words import count, listing, percent
+from abkit.errors import AbkitError
+from abkit.files.experiment import Decision
+from abkit.files.plan import Plan
+from abkit.files.schema import nearest, validate
+
+SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
+_BASELINE_NAMES = ("a", "baseline", "control")
+
+
+def compare(
+    runs: pd.DataFrame,
+    baseline: str | None = None,
+    treatment: str | None = None,
+    *,
+    max_cost_rise: float | None = None,
+    min_saving: float | None = None,
+    success_margin: float | None = None,
+) -> Comparison:
+    """Say whether `treatment` lowers the cost per successful task against `baseline`.
+
+    `runs` needs the columns task, cond, cost_usd and ok. Runs from `abkit.load` carry their experiment's plan,
+    whose looks and thresholds then decide.
+    """
+    thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
+    found = compare_all(runs, baseline, treatment, thresholds)
+    if len(found) > 1:
+        raise AbkitError(f"There are {len(found)} treatments. Name one: {', '.join(c.treatment for c in found)}.")
+    return found[0]
+
+
+def compare_all(
+    runs: pd.DataFrame, baseline: str | None, treatment: str | None, thresholds: dict[str, float | None]
+) -> list[Comparison]:
+    """One comparison for each treatment, adjusted for their number."""
+    context = runs.attrs
+    plan = Plan.model_validate_json(context["plan"]) if "plan" in context else None
+    asked = context.get("decision", {}) | {name: value for name, value in thresholds.items() if value is not None}
+    wanted = validate(Decision, (plan.decision.model_dump() if plan else {}) | asked, "the thresholds", "")
+    runs = tidy(runs)
+    runs.attrs = {}
+    arms = list(dict.fromkeys([*(plan.arms if plan else context.get("arms", ())), *runs["cond"].unique()]))
+    notes = list(context.get("warnings", ()))
+    if len(arms) < 2:
+        raise AbkitError(
+            f"{context.get('source', 'The runs')}: cond names {listing(arms) or 'no arm'}. "
+            "Add the runs of a second arm."
+        )
+    for name in (baseline, treatment):
+        if name is not None and str(name) not in arms:
+            raise AbkitError(f"There is no arm named {name!r}. {nearest(str(name), arms)}")
+    if baseline is None:
+        others = [arm for arm in arms if arm != treatment]
+        named = (
+            others
+            if plan or "arms" in context or len(others) == 1
+            else [a for a in others if a.lower() in _BASELINE_NAMES]
+        )
+        baseline = (named or others)[0]
+        notes += (
+            []
+            if named
+            else [f"{baseline} was taken as the baseline because it comes first. If it is not, name the baseline."]
+        )
+    if str(baseline) == str(treatment):
+        raise AbkitError(f"{baseline!r} is both the baseline and the treatment. Name two different arms.")
+    treatments = [arm for arm in arms if arm != str(baseline)] if treatment is None else [str(treatment)]
+    if plan and (strangers := set(arms) - set(plan.arms)):
+        raise AbkitError(f"The runs have arms that plan.json lacks: {listing(sorted(strangers))}. Remove their rows.")
+    if len(treatments) == 1 and len(arms) > 2 and not plan:
+        notes.append(
+            f"The source has {len(arms) - 1} treatments. If this one was picked for its result, "
+            "name none to allow for that."
+        )
+    return [_compare(runs, (str(baseline), arm), plan, wanted, ALPHA / len(treatments), notes) for arm in treatments]
+
+
+def _compare(
+    runs: pd.DataFrame, arms: tuple[str, str], plan: Plan | None, wanted: Decision, alpha: float, notes: list[str]
+) -> Comparison:
+    evidence, decision = Evidence(runs[runs["cond"].isin(arms)], arms, plan), plan.decision if plan else wanted
+    finished = True
+    if plan:
+        evidence, alpha, finished = deciding_look(evidence, plan)
+    ruling = _rule(evidence, decision, alpha) if finished else Ruling("unfinished")
+    names = evidence.groups[0]
+    c = Comparison(
+        ruling.verdict,
+        ruling.reason,
+        [names[group] for group in ruling.scope],
+        *arms,
+        confidence=1 - alpha,
+        arms={arm: _summary(evidence, side) for side, arm in enumerate(arms)},
+        _evidence=evidence,
+        _decision=decision,
+    )
+    if evidence.tasks and evidence.shared["ok"].notna().all():
+        c = _with_effects(c, evidence.sample, alpha)
+    if plan and not finished:
+        planned = 2 * len(plan.tasks) * plan.target
+        why = (
+            f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead."
+        )
+        words = why, "Run `abkit collect` again to finish it. A verdict comes only at a planned look."
+    else:
+        words = fault[1:] if (fault := evidence.unsound()) else advice.explain(c)
+    warnings = [SCRIPTED] if evidence.flagged("scripted").any() else []
+    if finished:
+        warnings += [*_plan_warnings(evidence, wanted, alpha), *advice.cautions(c, [names[g] for g in ruling.harmed])]
+    return replace(c, why=words[0], next_step=words[1], warnings=[*warnings, *evidence.warnings(), *notes])
+
+
+def deciding_look(evidence: Evidence, plan: Plan) -> tuple[Evidence, float, bool]:
+    """The runs and the level of the first decisive look, or else of the last; and whether collection has reached it."""
+    runs, looks = evidence.recorded, schedule(plan)
+    runs = runs[runs["task"].isin(list(plan.tasks))]
+    for look, alpha in looks:
+        seen = replace(evidence, recorded=runs[runs["rep"].between(1, look)])
+        if len(seen.recorded) < 2 * len(plan.tasks) * look:
+            return evidence, alpha, False
+        if look == looks[-1][0] or _rule(seen, plan.decision, alpha).decisive:
+            break
+    return seen, alpha, True
+
+
+def _rule(evidence: Evidence, decision: Decision, alpha: float) -> Ruling:
+    if fault := evidence.unsound():
+        return Ruling(fault[0])
+    if not evidence.tasks:
+        return Ruling("too_few_runs")
+    ruling, *others = (
+        rule(sample, evidence.groups[1], decision, alpha) for sample in (evidence.sample, *evidence.extremes())
+    )
+    survives = all((other.verdict, other.scope) == (ruling.verdict, ruling.scope) for other in others)
+    return ruling if survives else Ruling("missing_costs")
+
+
+def _with_effects(c: Comparison, sample: estimate.Sample, alpha: float) -> Comparison:
+    c = replace(c, success_delta=estimate.success_delta(sample, alpha))
+    overall = sample.deciding.interval(alpha)
+    return replace(
+        c,
+        cost_ratio=estimate.Interval(overall.estimate) if sample.mostly_lone else overall,
+        cost_ratio_new_tasks=estimate.across_tasks(sample.means).interval(alpha),
+        tasks=task_effects(c._evidence.tasks, sample, alpha),
+    )
+
+
+def task_effects(tasks: list[str], sample: estimate.Sample, alpha: float) -> list[TaskEffect]:
+    own = estimate.ratios(sample, np.arange(len(tasks)))
+    shares = sample.means[0] / (sample.means[0].sum() or 1)
+    without = [math.exp(value) if math.isfinite(value) else None for value in estimate.without_each_task(sample.means)]
+    return [
+        TaskEffect(task, ratio.interval(alpha), float(share), rest)
+        for task, ratio, share, rest in zip(tasks, own, shares, without, strict=True)
+    ]
+
+
+def _summary(evidence: Evidence, side: int) -> ArmSummary:
+    runs = evidence.runs[evidence.runs["cond"] == evidence.arms[side]]
+    graded = runs["ok"].notna().all()
+    cost, passed = evidence.sample.means[[side, 2 + side]].sum(axis=1) if evidence.tasks else (0, 0)
+    return ArmSummary(
+        len(runs),
+        int(runs["ok"].sum()) if graded else None,
+        float(runs["cost_usd"].sum()) or None,
+        float(cost / passed) if graded and cost and passed else None,
+        *describe.quartiles(describe.measured(runs, "cost_usd")["cost_usd"]),
+    )
+
+
+def _plan_warnings(evidence: Evidence, wanted: Decision, alpha: float) -> Iterator[str]:
+    if (plan := evidence.plan) is None:
+        return
+    if len(plan.extensions) > 1:
+        yield (
+            f"Exploratory: the experiment was extended {len(plan.extensions)} times, "
+            "so its error rate is not controlled."
+        )
+    elif plan.extensions:
+        yield f"The experiment was extended after it began, so its intervals are wider ({1 - alpha:.1%})."
+    if plan.budget_stop and evidence.recorded["rep"].max() == plan.budget_stop:
+        yield (
+            f"The budget ran out. The verdict rests on {count(plan.budget_stop, 'repetition')} of the {plan.target} "
+            "planned."
+        )
+    if wanted != plan.decision:
+        changed = [f"{name} {percent(value)}" for name, value in wanted if value != getattr(plan.decision, name)]
+        other = _rule(evidence, wanted, alpha)
+        yield (
+            "The verdict uses the plan's frozen thresholds. "
+            f"With {listing(changed)} it would be {other.verdict} ({other.reason})."
+        )

@@ -1,0 +1,226 @@
+"""Turn a table of runs into what the rule can judge, and find what makes it unsound or weaker."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from abkit.analysis.estimate import Array, Sample
+from abkit.analysis.words import count, listing
+from abkit.errors import AbkitError
+from abkit.files import cells
+from abkit.files.plan import Plan
+from abkit.files.prices import plain_model
+from abkit.files.results import COUNTS, MORE_COUNTS, REQUIRED, TRUTHS
+
+FLAGS = {
+    "bare": "ran under --bare (only Bash, Edit and Read were offered), where no hook can have acted",
+    "protected": "changed protected files, which were put back before verify",
+    "denied": "had a tool call denied",
+    "subagent_model": "used a sub-agent on another model",
+    "worktree": "used a sub-agent in its own worktree, where verify does not look",
+    "verify_timeout": "reached verify's time limit and failed",
+    "split": "came long after the other run of the pair",
+    "price_guessed": "used a model whose price the CLI had to guess",
+}
+_TEXTS = ("kind", "outcome", "model", "cli_version", "flags")
+
+
+def tidy(runs: pd.DataFrame) -> pd.DataFrame:
+    """Any table of runs with every known column present and typed: text, or numbers with NaN for unknown."""
+    if missing := [name for name in REQUIRED if name not in runs]:
+        raise AbkitError(f"The runs have no column named {listing(missing)}. They need {', '.join(REQUIRED)}.")
+    if runs[["task", "cond"]].isna().any(axis=None):
+        raise AbkitError("Some runs have no task or cond. Read the file with abkit.load, which keeps names as text.")
+    runs = runs.reset_index(drop=True)
+    typed: dict[str, Any] = {name: runs[name].astype(str) for name in ("task", "cond")}
+    typed |= {name: runs[name].fillna("").astype(str) if name in runs else "" for name in _TEXTS}
+    for name in ("cost_usd", *COUNTS, *MORE_COUNTS, *TRUTHS):
+        typed[name] = _numbers(runs[name]) if name in runs else np.nan
+    runs = runs.assign(**typed)
+    if "rep" not in runs or runs["rep"].isna().all():
+        return runs.assign(rep=runs.groupby(["task", "cond"]).cumcount() + 1)
+    if runs["rep"].isna().any():
+        raise AbkitError("Some runs have no rep, though others have one. Fill it in, or drop the column.")
+    if runs.duplicated(["task", "rep", "cond"]).any():
+        runs = runs.drop_duplicates()
+        if len(clash := runs[runs.duplicated(["task", "rep", "cond"], keep=False)]):
+            first = clash.iloc[0]
+            raise AbkitError(f"Task {first.task!r}, repetition {first.rep}, arm {first.cond!r} has two different rows.")
+    return runs
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    try:
+        if column.name in TRUTHS:
+            truths = {value: cells.truth(str(value).strip()) for value in column.dropna().unique()}
+            return column.astype(object).map(truths).astype(float)
+        numbers = pd.to_numeric(column).astype(float)
+        if (numbers < 0).any() or np.isinf(numbers).any():
+            raise ValueError("Use numbers of 0 or more")
+        return numbers
+    except (ValueError, TypeError) as error:
+        raise AbkitError(f"The column {column.name} has a value that cannot be read. {error}.") from None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The runs of two arms."""
+
+    recorded: pd.DataFrame
+    arms: tuple[str, str]
+    plan: Plan | None = None
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """Those that count. One that errored at no cost without using a token or a tool never ran."""
+        runs = self.recorded
+        used = runs[["cost_usd", "input", "output", "cache_read", "cache_create", "tools"]].sum(axis=1) > 0
+        never_ran = (runs["is_error"] == 1) & ~used & (runs["ok"] != 1)
+        return runs[~never_ran & (runs["outcome"] != "infrastructure")]
+
+    @cached_property
+    def shared(self) -> pd.DataFrame:
+        """Those on tasks that both arms ran."""
+        return self.runs[self.runs.groupby("task")["cond"].transform("nunique") == 2]
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        return sorted(self.shared["task"].unique())
+
+    @cached_property
+    def groups(self) -> tuple[list[str], Array]:
+        """The groups' names, and each task's group: kinds where there are at least two, else tasks."""
+        kinds = self.shared.groupby("task")["kind"].max().reindex(self.tasks)
+        if kinds[kinds != ""].nunique() < 2:
+            return self.tasks, np.arange(len(self.tasks))
+        numbers, names = pd.factorize(kinds.where(kinds != "", kinds.index), sort=True)
+        return list(names), numbers
+
+    @cached_property
+    def unknown(self) -> pd.Series:
+        """Which costs are missing, 0, or only a lower bound."""
+        return ~(self.shared["cost_usd"] > 0) | (self.shared["cost_estimated"] == 1)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """With each unknown cost at its task's mean in that arm."""
+        return self._sample("mean", "mean")
+
+    def extremes(self) -> list[Sample]:
+        """With unknown costs set against the treatment, and for it."""
+        return [self._sample("min", "max"), self._sample("max", "min")] if self.unknown.any() else []
+
+    def _sample(self, for_baseline: str, for_treatment: str) -> Sample:
+        runs = self.shared
+        arm = (runs["cond"] == self.arms[1]).to_numpy(int)
+        cost = runs["cost_usd"]
+        if self.unknown.any():
+            filled = np.where(arm, self._stand_in_cost(for_treatment), self._stand_in_cost(for_baseline))
+            cost = cost.where(~self.unknown, np.fmax(cost.fillna(0), filled))
+        return self.sample_of(cost)
+
+    def sample_of(self, values: pd.Series) -> Sample:
+        """With any metric of the shared runs in the place of cost."""
+        runs = self.shared
+        arm, task = (runs["cond"] == self.arms[1]).to_numpy(int), pd.Index(self.tasks).get_indexer(runs["task"])
+        keys, column = np.unique(np.c_[task, pd.factorize(runs["rep"], sort=True)[0]], axis=0, return_inverse=True)
+        table = np.zeros((3, 2, len(keys)))
+        table[:, arm, column.ravel()] = values, runs["ok"].fillna(0), np.ones(len(runs))
+        return Sample(keys[:, 0], keys[:, 1], *table)
+
+    def _stand_in_cost(self, statistic: str) -> pd.Series:
+        runs = self.shared
+        known = runs["cost_usd"].where(~self.unknown)
+        own = known.groupby([runs["task"], runs["cond"]]).transform(statistic)
+        if statistic != "mean":
+            own = known.groupby(runs["task"]).transform(statistic).where(own.notna())
+        return own.fillna(known.groupby(runs["cond"]).transform(statistic))
+
+    def unsound(self) -> tuple[str, str, str] | None:
+        """Why no verdict can rest on these runs, if so: the reason's code, the cause and the fix."""
+        return next(self._faults(), None)
+
+    def _faults(self) -> Iterator[tuple[str, str, str]]:
+        baseline, treatment = self.arms
+        control, treated = (self.runs[self.runs["cond"] == arm] for arm in self.arms)
+        planned = self.plan.arms if self.plan else {}
+        if ungraded := int(self.shared["ok"].isna().sum()):
+            yield (
+                "ungraded",
+                f"Success was not recorded for {count(ungraded, 'run')}.",
+                "Fill in `ok` with 1 or 0 for every run.",
+            )
+        placebo = treatment in planned and planned[treatment].placebo
+        if len(treated) and (treated["acted"] == 0).all() and not placebo and treatment != next(iter(planned), None):
+            cause = f"The tool did not act in any run of {treatment}, so the baseline was compared with itself."
+            yield "not_applied", cause, "Run `abkit check`, and use tasks whose commands the tool acts on."
+        if (acted := int((control["acted"] == 1).sum())) and baseline == next(iter(planned), baseline):
+            cause = f"A hook acted in {count(acted, 'run')} of the baseline, {baseline}."
+            yield (
+                "contaminated",
+                cause,
+                "Remove the tool from the baseline (`abkit check` finds it), and collect again.",
+            )
+        if mixed := self._mixed():
+            yield (
+                "mixed_versions",
+                f"The runs mix {mixed}, which can move cost by itself.",
+                "Pin one, and collect again.",
+            )
+        known = self.shared.loc[~self.unknown, "cond"].unique()
+        if len(self.shared) and (free := [arm for arm in self.arms if arm not in known]):
+            yield (
+                "missing_costs",
+                f"No run of {listing(free)} has a known cost.",
+                "Fill in `cost_usd` from the transcripts.",
+            )
+
+    def _mixed(self) -> str:
+        runs = self.runs.assign(model=self.runs["model"].map(plain_model))
+        declared = (
+            {self.plan.arms[arm].model for arm in self.arms} if self.plan else set(runs.get("declared_model", ()))
+        )
+        for column, name in (("cli_version", "Claude Code versions"), ("model", "models")):
+            known = runs[runs[column] != ""]
+            by_design = column == "model" and len(declared) > 1 and known.groupby("cond")[column].nunique().max() == 1
+            if known[column].nunique() > 1 and not by_design:
+                return f"{name} {listing(sorted(known[column].unique()))}"
+        return ""
+
+    def flagged(self, flag: str) -> pd.Series:
+        return self.runs["flags"].str.contains(rf"\b{flag}\b")
+
+    def per_arm(self, runs: pd.DataFrame) -> str:
+        """Such as "3 runs (1 in A, 2 in B)"."""
+        counts = runs["cond"].value_counts()
+        return f"{count(len(runs), 'run')} ({', '.join(f'{counts[a]} in {a}' for a in self.arms if a in counts)})"
+
+    def warnings(self) -> Iterator[str]:
+        runs = self.runs
+        if len(aside := self.recorded.drop(runs.index)):
+            yield f"Set aside: {self.per_arm(aside)} that never ran, or that the API failed."
+        if self.unknown.any():
+            yield (
+                f"The cost of {self.per_arm(self.shared[self.unknown])} is unknown or only a lower bound. "
+                "The figures use a typical cost; the verdict was also tried with high and low ones."
+            )
+        if one_sided := sorted(set(runs["task"]) - set(self.tasks)):
+            yield f"Left out of the comparison, because only one arm ran them: {listing(one_sided)}."
+        if self.tasks and (halves := len(self.sample.task) - self.sample.pairs):
+            yield f"One run is missing from {count(halves, 'pair')}. Tasks are weighted so that this is no saving."
+        for flag, meaning in FLAGS.items():
+            if len(marked := runs[self.flagged(flag)]):
+                yield f"{self.per_arm(marked)} {meaning}."
+        treated = runs[runs["cond"] == self.arms[1]]
+        if 0.25 * len(treated) < (idle := int((treated["acted"] == 0).sum())) < len(treated):
+            yield f"The tool did not act in {idle} of {len(treated)} runs of {self.arms[1]}. They still count."
+        if self.plan and len(off := self.off_regime()) > 0.1 * len(runs):
+            yield f"{self.per_arm(off)} did not start with a {self.plan.cache.regime} cache, as was planned."
+
+    def off_regime(self) -> pd.DataFrame:
+        reads = self.runs["first_read"]
+        return self.runs[reads > 0 if self.plan and self.plan.cache.regime == "cold" else reads == 0]

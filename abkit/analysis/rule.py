@@ -1,0 +1,111 @@
+"""The verdict rule, for evidence that is known to be sound."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from abkit.analysis.estimate import Array, Interval, Sample, ratios, success_delta
+from abkit.files.experiment import Decision
+
+ALPHA = 0.05
+MIN_PAIRS = 5
+LEAVE_OFF = ("success_drops", "costs_more", "saves_too_little")
+
+
+@dataclass(frozen=True)
+class Ruling:
+    reason: str
+    scope: tuple[int, ...] = ()  # groups, by number
+    harmed: tuple[int, ...] = ()
+
+    @property
+    def verdict(self) -> str:
+        if self.reason == "saves":
+            return "keep"
+        return "restrict" if self.reason == "saves_in_scope" or self.reason in LEAVE_OFF else "unknown"
+
+    @property
+    def decisive(self) -> bool:
+        """Whether collection may stop here. A scope is only a hypothesis, so it never stops anything."""
+        return self.reason == "saves" or self.reason in LEAVE_OFF
+
+
+def rule(sample: Sample, group: Array, decision: Decision, alpha: float = ALPHA) -> Ruling:
+    """The first match wins. `group` numbers each task's kind, or the task itself."""
+    if sample.pairs < MIN_PAIRS:
+        return Ruling("too_few_runs")
+    if not sample.ok[0].any():
+        return Ruling("baseline_fails")
+    cost, success = sample.deciding.interval(alpha), success_delta(sample, alpha)
+    saves, holds, drops = _saves(cost, decision), _holds(success, decision), success.below(0)
+    harmed, winners = _groups(sample, group, decision, alpha)
+
+    if saves and holds:
+        return Ruling("saves", harmed=harmed)
+    unharmed = tuple(sorted(set(range(group.max() + 1)) - set(harmed)))
+    if harmed and unharmed:
+        rest = sample.where(np.isin(group, unharmed)[sample.task])
+        if _saves(rest.deciding.interval(alpha), decision) and _holds(success_delta(rest, alpha), decision):
+            return Ruling("saves_in_scope", unharmed, harmed)
+    if winners and not drops:
+        return Ruling("saves_in_scope", winners, harmed)
+    if saves and not drops:
+        return Ruling("success_unproven", harmed=harmed)
+    if drops:
+        return Ruling("success_drops", harmed=harmed)
+    if cost.above(1 - decision.min_saving):
+        return Ruling("costs_more" if cost.above(1) else "saves_too_little", harmed=harmed)
+    return Ruling("too_wide", harmed=harmed)
+
+
+def _saves(cost: Interval, decision: Decision) -> bool:
+    return cost.estimate is not None and cost.estimate < 1 and cost.below(1 + decision.max_cost_rise)
+
+
+def _holds(success: Interval, decision: Decision) -> bool:
+    return not success.below(0) and success.above(-decision.success_margin)
+
+
+def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The harmed groups and the winning ones. Both must differ from the rest, or an even effect would yield a scope."""
+    count = group.max() + 1
+    if count < 2:
+        return (), ()
+    level, overall = alpha / count, sample.deciding.value
+    column_group = group[sample.task]
+    runs, passes = (np.array([np.bincount(column_group, row) for row in rows]) for rows in (sample.ran, sample.ok))
+    totals = np.array([np.bincount(group, row) for row in sample.means])
+    with np.errstate(all="ignore"):
+        rest = np.log(totals.sum(axis=1, keepdims=True) - totals)
+        rest_value = rest[1] - rest[3] - rest[0] + rest[2] if math.isfinite(overall) else np.full(count, np.nan)
+    harmed, winners = [], []
+    for index, own in enumerate(ratios(sample, group)):
+        no_lower = totals[3, index] >= totals[2, index] - 1e-9
+        if not no_lower and _fisher(runs[:, index], passes[:, index]) < ALPHA:
+            harmed.append(index)
+        elif abs(own.value - rest_value[index]) > 2 * math.sqrt(own.variance):  # else no test below can succeed
+            if own.value > 0 and own.exceeds(sample.where(column_group != index).deciding, level):
+                harmed.append(index)
+            elif (
+                no_lower
+                and own.value <= math.log1p(-decision.min_saving)
+                and own.interval(level).below(1)
+                and sample.where(column_group != index).deciding.exceeds(own, level)
+            ):
+                winners.append(index)
+    return tuple(harmed), tuple(winners)
+
+
+def _fisher(runs: Array, passes: Array) -> float:
+    """One-sided: the chance of so few passes in the treatment, if the arm made no difference."""
+
+    def log_choose(n: float, k: float | Array) -> Array:
+        return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
+
+    total = passes.sum()
+    few = np.arange(max(total - runs[0], 0), passes[1] + 1)
+    return float(
+        np.exp(log_choose(runs[1], few) + log_choose(runs[0], total - few) - log_choose(runs.sum(), total)).sum()
+    )

@@ -1,0 +1,131 @@
+"""Load a source: an experiment folder, a results file, or Harbor jobs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from abkit.analysis import commands
+from abkit.analysis.evidence import tidy
+from abkit.analysis.money import PARTS, Account, account
+from abkit.errors import AbkitError
+from abkit.files import experiment, harbor, results
+from abkit.files.plan import Plan, read_plan
+from abkit.files.price_list import read_prices
+from abkit.files.prices import plain_model
+from abkit.files.results import Row
+from abkit.files.transcript import SUMMARY, Transcript, parse
+
+Place = str | os.PathLike[str]
+Key = tuple[str, int, str]  # task, repetition, arm
+
+
+@dataclass(frozen=True)
+class Source:
+    places: list[Path]
+    folder: Path | None  # of an experiment's own files, when results.csv is the source
+    plan: Plan | None
+    runs: pd.DataFrame
+    transcripts: dict[Key, Path]
+    accounts: dict[Key, Account]
+
+
+def load(source: Place | Sequence[Place]) -> pd.DataFrame:
+    """The runs of an experiment folder, a results file or a list of Harbor job folders, one row each."""
+    return read_source(source).runs
+
+
+def read_source(source: Place | Sequence[Place]) -> Source:
+    places = [Path(place) for place in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if absent := [place for place in places if not place.exists()]:
+        raise AbkitError(
+            f"{absent[0]}: no such file or folder. Give an experiment folder, a results file or Harbor jobs."
+        )
+    folder, plan, context = None, None, {}
+    warnings: list[str] = []
+    if len(places) != 1:
+        found, beside = harbor.read_jobs(places), places[0].parent
+    else:
+        file = places[0] / results.NAME if places[0].is_dir() else places[0]
+        beside = file.parent
+        if file.name in (results.NAME, experiment.NAME):  # any other file stands alone, whatever lies beside it
+            folder, file, plan = beside, beside / results.NAME, read_plan(beside)
+        rows, warnings = _rows(file, places[0], plan)
+        found = [(row, results.transcript_path(beside, row["task"], row["rep"], row["cond"])) for row in rows]
+    if folder and (folder / experiment.NAME).exists():
+        config = experiment.read_config(folder)
+        context = {"decision": config.decision.model_dump(), "arms": list(config.arms)}
+
+    prices, transcripts, accounts, damaged = read_prices(beside), {}, {}, 0
+    for row, path in found:
+        if os.path.isfile(path):  # unlike Path.is_file, false for a name that is too long
+            run, key = parse(path, prices=prices), (row["task"], row["rep"], row["cond"])
+            _complete(row, run, prefer_transcript=len(places) > 1, imported=plan is None)
+            damaged += run.broken_lines > 0
+            transcripts[key] = path
+            if run.requests:
+                accounts[key] = account(run, prices)
+                row |= {f"{part}_usd": getattr(accounts[key], part) for part in PARTS}
+    warnings += [f"Broken lines were skipped in {damaged} of the transcripts."] if damaged else []
+
+    table = pd.DataFrame([row for row, _ in found])
+    runs = tidy(table.reindex(columns=list(dict.fromkeys([*results.COLUMNS, *table.columns]))))
+    runs = runs.astype(dict.fromkeys(results.TRUTHS, "boolean"))
+    runs.attrs = (
+        context | {"source": str(places[0]), "warnings": warnings} | ({"plan": plan.model_dump_json()} if plan else {})
+    )
+    return Source(places, folder, plan, runs, transcripts, accounts)
+
+
+def _rows(file: Path, given: Path, plan: Plan | None) -> tuple[list[Row], list[str]]:
+    if file.exists():
+        rows, warnings = results.read_results(file)
+        if not rows and not plan:
+            raise AbkitError(f"{file}: a header, but no runs. Add one row per run.")
+        return rows, warnings
+    if plan:
+        return [], []
+    if harbor.is_job(given):
+        raise AbkitError(f"{given}: one Harbor job is one arm. Give two or more job folders, the baseline first.")
+    raise AbkitError(f"{file}: no results yet. Run `abkit collect`, or give the folder that holds {results.NAME}.")
+
+
+def observed(run: Transcript) -> Row:
+    """The columns of results.csv that a transcript supplies."""
+    shell = [call for call in run.calls if call.tool == "Bash"]
+    main = next((request for request in run.requests if not request.thread), None)
+    flags = {
+        "scripted": run.scripted,
+        "bare": run.bare,
+        "denied": bool(run.denied),
+        "subagent_model": main
+        and any(r.thread and plain_model(r.model) != plain_model(main.model) for r in run.requests),
+        "worktree": any(call.input.get("isolation") == "worktree" for call in run.calls),
+        "price_guessed": run.price_guessed,
+    }
+    return run.summary() | {
+        "model": run.model,
+        "cli_version": run.cli_version,
+        "commands": len(shell),
+        "filtered": sum(call.filtered for call in shell),
+        "reruns": len(commands.reruns(run)),
+        "first_read": main.cache_read if main else None,
+        "flags": " ".join(flag for flag, raised in flags.items() if raised),
+    }
+
+
+def _complete(row: Row, run: Transcript, prefer_transcript: bool, imported: bool) -> None:
+    """Fill in what the table lacks. A script writes zeros for a run that crashed, so those give way too."""
+    if not run.requests and run.cost_usd is None:
+        return
+    seen = observed(run)
+    if run.cost_usd and (not row.get("cost_usd") or (prefer_transcript and not run.cost_estimated)):
+        row |= {name: seen[name] for name in (*SUMMARY, "cost_estimated")}
+    del seen["cost_estimated"]
+    if imported and any(call.filtered for call in run.calls):
+        seen["acted"] = True
+    if row.get("ok") and run.outcome == "infrastructure":
+        seen["outcome"] = "interrupted"  # it was graded a success, so it did run
+    row |= {name: value for name, value in seen.items() if row.get(name) in (None, "")}

@@ -1,0 +1,65 @@
+import contextlib
+import os
+
+import pytest
+
+from abkit.harness import runner
+from abkit.harness.sandbox import bubblewrap
+from abkit.standin.server import StandIn
+from example.demo import clean_environment
+from tests.support import SHARED, Project
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """A home of its own, the project's own CLI, and none of this machine's settings or credentials."""
+    env = clean_environment(tmp_path / "home")
+    for name in set(os.environ) - {"PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(runner, "BACK_OFF_S", (0, 0, 0))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def project(tmp_path, machine):
+    return Project(tmp_path)
+
+
+@pytest.fixture
+def serve(machine, monkeypatch):
+    """Put a scripted model where the paid API would be. Returns the stand-in, which keeps what it was asked."""
+    with contextlib.ExitStack() as stack:
+
+        def start(model):
+            seen = []
+            stand_in = stack.enter_context(
+                StandIn(lambda conversation: seen.append(conversation) or model(conversation))
+            )
+            stand_in.seen = seen
+            for name, value in (stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "0"}).items():
+                monkeypatch.setenv(name, value)
+            return stand_in
+
+        yield start
+
+
+@pytest.fixture
+def sandbox():
+    if not bubblewrap():
+        pytest.skip("bubblewrap does not work here")
+
+
+@pytest.fixture(params=["required", "off"])
+def either_sandbox(request, project):
+    if request.param == "required":
+        request.getfixturevalue("sandbox")
+    project.set(sandbox={"mode": request.param})
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the real data sets are not beside this checkout")
+    return SHARED

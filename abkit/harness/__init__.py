@@ -1,0 +1,1 @@
+"""Run the agent on the tasks, and store what happened. It knows no plots."""

@@ -1,0 +1,268 @@
+"""Prove for free that each arm does what it claims, and that the arms differ."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from abkit.analysis.words import count, listing
+from abkit.errors import AbkitError
+from abkit.files.plan import PlannedArm
+from abkit.harness import claude, shell
+from abkit.harness.lane import Lane
+from abkit.harness.probe import Probe, probe
+from abkit.harness.rig import Rig
+
+DEFAULT_PROBES = ["git status", "git log -3", "ls"]
+_COMMON_PROGRAM = re.compile(
+    r"(ba|z)?sh|python[\d.]*|node|php|ruby|perl|jq|cat|echo|printf|uvx?|npx|true|exit|sed|grep|git"
+)
+
+
+@dataclass(frozen=True)
+class ArmCheck:
+    planned: PlannedArm
+    tokens: int  # of the first request
+    lines: list[str]
+    faults: list[str]
+
+
+@dataclass(frozen=True)
+class Check:
+    arms: dict[str, ArmCheck]
+
+    def __str__(self) -> str:
+        blocks = [
+            "\n".join([f"Arm {name}{'' if index else ' (baseline)'}", *(f"  {line}" for line in arm.lines)])
+            for index, (name, arm) in enumerate(self.arms.items())
+        ]
+        return "\n".join(blocks)
+
+    def require_passed(self, rig: Rig) -> None:
+        faults = [
+            f"{rig.experiment.file}, arm {name}: {fault}" for name, arm in self.arms.items() for fault in arm.faults
+        ]
+        if faults:
+            raise AbkitError("\n".join(["The check failed, and nothing was spent.", *faults]))
+
+
+def check_arms(lane: Lane) -> Check:
+    rig = lane.rig
+    start = next(iter(rig.starts.values()))
+    can_hook = any(setup.settings or setup.plugins for setup in rig.setups.values())
+    verifies = list(dict.fromkeys(each.verify for each in rig.starts.values()))[:2] if can_hook else []
+    asked = [command for arm in rig.config.arms.values() for command in arm.probe + arm.probe_excluded]
+    commands = list(dict.fromkeys([*DEFAULT_PROBES, *asked, *verifies]))
+    probes = {arm: probe(lane, start, arm, commands) for arm in rig.config.arms}
+    has_memory = (lane.workspace.saved(start) / "files" / "CLAUDE.md").is_file()
+    return Check({arm: _Reading(rig, arm, probes, verifies, has_memory).result() for arm in probes})
+
+
+class _Reading:
+    """What one arm's probe shows, beside the baseline's."""
+
+    def __init__(self, rig: Rig, name: str, probes: dict[str, Probe], verifies: list[str], has_memory: bool) -> None:
+        self.rig, self.name, self.verifies, self.has_memory = rig, name, verifies, has_memory
+        self.arm, self.setup, self.probe = rig.config.arms[name], rig.setups[name], probes[name]
+        baseline = rig.experiment.baseline
+        self.is_baseline = name == baseline
+        self.base_arm, self.base_setup, self.base = rig.config.arms[baseline], rig.setups[baseline], probes[baseline]
+        self.own_hooks = set(self.setup.tool_hooks) - set(self.base_setup.tool_hooks)
+
+    def result(self) -> ArmCheck:
+        here, seen = self.rig.experiment, self.probe
+        if seen.first is None:
+            said = seen.run.answer or seen.exit.tail.strip() or "it said nothing"
+            hang = " A hook may be hanging." if seen.exit.ended == "timeout" else ""
+            return ArmCheck(
+                PlannedArm(), 0, [], [f"Claude Code sent no request ({said}).{hang} Check agent.command and this arm."]
+            )
+        faults = [*self.hook_faults(), *self.delivery_faults(), *self.contamination()]
+        seen_changes, declared = ([], []) if self.is_baseline or not self.base.first else self.differences()
+        if not (self.is_baseline or seen_changes or declared or faults or self.arm.placebo):
+            faults.append(
+                "it does not differ from the baseline. Correct its set-up, or set `placebo = true` to measure noise."
+            )
+        hooked = any(hook.acted for hook in seen.run.hooks) and not any(hook.acted for hook in self.base.run.hooks)
+        planned = PlannedArm(
+            model=here.model_of(self.name),
+            effort=here.effort_of(self.name),
+            tool_version=self.rig.tool_version(self.name),
+            acts_by="hook" if hooked else "setup" if seen_changes else "unseen" if declared else "nothing",
+            placebo=self.arm.placebo,
+        )
+        lines = list(self.facts())
+        if not self.is_baseline:
+            unseen = [f"{what} (declared, but the requests cannot show an effect)" for what in declared]
+            lines.append(f"differs from the baseline in: {'; '.join(seen_changes or unseen) or 'nothing'}")
+        return ArmCheck(planned, seen.first.tokens, lines, faults)
+
+    def facts(self) -> Iterator[str]:
+        seen = self.probe
+        assert seen.first
+        added = seen.first.tokens - (self.base.first or seen.first).tokens
+        yield f"every request starts with about {seen.first.tokens:,} tokens" + (
+            "" if self.is_baseline else f" ({added:+,})"
+        )
+        yield f"instruction files: {', '.join(seen.instruction_files) or 'none'}"
+        if self.setup.rules and self.setup.rules in seen.first.text:
+            yield "the rules reach the model"
+        if seen.run.plugins:
+            yield f"plugins loaded: {', '.join(seen.run.plugins)}"
+        yield from (f"{text!r} reaches the model" for text in self.arm.expect if seen.last and text in seen.last.text)
+        for server, status in seen.run.mcp_servers.items():
+            tried = [tool for tool in seen.calls if tool.startswith(f"mcp__{claude.mcp_name(server)}__")]
+            permission = (
+                "approved (none is safe to try)"
+                if not tried
+                else "denied"
+                if tried[0] in seen.run.denied
+                else "permitted"
+            )
+            yield f"MCP server {server}: {status}, and its tools are {permission}"
+        if not any(hook.event in claude.TOOL_EVENTS for hook in seen.run.hooks):
+            yield "no hook runs on commands"
+            return
+        yield f"hooks act on: {', '.join(seen.acted_on) or 'nothing'}"
+        if left := [command for command in self.arm.probe_excluded if command not in seen.acted_on]:
+            yield f"excluded, and left alone: {', '.join(left)}"
+        for verify in self.verifies:
+            near_placebo = "" if verify in seen.acted_on else "WARNING: "
+            yield f"{near_placebo}hooks {'do not ' if near_placebo else ''}act on the verify command: {verify}"
+
+    def hook_faults(self) -> Iterator[str]:
+        seen, settings = self.probe, self.setup.settings or {}
+        if misspelt := [
+            key for key in settings if key != "hooks" and difflib.get_close_matches(key.lower(), ["hooks"])
+        ]:
+            yield f"{self.arm.settings} has the key {misspelt[0]!r}, which Claude Code ignores. Spell it `hooks`."
+        elif self.setup.settings is not None and not seen.settings_loaded:
+            yield (
+                f"Claude Code ignored all of {self.arm.settings}, as it does when any value has the wrong type. "
+                "Correct it."
+            )
+        elif seen.exit.ended == "timeout":
+            yield "the probe timed out, most likely in a hook that hangs. Make the hook answer at once."
+        elif claude.commands_in(settings.get("hooks")) and not seen.run.hooks and not self.arm.placebo:
+            cause = "The CLI ran under --bare, which turns hooks off: remove it" if seen.run.bare else (
+                "Check the event's name and the matcher, which is case-sensitive (`Bash`)"
+            )  # fmt: skip
+            yield f"no hook in {self.arm.settings} ran. {cause}."
+        elif broken := next((hook for hook in seen.run.hooks if hook.outcome != "success"), None):
+            how = {2: "blocks the call (exit 2)", 126: "cannot be run", 127: "is missing"}.get(
+                broken.exit_code or 0, "fails"
+            )
+            how = "timed out" if broken.outcome == "cancelled" else how
+            yield (
+                f"a {broken.event} hook {how}: {broken.stderr.strip()[-200:] or 'no message'}. "
+                "Install or mend it; name a file beside experiment.toml as $ABKIT_EXPERIMENT/FILE."
+            )
+        else:
+            yield from self.command_faults()
+
+    def command_faults(self) -> Iterator[str]:
+        seen = self.probe
+        for command, call in seen.calls.items():
+            plain = self.base.calls.get(command, call)
+            if call.filtered and call.failed and (not plain.failed or re.match(r"Exit code 12[67]\b", call.result)):
+                if self.base is not seen and call.result[:13] == plain.result[:13]:
+                    continue
+                yield (
+                    f"the hook rewrites `{command}` into a command that does not run: "
+                    f"{' '.join(call.result.split())[:200]}. "
+                    "Put its program on the PATH, and approve it in agent.tools."
+                )
+                return
+            if call.tool in seen.run.denied and call.failed and not plain.failed:
+                yield f"`{command}` is blocked in this arm only: {call.result.strip()[:200]}. Let the hook allow it."
+                return
+        if idle := [command for command in self.arm.probe if command not in seen.acted_on]:
+            yield f"no hook acted on `{idle[0]}`, which `probe` lists. Mend the hook, or list commands that it handles."
+        elif self.own_hooks and not self.arm.placebo and not any(hook.acted for hook in seen.run.hooks):
+            yield f"its hooks acted on none of {', '.join(seen.calls)}. List commands that they handle in `probe`."
+        if leaking := [command for command in self.arm.probe_excluded if command in seen.acted_on]:
+            yield (
+                f"the hook still rewrites `{leaking[0]}`, which is excluded. "
+                "Check the tool's list of exclusions and its version."
+            )
+
+    def delivery_faults(self) -> Iterator[str]:
+        seen = self.probe
+        text = seen.last.text if seen.last else ""
+        if self.setup.rules not in text:
+            yield (
+                "its rules do not reach the model. Remove any flag in `args` or agent.command that replaces the prompt."
+            )
+        if absent := [expected for expected in self.arm.expect if expected not in text]:
+            yield (
+                f"{absent[0]!r}, which `expect` lists, does not reach the model. Check that the tool is on and can run."
+            )
+        if seen.run.plugin_errors or len(seen.run.plugins) < len(self.setup.plugins):
+            yield (
+                f"a plugin did not load ({'; '.join(seen.run.plugin_errors) or 'no message'}). "
+                "Point plugin_dir at its root."
+            )
+        servers = [server for plugin in self.setup.plugins for server in claude.plugin_servers(plugin)]
+        if dropped := [server for server in servers if server not in self.setup.mcp_servers]:
+            yield (
+                f"its plugin brings the MCP server {listing(dropped)}, which isolation drops. List it in `mcp_config`."
+            )
+        for server in self.setup.mcp_servers:
+            if (status := seen.run.mcp_servers.get(server, "absent")) != "connected":
+                yield f"the MCP server {server} is {status}. Check its command in {self.arm.mcp_config}."
+        if denied := [tool for tool in seen.run.denied if tool.startswith("mcp__")]:
+            yield f"{denied[0]} is denied. Remove the rule that denies it."
+        if self.has_memory and "CLAUDE.md" not in seen.instruction_files:
+            yield "the project's CLAUDE.md does not reach the model. Remove the flag or variable that turns it off."
+
+    def contamination(self) -> Iterator[str]:
+        if self.is_baseline:
+            if any(hook.acted for hook in self.probe.run.hooks) and not (self.setup.settings or self.setup.plugins):
+                yield (
+                    "the baseline is contaminated: a hook acts in it, from managed settings or a wrapper. "
+                    "Remove that hook."
+                )
+            return
+        if self.arm.placebo or not self.base.last:
+            return
+        text, env = self.base.last.text, self.rig.arm_env(self.name)
+        tools = {
+            name
+            for hook in self.own_hooks
+            for name in shell.programs(hook, env)[:1]
+            if not _COMMON_PROGRAM.fullmatch(PurePath(name).name)
+        }
+        told = [name for name in tools if re.search(rf"(^|[\s`]){re.escape(PurePath(name).name)}(`| [a-z<])", text)]
+        added = self.setup.rules.removeprefix(self.base_setup.rules).strip()
+        given = [*(e for e in self.arm.expect if e not in self.base_arm.expect), *([added] if len(added) > 40 else [])]
+        if found := told + [phrase for phrase in given if phrase in text and phrase not in self.base_setup.rules]:
+            yield (
+                "the baseline is contaminated: its instructions "
+                f"({', '.join(self.base.instruction_files) or 'the prompt'}) "
+                f"already hold {found[0]!r:.60}. List the file that does in `exclude`."
+            )
+
+    def differences(self) -> tuple[list[str], list[str]]:
+        """Those that the requests show, and those that are only declared."""
+        seen, base = self.probe, self.base
+        assert seen.first and base.first
+        mine, theirs = seen.first.body, base.first.body
+        shown = [
+            key
+            for key in ("model", "output_config", "thinking", "max_tokens", "tools")
+            if mine.get(key) != theirs.get(key)
+        ]
+        shown = [{"output_config": "effort"}.get(key, key) for key in shown]
+        for lines, verb in ((seen.lines_beyond(base), "added"), (base.lines_beyond(seen), "removed")):
+            shown += (
+                [f"{count(len(lines), 'prompt line')} {verb}, such as {max(lines, key=len)[:60]!r}"] if lines else []
+            )
+        if changed := set(seen.acted_on) ^ set(base.acted_on):
+            shown.append(f"hooks acting on {count(len(changed), 'probe')}")
+        elif seen.acted_on and self.setup.tool_hooks != self.base_setup.tool_hooks:
+            shown.append("which hooks act")
+        settings_env = [(setup.settings or {}).get("env") for setup in (self.setup, self.base_setup)]
+        declared = {"env": self.arm.env != self.base_arm.env or settings_env[0] != settings_env[1]}
+        declared["args"] = self.arm.args != self.base_arm.args
+        return shown, [name for name, differs in declared.items() if differs]

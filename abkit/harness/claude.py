@@ -1,0 +1,230 @@
+"""Drive the Claude Code CLI. No other module knows its flags, its variables or its settings files."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+from urllib.parse import urlsplit
+
+from abkit.errors import AbkitError
+from abkit.files.experiment import Experiment
+from abkit.files.schema import read_json
+from abkit.files.text import read_text
+from abkit.harness.scrub import is_secret
+
+TOOL_EVENTS = ("PreToolUse", "PostToolUse")
+_CLOUDS = {
+    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
+    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
+}
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_ACCESS = re.compile(
+    r"ANTHROPIC_(API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|(\w+_)?BASE_URL|(BEDROCK|VERTEX|FOUNDRY|AWS)_\w+)"
+    r"|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)|SKIP_\w+_AUTH|CLIENT_(CERT|KEY)\w*)"
+)
+# Inherited variables that would change the agent or a tool, or lead a command back to the user's own checkout.
+_UNWANTED = re.compile(
+    r"(CLAUDE|ANTHROPIC_|DISABLE_|FORCE_PROMPT|ENABLE_(PROMPT|TOOL)|BASH_|MAX_\w*TOKENS|MCP_|OTEL_|RTK_|CAVEMAN_|ABKIT_|JPY_)\w*"
+    r"|GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON_DIR|ALTERNATE\w+)|BASH_FUNC_.*|XDG_(CACHE|STATE)_HOME"
+    r"|ENV|ZDOTDIR|API_TIMEOUT_MS|PYTHONPATH|VIRTUAL_ENV|UV_PROJECT\w*|MAKE\w*|MFLAGS|OLDPWD|PWD|MPLBACKEND|(CLI|FORCE_)COLOR\w*"
+)
+_OWN_FLAGS = {
+    "--settings": "settings",
+    "--append-system-prompt": "append_system_prompt",
+    "--append-system-prompt-file": "append_system_prompt_file",
+    "--plugin-dir": "plugin_dir",
+    "--mcp-config": "mcp_config",
+    "--model": "model",
+    "--effort": "effort",
+    "--max-turns": "agent.max_turns",
+    "--max-budget-usd": "agent.max_budget_usd",
+    **dict.fromkeys(["--output-format", "--input-format", "--setting-sources", "--fallback-model"], ""),
+}
+
+
+@dataclass(frozen=True)
+class Payer:
+    name: str
+    host: str = ""
+    notional: bool = False
+    uses_login: bool = False
+
+    def __str__(self) -> str:
+        note = " Its dollars are notional: list prices, not a bill." if self.notional else ""
+        return f"{self.name}{f', through {self.host}' if self.host else ''}.{note}"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """One arm's files, read."""
+
+    rules: str
+    settings: dict[str, Any] | None
+    mcp: dict[str, Any] | None
+    plugins: list[Path]
+
+    @property
+    def mcp_servers(self) -> dict[str, Any]:
+        return (self.mcp or {}).get("mcpServers", {})
+
+    @property
+    def tool_hooks(self) -> list[str]:
+        hooks = (self.settings or {}).get("hooks")
+        return commands_in([hooks.get(event) for event in TOOL_EVENTS]) if isinstance(hooks, dict) else []
+
+    @property
+    def commands(self) -> list[str]:
+        """Of its hooks and its MCP servers."""
+        return commands_in([self.settings, self.mcp])
+
+
+def commands_in(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [command for item in value for command in commands_in(item)]
+    if not isinstance(value, dict):
+        return []
+    if isinstance(value.get("command"), str):
+        return [" ".join([value["command"], *(json.dumps(str(word)) for word in value.get("args") or ())])]
+    return commands_in(list(value.values()))
+
+
+def read_setup(experiment: Experiment, name: str) -> Setup:
+    arm = experiment.config.arms[name]
+    for flag in (word.partition("=")[0] for word in arm.args):
+        if flag in _OWN_FLAGS:
+            fix = f"Use the key `{_OWN_FLAGS[flag]}`." if _OWN_FLAGS[flag] else "Remove it."
+            raise AbkitError(f"{experiment.file}: arms.{name}.args has {flag}, which would undo abkit's own. {fix}")
+    rules = read_text(experiment.path(arm.append_system_prompt_file)) if arm.append_system_prompt_file else ""
+    if arm.append_system_prompt_file and not rules.strip():
+        raise AbkitError(
+            f"{experiment.path(arm.append_system_prompt_file)}: the rules file is empty. Write the rules in it."
+        )
+    settings, mcp = (read_json(experiment.path(file)) if file else None for file in (arm.settings, arm.mcp_config))
+    if settings is not None and not isinstance(settings.get("env", {}), dict):
+        raise AbkitError(f"{experiment.path(arm.settings or '')}: env must be an object of names and values.")
+    if mcp is not None and not (isinstance(mcp.get("mcpServers"), dict) and mcp["mcpServers"]):
+        raise AbkitError(f"{experiment.path(arm.mcp_config or '')}: no servers. List them under the key mcpServers.")
+    text = "\n\n".join(part.strip() for part in (arm.append_system_prompt, rules) if part.strip())
+    return Setup(text, settings, mcp, [experiment.path(path) for path in arm.plugin_dir])
+
+
+def plugin_servers(plugin: Path) -> list[str]:
+    """The MCP servers that a plugin brings, which --strict-mcp-config drops."""
+    listed, manifest = plugin / ".mcp.json", plugin / ".claude-plugin" / "plugin.json"
+    servers = read_json(manifest).get("mcpServers", {}) if manifest.is_file() else {}
+    own = read_json(listed) if listed.is_file() else {}
+    return [*(servers if isinstance(servers, dict) else ()), *own.get("mcpServers", own)]
+
+
+def deny_rules(projects: list[Path]) -> list[str]:
+    """The projects' permissions.deny, which `--setting-sources ""` drops along with their hooks."""
+    files = [project / ".claude" / name for project in projects for name in ("settings.json", "settings.local.json")]
+    rules = [(read_json(file).get("permissions") or {}).get("deny") or [] for file in files if file.is_file()]
+    return list(dict.fromkeys(str(rule) for listed in rules for rule in listed))
+
+
+def login_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def is_access(name: str) -> bool:
+    """Whether a variable says who pays, or where the requests go."""
+    return bool(_ACCESS.fullmatch(name))
+
+
+def inherited(experiment: Experiment) -> dict[str, str]:
+    """The user's environment without what would change a run, then `agent.env`."""
+    kept = {
+        k: v
+        for k, v in os.environ.items()
+        if is_access(k) or k == "CLAUDE_CODE_MAX_RETRIES" or not _UNWANTED.fullmatch(k)
+    }
+    env = with_variables(kept | {"ABKIT_EXPERIMENT": str(experiment.folder)}, experiment.config.agent.env)
+    unused = {"subscription": (*_KEYS, *_CLOUDS), "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",)}.get(
+        experiment.config.agent.auth, ()
+    )
+    return {name: value for name, value in env.items() if name not in unused}
+
+
+def with_variables(env: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
+    return {**env, **{name: Template(value).safe_substitute({**os.environ, **env}) for name, value in added.items()}}
+
+
+def without_access(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not is_access(name)}
+
+
+def pinned(experiment: Experiment) -> dict[str, str]:
+    switches = (
+        "DISABLE_AUTO_MEMORY",
+        "DISABLE_BACKGROUND_TASKS",
+        "DISABLE_NONESSENTIAL_TRAFFIC",
+        "ADDITIONAL_DIRECTORIES_CLAUDE_MD",
+    )
+    ttls = ("CLAUDE_CODE_PROMPT_CACHE_TTL", "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL")
+    env = {"DISABLE_AUTOUPDATER": "1", **{f"CLAUDE_CODE_{name}": "1" for name in switches}}
+    return env | dict.fromkeys(ttls, experiment.config.cache.ttl)
+
+
+def payer(experiment: Experiment, env: Mapping[str, str]) -> Payer:
+    host = urlsplit(env.get("ANTHROPIC_BASE_URL", "")).hostname or ""
+    if cloud := next(
+        (name for switch, name in _CLOUDS.items() if env.get(switch, "0").lower() not in ("", "0", "false")), ""
+    ):
+        return Payer(f"your account with {cloud}")
+    if key := next((name for name in _KEYS if env.get(name)), ""):
+        return Payer(f"the key in {key}", host)
+    if experiment.config.agent.auth == "api-key":
+        raise AbkitError(f'{experiment.file}: agent.auth is "api-key", but ANTHROPIC_API_KEY is not set. Export it.')
+    if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+        return Payer("the subscription behind CLAUDE_CODE_OAUTH_TOKEN", host, notional=True)
+    return Payer("the subscription that Claude Code is logged in to", host, notional=True, uses_login=True)
+
+
+def fixed_part(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that belong to the experiment's design. A key may be replaced in mid-experiment."""
+    return {name: value for name, value in variables.items() if not is_access(name) and not is_secret(name)}
+
+
+def arguments(
+    experiment: Experiment, arm: str, setup: Setup, workspace: Path, files: Path, *, max_turns: int, max_usd: float
+) -> list[str]:
+    """The flags of one run. The arm's files are written to `files`, under names that do not tell the arm."""
+    tools = experiment.config.agent.tools
+    flags = {
+        "--setting-sources": "",
+        "--model": experiment.model_of(arm),
+        "--effort": experiment.effort_of(arm),
+        "--permission-mode": "acceptEdits",
+        "--tools": ",".join(dict.fromkeys(tool.partition("(")[0] for tool in tools)),
+        "--allowedTools": ",".join([*tools, *(f"mcp__{mcp_name(server)}" for server in setup.mcp_servers)]),
+        "--max-turns": str(max_turns),
+        "--max-budget-usd": str(max_usd),
+        "--output-format": "stream-json",
+        "--add-dir": str(workspace),  # brings the project's CLAUDE.md without its hooks
+    }
+    for flag, name, content in (
+        ("--append-system-prompt-file", "rules.md", setup.rules),
+        ("--settings", "settings.json", setup.settings and json.dumps(setup.settings)),
+        ("--mcp-config", "mcp.json", setup.mcp and json.dumps(setup.mcp)),
+    ):
+        if content:
+            (files / name).write_text(str(content), encoding="utf-8")
+            flags[flag] = str(files / name)
+    denied = deny_rules([workspace, experiment.repo])
+    return [
+        *(word for pair in flags.items() for word in pair),
+        *(["--disallowedTools", *denied] if denied else []),
+        *(word for plugin in setup.plugins for word in ("--plugin-dir", str(plugin))),
+        *("-p", "--strict-mcp-config", "--include-hook-events", "--no-session-persistence", "--verbose"),
+        *experiment.config.arms[arm].args,
+    ]
+
+
+def mcp_name(server: str) -> str:
+    return re.sub(r"[^\w-]", "_", server)

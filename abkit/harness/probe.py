@@ -1,0 +1,108 @@
+"""Run one arm against the stand-in, with its real flags, and keep what the model would have seen."""
+
+import difflib
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from abkit.files.transcript import Call, Transcript, parse
+from abkit.harness import claude
+from abkit.harness.lane import Lane
+from abkit.harness.process import Exit, Halted
+from abkit.harness.repository import git, names
+from abkit.harness.workspace import Start
+from abkit.standin.server import Conversation, Reply, StandIn, ToolCall
+
+PROMPT = "This is a check of the set-up."
+COMMAND_TIMEOUT_S = 20
+_CANARY = "ABKIT_SETTINGS_LOADED"
+
+
+@dataclass(frozen=True)
+class Probe:
+    exit: Exit
+    run: Transcript
+    first: Conversation | None  # the first request
+    last: Conversation | None
+    settings_loaded: bool
+    calls: dict[str, Call]  # by command, or by the name of another tool
+    instruction_files: list[str]
+
+    @property
+    def acted_on(self) -> list[str]:
+        return [name for name, call in self.calls.items() if call.filtered]
+
+    @property
+    def lines(self) -> list[str]:
+        """Of all the text that the model was given, apart from tool results and the running budget."""
+        text = self.last.text if self.last else ""
+        return [line for line in text.splitlines() if line.strip() and not line.startswith("USD budget")]
+
+    def lines_beyond(self, other: "Probe") -> list[str]:
+        return [
+            line[1:] for line in difflib.unified_diff(other.lines, self.lines, n=0) if re.match(r"\+(?!\+\+ )", line)
+        ]
+
+
+def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
+    seen: list[Conversation] = []
+    lane.prepare(start)
+    workspace = lane.workspace.path
+    readable = next(
+        (workspace / n for n in names(git(workspace, "ls-files", "-z")) if n.endswith((".md", ".py", ".php", ".js"))),
+        None,
+    )
+    script: list[ToolCall] = [("Bash", {"command": f"echo loaded=${_CANARY}"})]
+    script += [("Bash", {"command": command, "timeout": COMMAND_TIMEOUT_S * 1000}) for command in commands]
+    script += [("Read", {"file_path": str(readable), "limit": 200})] if readable and readable.is_file() else []
+
+    def model(conversation: Conversation) -> Reply:
+        if PROMPT not in conversation.text or not conversation.body.get("tools"):
+            return Reply("OK")  # a call on the side, such as a hook's own
+        seen.append(conversation)
+        tools = conversation.body["tools"]
+        steps = [step for step in script if step[0] in {tool["name"] for tool in tools}] + _mcp_calls(tools)
+        done = len(conversation.results)
+        return Reply(calls=steps[done : done + 1]) if done < len(steps) else Reply("Done.")
+
+    setup, path = lane.rig.setups[arm], lane.folder / "probe.jsonl"
+    with StandIn(model) as stand_in:
+        if setup.settings is not None:  # its `env` beats the process's, so it too must lead to the stand-in
+            env = claude.without_access(setup.settings.get("env", {})) | {_CANARY: "yes"}
+            setup = replace(setup, settings=setup.settings | {"env": env})
+        limit = min(lane.rig.config.agent.timeout_s, 45 + COMMAND_TIMEOUT_S * len(commands))
+        env = stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "1"}
+        ended = lane.run_agent(
+            arm, PROMPT, path, max_turns=len(script) + 20, timeout_s=limit, setup=setup, stand_in=env
+        )
+    if ended.ended == "stopped":
+        raise Halted
+    run = parse(path, keep_text=True)
+    canary = next((call for call in run.calls if _CANARY in call.command), None)
+    loaded = re.findall(r"^Contents of (.+?)(?: \(.*\))?:$", seen[0].text, re.M) if seen else []
+    return Probe(
+        ended,
+        run,
+        seen[0] if seen else None,
+        seen[-1] if seen else None,
+        settings_loaded=canary is None
+        or canary.failed
+        or "loaded=yes" in canary.result
+        or bool(run.hooks and canary.filtered),
+        calls={call.command or call.tool: call for call in run.calls if call is not canary},
+        instruction_files=[name.removeprefix(f"{workspace}/") for name in loaded],
+    )
+
+
+def _mcp_calls(tools: list[dict[str, Any]]) -> list[ToolCall]:
+    """One call for each server, to a tool that cannot change anything: it only reads, or it lacks what it requires."""
+    harmless = {
+        tool["name"].split("__")[1]: tool["name"]
+        for tool in tools
+        if tool["name"].startswith("mcp__")
+        and (
+            tool.get("input_schema", {}).get("required")
+            or re.search(r"__(get|list|read|search|find|ping|echo)", tool["name"])
+        )
+    }
+    return [(name, {}) for name in harmless.values()]

@@ -1,0 +1,257 @@
+"""Open an experiment for running: take its lock, and settle what all its lanes share."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from abkit.errors import AbkitError, Stopped
+from abkit.files import experiment as experiment_file
+from abkit.files.experiment import Experiment
+from abkit.files.plan import read_plan
+from abkit.files.tasks import Task
+from abkit.harness import claude, sandbox, shell, tree
+from abkit.harness.process import Processes
+from abkit.harness.repository import Repository
+from abkit.harness.scrub import Scrubber, secrets_in
+from abkit.harness.workspace import Start
+
+STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
+_MADE_BY_US = "made-by-abkit"
+
+
+def cache_folder() -> Path:
+    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abkit").resolve()
+
+
+def digest(*parts: Any) -> str:
+    """A short hash of values, files and folders."""
+    found = hashlib.sha256()
+    for part in parts:
+        if not isinstance(part, Path):
+            found.update(json.dumps(part, sort_keys=True).encode())
+            continue
+        for file in sorted(part.rglob("*")) if part.is_dir() else [part]:
+            inner = file.relative_to(part)
+            if file.is_file() and not {".git", "__pycache__"} & set(inner.parts):
+                found.update(os.fsencode(inner) + file.read_bytes().replace(b"\r\n", b"\n"))
+    return found.hexdigest()[:12]
+
+
+@contextmanager
+def open_rig(experiment: Experiment) -> Iterator["Rig"]:
+    root = cache_folder() / digest(str(experiment.folder))
+    with ExitStack() as stack:
+        try:
+            _lock(stack, experiment.folder, 2, "another abkit command is working on this experiment")
+            if root.exists() and any(root.iterdir()) and not (root / _MADE_BY_US).exists():
+                raise AbkitError(
+                    f"{root}: abkit keeps its workspaces here, but did not make this folder. Move it away."
+                )
+            root.mkdir(parents=True, exist_ok=True, mode=0o700)
+            (root / _MADE_BY_US).touch()
+            yield Rig(experiment, root, _lock(stack, root, 30, "an earlier run is still being stopped"))
+        except OSError as error:
+            place = error.filename or experiment.folder
+            raise Stopped(f"{place}: {error.strerror}. Put that right and run the command again: it resumes.") from None
+
+
+def _lock(stack: ExitStack, folder: Path, patience_s: float, busy: str) -> int:
+    """The system drops it when its holders die, so no lock is ever stale."""
+    handle = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, handle)
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return handle
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise AbkitError(f"{folder}: {busy}. Wait for it to end, or stop it.") from None
+            time.sleep(0.05)
+
+
+class Rig:
+    def __init__(self, experiment: Experiment, root: Path, lock: int) -> None:
+        self.experiment, self.config, self.root = experiment, experiment.config, root
+        self.env = claude.inherited(experiment)
+        self.setups = {arm: claude.read_setup(experiment, arm) for arm in self.config.arms}
+        self.scrubber = Scrubber(secrets_in(self._variables()), self._paths())
+        self.processes = Processes(self.scrubber, lock)
+        mode = self.config.sandbox.mode
+        self.sandboxed = mode != "off" and sandbox.bubblewrap() is not None
+        if mode == "required" and not self.sandboxed:
+            raise AbkitError(
+                f'{experiment.file}: sandbox.mode is "required", but bubblewrap does not work here. '
+                'Install it (apt install bubblewrap), or run abkit in a container with mode "off".'
+            )
+
+    @cached_property
+    def cli(self) -> list[str]:
+        command = self.config.agent.command
+        program, *rest = [command] if self.experiment.path(command).is_file() else shlex.split(command) or [command]
+        found = shutil.which(self.experiment.path(program) if "/" in program else program, path=self.env.get("PATH"))
+        if not found:
+            raise AbkitError(
+                f"{self.experiment.file}: agent.command {program!r} was not found, or cannot be run. "
+                "Install Claude Code, or give its path."
+            )
+        return [os.path.abspath(found), *rest]
+
+    @cached_property
+    def payer(self) -> claude.Payer:
+        return claude.payer(self.experiment, self.env)
+
+    @cached_property
+    def private(self) -> list[Path]:
+        """The tasks, and what this experiment and its neighbours have stored."""
+        here = self.experiment
+        folders = {here.folder, *(file.parent for file in here.folder.parent.glob(f"*/{experiment_file.NAME}"))}
+        whole = [*folders, *map(here.path, self.config.tasks), *(task.path for task in here.tasks)]
+        if here.folder.parent.name == "data":
+            whole += (here.folder.parent.parent / "reports" / f"{folder.name}.html" for folder in folders)
+        return [path for path in whole if not here.repo.is_relative_to(path)] + [here.folder / name for name in STORED]
+
+    @cached_property
+    def repository(self) -> Repository:
+        repo = self.experiment.repo
+        if not repo.is_dir():
+            raise AbkitError(f"{self.experiment.file}: repo names a file, {repo}. Give the repository's folder.")
+        private = set(self.private)
+        outermost = [path for path in private if path.is_relative_to(repo) and not private & set(path.parents)]
+        return Repository(repo, sorted(str(path.relative_to(repo)) for path in outermost), self.root / "snapshot")
+
+    @cached_property
+    def commit(self) -> str:
+        """The start of tasks that name none. It is resolved once: the plan keeps it while the branch moves on."""
+        plan = read_plan(self.experiment.folder)
+        if plan and plan.fingerprint.get("commit") == self.config.commit and not self.repository.is_plain:
+            return self.repository.resolve(plan.commit, self.experiment.folder / "plan.json")
+        return self.repository.resolve(self.config.commit, self.experiment.file)
+
+    @cached_property
+    def starts(self) -> dict[str, Start]:
+        return {task.name: self.start_of(task) for task in self.experiment.tasks}
+
+    def start_of(self, task: Task) -> Start:
+        front, config, verify = task.front, self.config, self.experiment.verify_of(task)
+        commit = self.repository.resolve(front.commit, task.path) if front.commit else self.commit
+        solution = self.repository.resolve(front.solution, task.path) if front.solution else None
+        copied = [self.experiment.repo / name for name in config.copy_files]
+        shape = (front.protect, front.reveal_tests, verify, config.setup, config.copy_files, config.exclude)
+        key = digest(task.name, commit, solution, shape, self.repository.private, *copied)
+        return Start(task, commit, solution, verify, key, self.repository)
+
+    def arm_env(self, arm: str) -> dict[str, str]:
+        return claude.with_variables(self.env | claude.pinned(self.experiment), self.config.arms[arm].env)
+
+    def cli_version(self) -> str:
+        said = self._version([*self.cli, "--version"], self.arm_env(self.experiment.baseline), "agent.command")
+        return found.group() if (found := re.search(r"\d+\.\d+\S*", said)) else said
+
+    def tool_version(self, arm: str) -> str:
+        command = self.config.arms[arm].version_command
+        return self._version(["sh", "-c", command], self.arm_env(arm), f"arms.{arm}.version_command") if command else ""
+
+    def _version(self, argv: list[str], env: dict[str, str], key: str) -> str:
+        try:
+            done = subprocess.run(
+                argv,
+                env=env,
+                cwd=self.experiment.folder,
+                input=b"",
+                capture_output=True,
+                timeout=60,
+                start_new_session=True,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise AbkitError(f"{self.experiment.file}: {key} cannot be run ({error}). Correct it.") from None
+        said = (
+            self.scrubber.text((done.stdout or done.stderr).decode(errors="replace")).strip().partition("\n")[0][:200]
+        )
+        if done.returncode:
+            raise AbkitError(
+                f"{self.experiment.file}: {key} exited {done.returncode} ({said}). Install the program, "
+                "or put it on the PATH."
+            )
+        return said
+
+    @cached_property
+    def walls(self) -> sandbox.Walls:
+        """The same for every arm, so that they tell the agent nothing."""
+        here, login = self.experiment, claude.login_folder()
+        hidden = [
+            *self.repository.places(),
+            *self.private,
+            here.folder,
+            cache_folder(),
+            login,
+            Path.home() / ".claude.json",
+        ]
+        writable = [here.path(path) for path in self.config.sandbox.writable]
+        needed = [
+            Path.home(),
+            *(p for p in here.folder.iterdir() if p.suffix not in (".html", ".ipynb", ".diff", ".patch")),
+        ]
+        needed += [path for start in self.starts.values() for path in shell.paths(start.verify, self.env)]
+        for arm, setup in self.setups.items():
+            env = self.arm_env(arm)
+            needed += [here.path(file) for file in self.config.arms[arm].files]
+            needed += [
+                Path(value)
+                for name, value in env.items()
+                if name.endswith(("_FILE", "_CREDENTIALS")) and value[:1] == "/"
+            ]
+            needed += [path for command in setup.commands for path in shell.paths(command, env)]
+            needed += [
+                _installation(Path(folder), here.repo) for folder in env.get("PATH", "").split(":") if folder[:1] == "/"
+            ]
+            programs = [
+                shutil.which(name, path=env.get("PATH")) for c in setup.commands for name in shell.programs(c, env)
+            ]
+            needed += [Path(program) for program in programs if program]
+        needed += [_installation(path.parent, here.repo) for path in needed if path.parent.name in ("bin", ".bin")]
+        return sandbox.Walls(hidden, needed, writable)
+
+    def clear(self) -> None:
+        """Remove the workspaces, which can be large, once nothing more needs them."""
+        for path in self.root.iterdir():
+            if path.name != _MADE_BY_US:
+                tree.remove(path)
+
+    def _variables(self) -> Iterator[tuple[str, str]]:
+        yield from os.environ.items()
+        for arm, setup in self.setups.items():
+            yield from self.arm_env(arm).items()
+            yield from re.findall(r'"([\w-]+)": "([^"]+)"', json.dumps([setup.settings, setup.mcp]))
+        for file in (self.experiment.repo / name for name in self.config.copy_files):
+            if file.is_file() and file.stat().st_size < 100_000:
+                yield from re.findall(
+                    r"""([\w.-]+)["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""", file.read_text(errors="replace")
+                )
+
+    def _paths(self) -> dict[str, str]:
+        paths = {
+            Path.home(): "~",
+            self.experiment.repo: "/repo",
+            self.experiment.folder: "$ABKIT_EXPERIMENT",
+            self.root: "/abkit",
+        }
+        return {str(path): name for path, name in paths.items() if path.parent != path}
+
+
+def _installation(programs: Path, repo: Path) -> Path:
+    """What the programs in a folder need beside them. A project's own bin/ is its source, and stays hidden."""
+    if (programs.parent / "pyvenv.cfg").exists() or programs.parent.name in ("node_modules", "vendor"):
+        return programs.parent
+    return repo if programs.is_relative_to(repo) else programs

@@ -1,0 +1,54 @@
+"""Confine a command with bubblewrap: everything read-only, the answers hidden, a few folders writable."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+TMP = Path("/tmp")
+_BASE = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --die-with-parent --new-session --cap-drop ALL".split()
+
+
+@cache
+def bubblewrap() -> str | None:
+    """Its path, if it is installed and this system lets it work."""
+    path = shutil.which("bwrap")
+    return path if path and subprocess.run([path, *_BASE, "true"], capture_output=True).returncode == 0 else None
+
+
+@dataclass(frozen=True)
+class Walls:
+    hidden: list[Path]
+    needed: list[Path]  # readable even inside a hidden folder, or in /tmp, which is replaced
+    writable: list[Path]
+    scratch: list[Path] = field(default_factory=list)  # hidden, and what is written there is thrown away
+
+    def __add__(self, other: "Walls") -> "Walls":
+        return Walls(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    def wrap(self, argv: list[str], cwd: Path, tmp: Path) -> list[str]:
+        """Mounts apply from the outermost in, so the rule nearest to a path wins."""
+        hidden = {path.resolve() for path in self.hidden + self.scratch if path.exists()}
+        needed = {
+            form for path in self.needed if path.exists() for form in (Path(os.path.abspath(path)), path.resolve())
+        }
+        in_tmp = {TMP / path.relative_to(TMP).parts[0] for path in needed if TMP in path.parents}
+        rules = dict.fromkeys(in_tmp, "read")
+        rules |= {path: "read" for path in needed if hidden & set(path.parents)}
+        rules |= dict.fromkeys(hidden, "hide") | {path.resolve(): "write" for path in self.writable if path.exists()}
+
+        mounts, sealed = ["--bind", str(tmp), str(TMP)], []
+        for path, rule in sorted(rules.items(), key=lambda item: len(item[0].parts)):
+            outer = next((rules[parent] for parent in path.parents if parent in rules), None)
+            if rule == outer and rule != "write":
+                continue
+            if rule != "hide":
+                mounts += ["--bind" if rule == "write" else "--ro-bind", str(path), str(path)]
+            elif path.is_dir():
+                mounts += ["--tmpfs", str(path)]
+                sealed += [] if path in self.scratch else ["--remount-ro", str(path)]
+            else:
+                mounts += ["--ro-bind", os.devnull, str(path)]
+        return [str(bubblewrap()), *_BASE, *mounts, *sealed, "--chdir", str(cwd), "--", *argv]

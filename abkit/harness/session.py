@@ -1,0 +1,97 @@
+"""What every command that runs the agent does first: lock the experiment, mend after a crash, and check for free."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from abkit.errors import INTERRUPTED, AbkitError, Stopped
+from abkit.files.experiment import read_experiment
+from abkit.files.plan import Plan, PlannedArm, read_plan
+from abkit.harness import freeze
+from abkit.harness.books import RUN, Books
+from abkit.harness.check import Check, check_arms
+from abkit.harness.grade import recover
+from abkit.harness.lane import Lane
+from abkit.harness.process import Halted
+from abkit.harness.rig import Rig, open_rig
+from abkit.harness.runner import cold_pause_s
+from abkit.harness.soundness import check_tasks, require_sound
+
+
+def say(*lines: object) -> None:
+    for line in lines:
+        print(line, file=sys.stderr, flush=True)
+
+
+class Session:
+    def __init__(self, rig: Rig) -> None:
+        self.rig, self.folder = rig, rig.experiment.folder
+        self.books = Books(self.folder, rig.config.budget_usd)
+        self.plan: Plan | None = read_plan(self.folder)
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any measured run has been paid for."""
+        return bool(self.books.rows[RUN]) or any(attempt.purpose == RUN for attempt in self.books.unfinished())
+
+    def require_unchanged(self, on_this_machine: bool) -> None:
+        """The design always counts. The machine's CLI and tools count only if more is to be run."""
+        frozen = self.plan.fingerprint if self.plan else {}
+        now = freeze.design(self.rig) | (freeze.setups(self.rig) if on_this_machine else {})
+        if not frozen or not (changed := freeze.changes(frozen, now, whole=on_this_machine)):
+            return
+        fix = "Undo that to resume, or copy experiment.toml to a new folder to start afresh."
+        if not self.has_begun:
+            fix = "Nothing is measured yet: undo that, or run `abkit plan` again."
+        more = f"; and {len(changed) - 8} more" if len(changed) > 8 else ""
+        raise AbkitError(
+            f"{self.rig.experiment.file}: since the plan was frozen, {'; '.join(changed[:8])}{more}. {fix}"
+        )
+
+    def mend(self) -> None:
+        """Before anything else touches a workspace, which may hold a paid run's work."""
+        if not (left := self.books.unfinished()):
+            return
+        if any(attempt.purpose == RUN for attempt in left):
+            self.require_unchanged(on_this_machine=False)
+        arms = self.plan.arms if self.plan else {self.rig.experiment.baseline: PlannedArm()}
+        lanes = {number: Lane(self.rig, number) for number in {attempt.lane for attempt in left}}
+        recover(lanes, self.books, arms, cold_pause_s(self.rig))
+
+    def check(self, show: Callable[[object], None] = say) -> Check:
+        lane = Lane(self.rig)
+        found = check_arms(lane)
+        show(found)
+        found.require_passed(self.rig)
+        require_sound(lane)
+        return found
+
+
+@contextmanager
+def open_session(place: str | Path) -> Iterator[Session]:
+    try:
+        with open_rig(read_experiment(place)) as rig:
+            session = Session(rig)
+            session.mend()
+            yield session
+    except (KeyboardInterrupt, Halted):
+        raise Stopped(INTERRUPTED) from None
+
+
+def check(place: str | Path) -> None:
+    """`abkit check`: the arms, the tasks, and whether the results on disk still describe what is installed."""
+    with open_session(place) as session:
+        rig = session.rig
+        if session.plan and session.has_begun:
+            for change in freeze.changes(session.plan.fingerprint, freeze.versions(rig), whole=False):
+                print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
+        session.check(print)
+        print(f"Tasks: all {len(rig.starts)} fail at the start, and pass with their solution where they have one.")
+        print(f"Sandbox: {'on' if rig.sandboxed else 'off, so the agent runs with your rights'}. Who pays: {rig.payer}")
+        print("The check passed, and nothing was spent.")
+
+
+def prove_tasks(place: str | Path) -> None:
+    with open_session(place) as session:
+        check_tasks(Lane(session.rig))

@@ -1,0 +1,86 @@
+"""Prove that a task can tell a fix from no fix: in the real workspace and sandbox, with no agent."""
+
+import shutil
+
+from tqdm import tqdm
+
+from abkit.errors import AbkitError
+from abkit.harness import shell, tree
+from abkit.harness.lane import Lane
+from abkit.harness.process import Exit
+from abkit.harness.rig import digest
+from abkit.harness.workspace import Start
+
+REPEATS = 3
+
+
+def trial(lane: Lane, start: Start, solved: bool) -> Exit:
+    """Verify as it would end after an agent that did nothing, or that wrote the solution."""
+    lane.prepare(start)
+    if solved:
+        tree.overlay(lane.workspace.path, start.fix)
+    lane.workspace.put_back(start)
+    return lane.verify(start)
+
+
+def fault(lane: Lane, start: Start, repeats: int = 1) -> str:
+    """What is wrong with the task, with the fix; empty if it is sound."""
+    untouched = [trial(lane, start, solved=False) for _ in range(repeats)]
+    if all(done.passed for done in untouched):
+        return (
+            "verify passes at the start, once the protected files are put back, so doing nothing would count as a "
+            "success. Add a test that is red until the work is done. For a refactoring, also check the new structure: "
+            "`verify: pytest && ! grep -rq old_name src`. If `protect` covers the fix itself, narrow it."
+        )
+    solved = [trial(lane, start, solved=True) for _ in range(repeats if start.solution else 0)]
+    if any(len({done.passed for done in trials}) > 1 for trials in (untouched, solved)):
+        return f"verify gave different answers in {repeats} tries on the same files. Remove the flaky test from it."
+    if solved and not solved[0].passed:
+        walled = (
+            " If it must write outside the workspace, list the place in sandbox.writable." if lane.rig.sandboxed else ""
+        )
+        ended = "times out" if solved[0].ended else "fails"
+        return f"verify {ended} even with the solution. Check `setup`, `verify` and `copy`.{walled}\n{solved[0].tail}"
+    if not solved and untouched[0].code in (126, 127):
+        path = lane.rig.env.get("PATH")
+        program = next(iter(shell.programs(start.verify, lane.rig.env)), "")
+        if untouched[0].code == 126 or not shutil.which(
+            lane.workspace.path / program if "/" in program else program, path=path
+        ):
+            return (
+                "verify cannot be run, so no run could succeed. Commit the script, "
+                f"or install it in `setup`.\n{untouched[0].tail}"
+            )
+    return ""
+
+
+def require_sound(lane: Lane) -> None:
+    """Try each task once. A proof is remembered for as long as its workspace is."""
+    faults, rig = [], lane.rig
+    lane.workspace.keep_only(rig.starts.values())
+    proof = f"sound-{digest(rig.sandboxed, rig.config.reset, rig.config.verify_timeout_s, rig.config.agent.env)}"
+    unproven = [start for start in rig.starts.values() if not (lane.workspace.saved(start) / proof).exists()]
+    for start in tqdm(unproven, desc="Proving the tasks", unit="task", leave=False, disable=None if unproven else True):
+        if found := fault(lane, start):
+            faults.append(f"{start.task.path}: {found}")
+            tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
+        else:
+            (lane.workspace.saved(start) / proof).touch()
+    if faults:
+        raise AbkitError("\n".join(faults))
+
+
+def check_tasks(lane: Lane) -> None:
+    """Prove every task from a new set-up, several times over, and say so as it goes."""
+    unsound = 0
+    for start in lane.rig.starts.values():
+        tree.remove(lane.workspace.saved(start))
+        found = fault(lane, start, REPEATS)
+        unsound += bool(found)
+        green = "passes with the solution" if start.solution else "has no solution to try"
+        print(
+            f"FAIL {start.task.path}: {found}" if found else f"ok   {start.task.name}: fails at the start, {green}",
+            flush=True,
+        )
+    if unsound:
+        raise AbkitError(f"{unsound} of {len(lane.rig.starts)} tasks are unsound. Mend or remove them.")

@@ -1,0 +1,1 @@
+"""Draw results: the report's sections, and the widgets of the notebooks."""

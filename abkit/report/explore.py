@@ -1,0 +1,106 @@
+"""Widgets for exploring runs: by metric, arms and tasks, and one pair at a time."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets as widgets
+from markupsafe import Markup
+
+from abkit.analysis import describe
+from abkit.analysis.compare import compare_all, task_effects
+from abkit.analysis.evidence import Evidence, tidy
+from abkit.analysis.rule import ALPHA
+from abkit.files.results import artifact_path
+from abkit.files.transcript import parse
+from abkit.report import metrics
+from abkit.report.html import Html, render
+from abkit.source import Place, read_source
+
+PEEKING = "This experiment is unfinished. Stopping or changing it for what you see here would bias its verdict."
+
+
+class Explorer:
+    """Views of a source that follow one choice of arms and tasks. They describe, and give no verdict."""
+
+    def __init__(self, source: Place | Sequence[Place]) -> None:
+        self._source = read_source(source)
+        self._runs = tidy(self._source.runs)
+        comparisons = compare_all(self._source.runs, None, None, {})
+        self._caution = PEEKING if any(c.reason == "unfinished" for c in comparisons) else ""
+        arms, tasks = (
+            [comparisons[0].baseline, *(c.treatment for c in comparisons)],
+            sorted(self._runs["task"].unique()),
+        )
+        recorded = [m for m in metrics.EFFORT if self._runs[m.column].notna().any()]
+        self._metric = widgets.Dropdown(description="Metric", options=[(m.name, m) for m in (metrics.COST, *recorded)])
+        self._baseline = widgets.Dropdown(description="Baseline", options=arms)
+        self._treatment = widgets.Dropdown(description="Treatment", options=arms, value=arms[1])
+        self._tasks = widgets.SelectMultiple(
+            description="Tasks", options=tasks, value=tasks, rows=min(max(len(tasks), 1), 6)
+        )
+
+    def figures(self) -> widgets.Widget:
+        """Distributions, the forest plot and paired differences, under their controls."""
+        view = widgets.HTML()
+
+        def draw(_: Any = None) -> None:
+            view.value = Html(render("parts", "banner", text=self._caution) + self._figures())._repr_html_()
+
+        for control in (self._metric, self._baseline, self._treatment, self._tasks):
+            control.observe(draw, "value")
+        draw()
+        return widgets.VBox(
+            [widgets.HBox([widgets.VBox([self._metric, self._baseline, self._treatment]), self._tasks]), view]
+        )
+
+    def pair(self) -> widgets.Widget:
+        """One pair's two runs side by side. The pairs whose costs differ most come first."""
+        choice, view = widgets.Dropdown(description="Pair", layout={"width": "36em"}), widgets.HTML()
+
+        def draw(_: Any = None) -> None:
+            sides = [self._side(arm, *choice.value) for arm in self._arms] if choice.value else []
+            view.value = Html(render("runs", "side_by_side", sides=sides))._repr_html_()
+
+        def offer(_: Any = None) -> None:
+            costs = describe.by_pair(self._chosen(), self._arms, "cost_usd")
+            gaps = (costs["treatment"] - costs["baseline"]).abs().sort_values(ascending=False)
+            choice.options = [(f"{task}, repetition {rep}", (task, rep)) for task, rep in gaps.index]
+            choice.index = 0 if len(gaps) else None
+            draw()
+
+        choice.observe(draw, "value")
+        for control in (self._baseline, self._treatment, self._tasks):
+            control.observe(offer, "value")
+        offer()
+        return widgets.VBox([choice, view])
+
+    @property
+    def _arms(self) -> tuple[str, str]:
+        return self._baseline.value, self._treatment.value
+
+    def _chosen(self) -> Any:
+        return self._runs[self._runs["cond"].isin(self._arms) & self._runs["task"].isin(self._tasks.value)]
+
+    def _figures(self) -> Markup:
+        metric = self._metric.value
+        evidence = Evidence(describe.measured(self._chosen(), metric.column), self._arms)
+        if not evidence.tasks:
+            return metrics.nothing("Choose two different arms, and a task that both ran.")
+        sample = evidence.sample_of(evidence.shared[metric.column])
+        forest = metrics.forest(evidence, sample, task_effects(evidence.tasks, sample, ALPHA), metric)
+        return metrics.distributions(evidence, metric) + forest + metrics.differences(evidence, metric)
+
+    def _side(self, arm: str, task: str, rep: int) -> dict[str, Any]:
+        runs, folder = self._runs, self._source.folder
+        row = runs[(runs["task"] == task) & (runs["rep"] == rep) & (runs["cond"] == arm)].iloc[0]
+        path, diff = (
+            self._source.transcripts.get((task, rep, arm)),
+            folder and artifact_path(folder, task, rep, arm, "diff"),
+        )
+        return {
+            "arm": arm,
+            "row": row,
+            "requests": parse(path, keep_text=True).requests if path else None,
+            "diff": diff.read_text(encoding="utf-8", errors="replace") if diff and os.path.isfile(diff) else "",
+        }

@@ -1,0 +1,78 @@
+"""Render the templates. Every value is escaped, so that users' text stays text."""
+
+import math
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from abkit.analysis import words
+from abkit.analysis.estimate import Interval
+
+TEMPLATES = Path(__file__).parent / "templates"
+COLOURS = ("#0072b2", "#d55e00")  # baseline and treatment, from Okabe and Ito's palette for colour-blind readers
+_TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
+
+
+@dataclass(frozen=True)
+class Html:
+    """A piece of the report, which a notebook shows."""
+
+    body: str
+
+    def _repr_html_(self) -> str:
+        # The class keeps JupyterLab from reading two dollar amounts as a formula.
+        return f'<style>{_style()}</style><div class="abkit tex2jax_ignore mathjax_ignore">{self.body}</div>'
+
+    def __repr__(self) -> str:
+        return "<a section of the report>"
+
+
+class Axis:
+    """A log scale of ratios around no change, with places in percent of the width."""
+
+    def __init__(self, intervals: list[Interval]) -> None:
+        estimates = [i.estimate for i in intervals if i.estimate]
+        bounds = [min(max(b, 0.2), 5) for i in intervals for b in (i.low, i.high) if b]
+        logs = [math.log(ratio) for ratio in (0.95, 1.05, *estimates, *bounds)]
+        pad = 0.08 * (max(logs) - min(logs))
+        self.low, self.high = min(logs) - pad, max(logs) + pad
+        self.ticks = [1.0]
+        for tick in _TICKS:
+            if 6 < self.at(tick) < 94 and all(abs(self.at(tick) - self.at(other)) > 15 for other in self.ticks):
+                self.ticks.append(tick)
+
+    def at(self, ratio: float) -> float:
+        return round(min(max(100 * (math.log(ratio) - self.low) / (self.high - self.low), 0), 100), 2)
+
+
+def printable(text: Any) -> Any:
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", "�", text) if type(text) is str else text
+
+
+@cache
+def _style() -> str:
+    return (TEMPLATES / "style.css").read_text(encoding="utf-8").strip()
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        finalize=printable,
+    )
+    names = ("change", "count", "dollars", "listing", "percent", "points", "span")
+    environment.filters |= {name: getattr(words, name) for name in names}
+    environment.globals |= {"Axis": Axis, "COLOURS": COLOURS}
+    return environment
+
+
+def render(template: str, macro: str, **values: Any) -> Markup:
+    return Markup(getattr(_environment().get_template(f"{template}.html").module, macro)(**values))

@@ -1,0 +1,1 @@
+"""The example: a sample project, and a scripted model that works on it."""

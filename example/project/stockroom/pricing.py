@@ -1,0 +1,6 @@
+"""Work out prices."""
+
+
+def discounted(cents, percent):
+    """To the nearest cent, with halves going up."""
+    return cents * (100 - percent) // 100

@@ -165,9 +165,8 @@ class _Reading:
         seen = self.probe
         for command, call in seen.calls.items():
             plain = self.base.calls.get(command, call)
-            if call.filtered and call.failed and (not plain.failed or re.match(r"Exit code 12[67]\b", call.result)):
-                if self.base is not seen and call.result[:13] == plain.result[:13]:
-                    continue
+            unrunnable = [bool(re.match(r"Exit code 12[67]\b", each.result)) for each in (call, plain)]
+            if (call.filtered and call.failed and not plain.failed) or unrunnable == [True, False]:
                 yield (
                     f"the hook rewrites `{command}` into a command that does not run: "
                     f"{' '.join(call.result.split())[:200]}. "
@@ -175,7 +174,10 @@ class _Reading:
                 )
                 return
             if call.tool in seen.run.denied and call.failed and not plain.failed:
-                yield f"`{command}` is blocked in this arm only: {call.result.strip()[:200]}. Let the hook allow it."
+                yield (
+                    f"`{command}` is blocked in this arm only: {call.result.strip()[:200]}. Let the hook allow it, "
+                    "or approve it in agent.tools."
+                )
                 return
         if idle := [command for command in self.arm.probe if command not in seen.acted_on]:
             yield f"no hook acted on `{idle[0]}`, which `probe` lists. Mend the hook, or list commands that it handles."

@@ -3,7 +3,6 @@
 import difflib
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 from abkit.files.transcript import Call, Transcript, parse
 from abkit.harness import claude
@@ -16,6 +15,7 @@ from abkit.standin.server import Conversation, Reply, StandIn, ToolCall
 PROMPT = "This is a check of the set-up."
 COMMAND_TIMEOUT_S = 20
 _CANARY = "ABKIT_SETTINGS_LOADED"
+_READS = re.compile(r"__(get|list|read|search|find|ping|echo)")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
             return Reply("OK")  # a call on the side, such as a hook's own
         seen.append(conversation)
         tools = conversation.body["tools"]
-        steps = [step for step in script if step[0] in {tool["name"] for tool in tools}] + _mcp_calls(tools)
+        steps = [step for step in script if step[0] in {tool["name"] for tool in tools}] + _mcp_calls(conversation)
         done = len(conversation.results)
         return Reply(calls=steps[done : done + 1]) if done < len(steps) else Reply("Done.")
 
@@ -94,15 +94,12 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
     )
 
 
-def _mcp_calls(tools: list[dict[str, Any]]) -> list[ToolCall]:
-    """One call for each server, to a tool that cannot change anything: it only reads, or it lacks what it requires."""
-    harmless = {
-        tool["name"].split("__")[1]: tool["name"]
-        for tool in tools
-        if tool["name"].startswith("mcp__")
-        and (
-            tool.get("input_schema", {}).get("required")
-            or re.search(r"__(get|list|read|search|find|ping|echo)", tool["name"])
-        )
-    }
-    return [(name, {}) for name in harmless.values()]
+def _mcp_calls(conversation: Conversation) -> list[ToolCall]:
+    """Load any deferred tools. Then, for each server, call one that only reads or that lacks what it requires."""
+    deferred = re.findall(r"^mcp__\S+$", conversation.text, re.M)
+    tools = [tool for tool in conversation.body["tools"] if tool["name"].startswith("mcp__")]
+    incomplete = [tool["name"] for tool in tools if tool.get("input_schema", {}).get("required")]
+    reading = [name for name in (*deferred, *(tool["name"] for tool in tools)) if _READS.search(name)]
+    by_server = {name.split("__")[1]: name for name in (*incomplete, *reading)}
+    load: list[ToolCall] = [("ToolSearch", {"query": f"select:{','.join(deferred)}"})] if deferred else []
+    return [*load, *((name, {}) for name in by_server.values())]

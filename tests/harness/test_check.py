@@ -1,0 +1,144 @@
+"""Each silent failure of the CLI must be a loud one before any money is spent."""
+
+import json
+import sys
+
+import pytest
+
+from abkit.errors import AbkitError
+from abkit.harness.session import check
+from tests.support import Project, agent, commit, hook, rewriting, write_files
+
+TRIM = hook(rewriting("echo trimmed"))
+MCP_SERVER = """
+import json, sys
+ANSWERS = {
+    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                   "serverInfo": {"name": "n", "version": "1"}},
+    "tools/list": {"tools": [{"name": "list_notes", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": "no notes"}]},
+}
+for line in sys.stdin:
+    if "id" in (asked := json.loads(line)):
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": ANSWERS.get(asked["method"], {})}), flush=True)
+"""
+
+
+def plugin(folder, says="LOOKALIKE ACTIVE"):
+    hooks = {
+        "hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": 'sh "${CLAUDE_PLUGIN_ROOT}/start.sh"'}]}]}
+    }
+    files = {
+        ".claude-plugin/plugin.json": '{"name": "terse"}',
+        "hooks/hooks.json": json.dumps(hooks),
+        "start.sh": f"echo {says}",
+    }
+    write_files(folder / "plugin", files)
+
+
+def test_it_shows_what_each_arm_does_and_calls_no_paid_api(project, serve, capsys):
+    paid = serve(agent())
+    project.treat(TRIM | {"env": paid.env}, append_system_prompt="Be terse. " * 40, env=paid.env)
+    check(project.folder)
+    shown = capsys.readouterr().out
+    for fact in (
+        "instruction files: CLAUDE.md",
+        "hooks act on: git status",
+        "act on the verify command: bin/verify",
+        "(+1",
+    ):
+        assert fact in shown
+    assert paid.seen == [] and [path.name for path in sorted(project.folder.iterdir())] == [
+        "experiment.toml",
+        "hook.json",
+    ]
+
+
+def test_it_warns_when_the_hook_misses_the_verify_command(project, capsys):
+    project.treat(hook(f"grep -q 'git status' && {rewriting('echo trimmed')}; true"))
+    check(project.folder)
+    assert "WARNING: hooks do not act on the verify command: bin/verify" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("settings", "arm", "message"),
+    [
+        ('{"hooks": ', {}, "hook.json, line 1: not valid JSON"),
+        ({"hook": TRIM["hooks"]}, {}, "Spell it `hooks`"),
+        (hook(rewriting("echo trimmed"), matcher="bash"), {}, "no hook in hook.json ran.*case-sensitive"),
+        (TRIM | {"cleanupPeriodDays": "soon"}, {}, "ignored all of hook.json"),
+        (TRIM, {"args": ["--bare"]}, "ran under --bare"),
+        (TRIM, {"args": ["--settings", "other.json"]}, "args has --settings"),
+        (hook("no-such-filter hook claude"), {}, "hook is missing"),
+        (hook("exit 1"), {}, "hook fails"),
+        (hook("echo no >&2; exit 2"), {}, "blocks the call"),
+        (hook(rewriting("no-such-filter git status")), {}, "into a command that does not run"),
+        (hook("true"), {"env": {"A": "1"}}, "acted on none"),
+        (TRIM, {"probe_excluded": ["git diff"]}, "still rewrites `git diff`, which is excluded"),
+        (None, {}, "does not differ from the baseline"),
+        (None, {"plugin_dir": "nowhere"}, "nowhere does not exist"),
+        (None, {"version_command": "no-such-filter --version", "placebo": True}, "version_command exited 127"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_arm_is_refused(project, settings, arm, message):
+    project.treat(settings, **arm)
+    with pytest.raises(AbkitError, match=message):
+        check(project.folder)
+
+
+def test_a_hook_that_hangs_is_refused(project):
+    project.treat(hook("sleep 600"))
+    project.set(agent={"timeout_s": 4})
+    with pytest.raises(AbkitError, match="hook that hangs"):
+        check(project.folder)
+    assert project.processes() == []
+
+
+def test_a_narrow_approval_that_denies_the_rewritten_command_is_refused(project):
+    project.treat(hook(rewriting("python3 -c 1")))
+    project.set(agent={"tools": ["Bash(git *)", "Bash(echo *)", "Read"]})
+    with pytest.raises(AbkitError, match=r"approve it in agent\.tools"):
+        check(project.folder)
+
+
+def test_equal_arms_pass_as_a_placebo(project, capsys):
+    project.treat(placebo=True)
+    check(project.folder)
+    assert "differs from the baseline in: nothing" in capsys.readouterr().out
+
+
+def test_a_baseline_that_is_told_to_use_the_tool_is_refused_until_that_file_is_excluded(tmp_path, machine):
+    project = Project(tmp_path, {"CLAUDE.md": "@RTK.md\n", "RTK.md": "Always use `rtk git status`.\n"})
+    write_files(project.folder, {"rtk": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    project.treat(hook('"$ABKIT_EXPERIMENT/rtk" hook claude'))
+    with pytest.raises(AbkitError, match=r"baseline is contaminated.*RTK\.md.*`exclude`"):
+        check(project.folder)
+    project.set(exclude=["RTK.md"])
+    check(project.folder)
+
+
+def test_a_plugin_must_reach_the_model(project, capsys):
+    plugin(project.folder)
+    project.treat(plugin_dir="plugin", expect="LOOKALIKE ACTIVE")
+    check(project.folder)
+    assert "plugins loaded: terse" in capsys.readouterr().out
+    plugin(project.folder, says="OK")
+    write_files(project.folder, {"plugin/.mcp.json": '{"mcpServers": {"notes": {"command": "true"}}}'})
+    with pytest.raises(AbkitError, match=r"(?s)does not reach the model.*MCP server notes, which isolation drops"):
+        check(project.folder)
+
+
+def test_mcp_tools_are_permitted(project, capsys):
+    servers = {"mcpServers": {"my.notes": {"command": sys.executable, "args": [str(project.folder / "server.py")]}}}
+    write_files(project.folder, {"server.py": MCP_SERVER, "mcp.json": json.dumps(servers)})
+    project.treat(mcp_config="mcp.json")
+    check(project.folder)
+    assert "MCP server my.notes: connected, and its tools are permitted" in capsys.readouterr().out
+
+
+def test_a_hook_program_in_the_hidden_repository_stays_usable(project, sandbox, capsys):
+    commit(project.repo, {"tools/trim": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    project.treat(hook(str(project.repo / "tools" / "trim")))
+    check(project.folder)
+    assert "hooks act on: git status" in capsys.readouterr().out

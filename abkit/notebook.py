@@ -3,6 +3,7 @@
 import ast
 import asyncio
 import logging
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -75,6 +76,9 @@ def run(path: Path, parameters: dict[str, Any]) -> Any:
                 super().__init__(
                     kernel_spec_manager=specs, transport="ipc", ip=f"{sockets}/k", shutdown_wait_time=30, **options
                 )
+
+            def start_kernel(self, *args: Any, **options: Any) -> Any:
+                return super().start_kernel(stderr=subprocess.DEVNULL, **options)  # cells' output comes by socket
 
         try:
             return papermill.execute_notebook(

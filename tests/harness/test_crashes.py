@@ -1,0 +1,143 @@
+"""No finished run is lost or paid twice, and no agent goes on spending."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import abkit
+from abkit.errors import Stopped
+from abkit.files import results
+from abkit.harness.rig import cache_folder
+from tests.support import FIX, ROOT, agent, is_task, wait_for
+from tests.support import abkit as run_abkit
+
+
+@pytest.fixture
+def gate(project):
+    """A folder that the agent and verify can write to. While `hold` is in it, the second run waits."""
+    (gate := project.root / "gate").mkdir()
+    (gate / "hold").touch()
+    project.set(sandbox=project.config.get("sandbox", {}) | {"writable": [str(gate)]})
+    return gate
+
+
+def wait_in_second_run(gate):
+    return f"if [ -e {gate}/first -a -e {gate}/hold ]; then touch {gate}/waiting; sleep 600; fi; touch {gate}/first"
+
+
+def start(project, *command):
+    command = command or ("collect", project.folder, "--yes")
+    return subprocess.Popen(
+        [sys.executable, "-m", "abkit", *command], stderr=subprocess.PIPE, text=True, start_new_session=True
+    )
+
+
+def resume(project, gate, stand_in, paid):
+    wait_for(lambda: not project.processes())
+    (gate / "hold").unlink()
+    abkit.collect(project.folder, spend=True)
+    assert [(row["cond"], row["ok"]) for row in project.rows] == [("A", True), ("B", True)]
+    assert sum(is_task(request) and not request.results for request in stand_in.seen) == paid
+    assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(sum(stand_in.served_usd), rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_signal_in_mid_run_voids_only_that_run(project, either_sandbox, gate, serve, name):
+    stand_in, collector = serve(agent(wait_in_second_run(gate), FIX)), start(project)
+    wait_for((gate / "waiting").exists)
+    os.killpg(collector.pid, getattr(signal, name))
+    assert "Traceback" not in collector.communicate()[1]
+    assert collector.returncode == (-9 if name == "SIGKILL" else 3)
+    resume(project, gate, stand_in, paid=3)
+    assert [(attempt.void, attempt.cost_estimated) for attempt in project.attempts if attempt.void] == [
+        ("collection stopped", False)
+    ]
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_signal_to_papermill_stops_the_agent(project, gate, serve, name):
+    project.set(sandbox={"mode": "off"})
+    stand_in = serve(agent(wait_in_second_run(gate), FIX))
+    notebook = (ROOT / "notebooks" / "collect.ipynb", f"experiment={project.folder}", "-o", project.root / "out.ipynb")
+    collector = start(project, "notebook", *notebook, "--yes")
+    wait_for((gate / "waiting").exists)
+    collector.send_signal(getattr(signal, name))
+    assert "Traceback" not in collector.communicate()[1]
+    assert collector.returncode == (-9 if name == "SIGKILL" else 3)
+    resume(project, gate, stand_in, paid=3)
+
+
+@pytest.mark.parametrize("workspace", ["kept", "lost"])
+def test_a_kill_during_verify_does_not_pay_for_the_run_again(project, gate, serve, workspace):
+    project.set(verify=f"bin/verify || exit 1; {wait_in_second_run(gate)}")
+    stand_in, collector = serve(agent(FIX)), start(project)
+    wait_for((gate / "waiting").exists)
+    collector.kill()
+    collector.communicate()
+    if workspace == "lost":
+        wait_for(lambda: not project.processes())
+        shutil.rmtree(cache_folder())
+    resume(project, gate, stand_in, paid=2)
+
+
+def test_killing_the_keeper_leaves_no_agent(project, either_sandbox, gate, serve):
+    stand_in, collector = serve(agent(wait_in_second_run(gate), FIX)), start(project)
+    wait_for((gate / "waiting").exists)
+    psutil.Process(collector.pid).children()[0].kill()
+    collector.communicate()
+    resume(project, gate, stand_in, paid=3)
+
+
+def test_a_second_collector_is_refused(project, gate, serve):
+    serve(agent(wait_in_second_run(gate), FIX))
+    collector = start(project)
+    wait_for((gate / "waiting").exists)
+    second = run_abkit("collect", project.folder, "--yes")
+    collector.terminate()
+    collector.communicate()
+    assert second.returncode == 2 and "another abkit command is working" in second.stderr
+
+
+def test_a_full_disk_at_the_last_step_loses_no_run(project, gate, serve, monkeypatch):
+    def full(path, text):
+        raise OSError(28, "No space left on device", str(path))
+
+    stand_in = serve(agent(FIX))
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match="No space left"):
+        patch.setattr(results, "write_text", full)
+        abkit.collect(project.folder, spend=True)
+    resume(project, gate, stand_in, paid=2)
+
+
+def test_a_disk_that_fills_in_mid_run_voids_it(project, gate, serve):
+    small = project.root / "kit"
+    shutil.copytree(small, project.root / "saved")
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", small], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    try:
+        shutil.copytree(project.root / "saved", small, dirs_exist_ok=True)
+        model, filled = agent(FIX, "ls"), []
+
+        def filling(conversation):
+            if conversation.results and not filled:
+                filled.append(
+                    subprocess.run(["dd", "if=/dev/zero", f"of={small}/filler", "bs=4k"], capture_output=True)
+                )
+            return model(conversation)
+
+        stand_in = serve(filling)
+        with pytest.raises(Stopped, match=r"disk|space"):
+            abkit.collect(project.folder, spend=True)
+        (small / "filler").unlink()
+        abkit.collect(project.folder, spend=True)
+        assert [row["ok"] for row in project.rows] == [True, True]
+        assert sum(is_task(request) and not request.results for request in stand_in.seen) == 2 + sum(
+            bool(a.void) for a in project.attempts
+        )
+    finally:
+        subprocess.run(["umount", "--lazy", small], check=True)

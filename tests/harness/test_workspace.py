@@ -1,0 +1,136 @@
+import contextlib
+import hashlib
+import subprocess
+
+import pytest
+
+from abkit.errors import AbkitError
+from abkit.files.experiment import read_experiment
+from abkit.harness.lane import Lane
+from abkit.harness.rig import cache_folder, open_rig
+from abkit.harness.session import prove_tasks
+from tests.support import commit, contents, git, write_files
+
+
+@contextlib.contextmanager
+def prepared(folder):
+    with open_rig(read_experiment(folder)) as rig:
+        lane, start = Lane(rig), rig.starts["add"]
+        lane.prepare(start)
+        yield lane.workspace, start
+
+
+def test_history_ends_at_the_start_commit(project):
+    git(project.repo, "tag", "v2")
+    git(project.repo, "gc", "-q")
+    with prepared(project.folder) as (workspace, _):
+        assert git(workspace.path, "log", "--all", "--format=%H") == project.start
+        assert project.solution not in git(workspace.path, "cat-file", "--batch-all-objects", "--batch-check")
+        assert git(workspace.path, "status", "--porcelain") == git(workspace.path, "remote") == ""
+
+
+def test_history_that_holds_the_kit_becomes_a_snapshot_without_it(project):
+    toml = (
+        (project.folder / "experiment.toml")
+        .read_text()
+        .replace("../../../repo", "../../..")
+        .replace(project.start, "HEAD")
+    )
+    commit(
+        project.repo,
+        {
+            "ab/tasks/add.md": "the answer",
+            "ab/data/x/experiment.toml": toml,
+            "ab/data/old/experiment.toml": "the answer",
+        },
+    )
+    with prepared(project.repo / "ab/data/x") as (workspace, _):
+        assert "the answer" not in git(workspace.path, "log", "-p") and not list(workspace.path.glob("ab/**/*.*"))
+        assert git(workspace.path, "rev-list", "--count", "HEAD") == "1" and (workspace.path / "calc.py").exists()
+
+
+def test_copy_brings_ignored_files_and_exclude_leaves_no_trace(project):
+    write_files(project.repo, {".env.test": "DB=1"})
+    project.set(copy=[".env.test"], exclude=["CLAUDE.md"])
+    with prepared(project.folder) as (workspace, _):
+        assert (workspace.path / ".env.test").read_text() == "DB=1"
+        assert not (workspace.path / "CLAUDE.md").exists() and "CLAUDE" not in git(workspace.path, "status")
+
+
+@pytest.mark.parametrize("reveal", [True, False])
+def test_the_solutions_tests_are_there_for_verify_and_its_fix_never_is(project, reveal):
+    project.task("add", solution=commit(project.repo, {"tests/new.py": "assert False"}), reveal_tests=reveal)
+    with prepared(project.folder) as (workspace, start):
+        assert (workspace.path / "tests/new.py").exists() == reveal
+        assert workspace.put_back(start) == []
+        assert (workspace.path / "tests/new.py").exists() and "a - b" in (workspace.path / "calc.py").read_text()
+
+
+def test_putting_back_restores_dependencies_and_never_writes_through_a_link(project):
+    project.set(setup="mkdir vendor && echo real > vendor/lib.php")
+    with prepared(project.folder) as (workspace, start):
+        before = contents(project.repo)
+        tamper = (
+            f"rm -r tests; ln -s {project.repo} tests; echo fake > vendor/lib.php; mkdir -p a/b; touch "
+            "a/b/conftest.py mine.py"
+        )
+        subprocess.run(tamper, shell=True, cwd=workspace.path, check=True)
+        assert workspace.put_back(start) == ["a/b/conftest.py", "tests/check.py", "vendor/lib.php"]
+        assert (workspace.path / "vendor/lib.php").read_text() == "real\n" and (workspace.path / "mine.py").exists()
+        assert contents(project.repo) == before
+
+
+def test_submodules_are_filled_in_or_named(project):
+    commit(project.root / "lib", {"lib.py": "library"})
+    git(project.repo, "submodule", "add", "-q", str(project.root / "lib"), "lib")
+    project.set(commit=commit(project.repo, {}))
+    with prepared(project.folder) as (workspace, start):
+        (workspace.path / "lib/lib.py").write_text("changed")
+        assert "-library" in workspace.diff(start)
+    git(project.repo, "submodule", "deinit", "-q", "lib")
+    project.set(setup="true")
+    with pytest.raises(AbkitError, match="git submodule update"), prepared(project.folder):
+        pass
+
+
+def test_lfs_files_are_filled_in_or_named(project):
+    oid = hashlib.sha256(b"large").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize 5\n"
+    project.set(commit=commit(project.repo, {"model.bin": pointer, ".gitattributes": "*.bin filter=lfs\n"}))
+    with pytest.raises(AbkitError, match=r"model\.bin.*git lfs fetch"), prepared(project.folder):
+        pass
+    write_files(project.repo, {f".git/lfs/objects/{oid[:2]}/{oid[2:4]}/{oid}": "large"})
+    with prepared(project.folder) as (workspace, _):
+        assert (workspace.path / "model.bin").read_text() == "large" and git(
+            workspace.path, "status", "--porcelain"
+        ) == ""
+
+
+def test_a_folder_that_abkit_did_not_make_is_left_alone(project):
+    with prepared(project.folder):
+        (marker,) = cache_folder().glob("*/made-by-abkit")
+    marker.unlink()
+    with pytest.raises(AbkitError, match="did not make this folder"), prepared(project.folder):
+        pass
+
+
+def test_tasks_check_names_each_kind_of_unsound_task(project, capsys):
+    flip = project.root / "flip"
+    flip.mkdir()
+    project.set(sandbox={"writable": [str(flip)]})
+    project.task("add", solution=project.solution)
+    project.task("supplied", solution=project.solution, protect=["calc.py"])
+    project.task("hopeless", solution=project.solution, verify="false")
+    project.task("flaky", verify=f"rm {flip}/x || ! touch {flip}/x")
+    project.task("typo", verify="bin/verfy")
+    with pytest.raises(AbkitError, match="4 of 5 tasks are unsound"):
+        prove_tasks(project.folder)
+    said = capsys.readouterr().out
+    for line in (
+        "ok   add",
+        "supplied.md: verify passes at",
+        "hopeless.md: verify fails even",
+        "flaky.md: verify gave",
+        "typo.md: verify cannot",
+    ):
+        assert line in said

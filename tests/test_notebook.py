@@ -1,0 +1,52 @@
+import re
+
+import nbformat
+import pytest
+
+from abkit import notebook
+from abkit.errors import AbkitError
+from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents
+
+NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_bare_run_all_works_and_spends_nothing(path, serve, monkeypatch):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert sum("parameters" in cell.metadata.get("tags", ()) for cell in cells) == 1
+    assert not any(cell.outputs or "def " in cell.source for cell in cells)
+    stand_in, before = serve(agent()), contents(EXAMPLE)
+    monkeypatch.chdir(path.parent)
+    assert notebook.run(path, {}).cells[-1 if path.stem != "collect" else -2].outputs
+    assert stand_in.seen == [] and contents(EXAMPLE) == before
+
+
+def test_a_misspelt_parameter_is_an_error():
+    with pytest.raises(AbkitError, match=r"no parameter 'basline'\. Did you mean 'baseline'"):
+        notebook.run(notebook.packaged("report"), {"basline": "A"})
+
+
+def test_parameters_take_their_declared_type():
+    values = notebook.typed(notebook.packaged("report"), ["baseline=007", "source={x}", "min_saving=0.1"])
+    assert values == {"baseline": "007", "source": "{x}", "min_saving": 0.1}
+    with pytest.raises(AbkitError, match="spend is 'no'"):
+        notebook.typed(notebook.packaged("collect"), ["spend=no"])
+
+
+def test_the_collect_notebook_asks_before_it_spends(project, serve):
+    serve(agent(FIX))
+    args = ("notebook", notebook.packaged("collect"), f"experiment={project.folder}", "-o", project.root / "out.ipynb")
+    assert abkit(*args).returncode == 2 and project.rows == []
+    assert abkit(*args, input="y\n").returncode == 0 and len(project.rows) == 2
+
+
+def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
+    done = abkit("report", EXAMPLE, "-o", tmp_path / "{page}.html")
+    page = (tmp_path / "{page}.html").read_text()
+    assert done.returncode == 0 and "<title>Keep: trim against concise</title>" in page
+    assert page.index("The model was scripted") < page.index("<h1>")
+    assert not re.search(r"<script|<link|url\(|abkit\.Report|https?://", page) and str(ROOT) not in page
+    assert all(re.match(r"data:image/.{99}|#.", link) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    assert page.count("<style>") == 1 and page.count("<img alt=") == page.count("<img") == 2
+    headings = [heading.split()[0] for heading in re.findall(r"<h2[^>]*>([^<]+)", page)]
+    assert headings == ["Success", "Cost", "Task", "Cost", "Paired", "Turns,", "Why", "Checks", "Provenance"]

@@ -23,6 +23,11 @@ _LEAD = re.compile(
 _VIEW = re.compile(
     r" *(2>&1|2> */dev/null)| *\| *(head|tail|e?grep|rg|cat|less|sed|awk|cut|sort|uniq|wc|jq|python3?)\b.*", re.S
 )
+# Options that change how much of the same thing is shown, and switches in general. Real agents mostly re-run this way.
+_OPTIONS = re.compile(
+    r""" --(limit|json|jq|tb|format|pretty|max-count|tail)[ =]('[^']*'|"[^"]*"|\S+)"""
+    r"| --?(?!cached|staged)[a-zA-Z][\w-]*(?= |$)"
+)
 _RECALL = re.compile(r"\brtk (recall|proxy)\b|\bRTK_DISABLED=1|/rtk/tee/|/tool-results/")
 _CHANGES_FILES = re.compile(
     r"\b(sed|perl) +-\w*i|(^|[;&|] *)(mv|cp|rm|touch|mkdir|patch|tee|chmod|sleep) "
@@ -64,7 +69,8 @@ def reruns(transcript: Transcript) -> dict[int, int | None]:
     threaded = [(request.thread, call) for request in transcript.requests for call in request.calls]
     for place, (thread, call) in enumerate(threaded):
         path = str(call.input.get("file_path", "")) if call.tool == "Read" else ""
-        key = (thread, essence(call.command), path, str(call.input.get("offset", "")), str(call.input.get("limit", "")))
+        fetched = _OPTIONS.sub("", essence(call.command))
+        key = (thread, fetched, path, str(call.input.get("offset", "")), str(call.input.get("limit", "")))
         if _edits(call):
             seen.clear()
         elif key in seen:

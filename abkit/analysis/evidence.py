@@ -26,6 +26,7 @@ FLAGS = {
     "split": "came long after the other run of the pair",
     "price_guessed": "used a model whose price the CLI had to guess",
 }
+_NEAREST = (["task", "cond"], ["task"], ["cond"])
 _TEXTS = ("kind", "outcome", "model", "cli_version", "flags")
 
 
@@ -135,10 +136,11 @@ class Evidence:
     def _stand_in_cost(self, statistic: str) -> pd.Series:
         runs = self.shared
         known = runs["cost_usd"].where(~self.unknown)
-        own = known.groupby([runs["task"], runs["cond"]]).transform(statistic)
-        if statistic != "mean":
-            own = known.groupby(runs["task"]).transform(statistic).where(own.notna())
-        return own.fillna(known.groupby(runs["cond"]).transform(statistic))
+        own, task, arm = (known.groupby([runs[k] for k in keys]).transform(statistic) for keys in _NEAREST)
+        if statistic == "mean":
+            return own.fillna(task).fillna(arm)
+        # With no known run of the task in this arm, the other arm's runs alone would assume that the tool does nothing.
+        return task.where(own.notna(), pd.concat([task, arm], axis=1).agg(statistic, axis=1))
 
     def unsound(self) -> tuple[str, str, str] | None:
         """Why no verdict can rest on these runs, if so: the reason's code, the cause and the fix."""

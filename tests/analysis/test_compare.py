@@ -225,3 +225,10 @@ def test_the_real_paired_figures_and_cost_shares_match(shared):
     assert found["paired"]["p"] == pytest.approx(0.39, abs=0.02)
     shares = {"prompt": 0.69, "output": 0.16, "tool_results": 0.15, "unexplained": 0}
     assert found["cost_share"]["cli"] == pytest.approx(shares, abs=0.02)
+
+
+def test_a_costly_task_with_no_known_cost_in_one_arm_is_no_saving():
+    runs = made_up_runs()
+    runs.loc[runs.task == "t0", "cost_usd"] *= np.where(runs[runs.task == "t0"].cond == "A", 10, np.nan)
+    found = judged(runs)
+    assert found["reason"] == "missing_costs" and found["cost_ratio"]["estimate"] == pytest.approx(1, abs=0.02)

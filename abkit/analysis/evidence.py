@@ -79,8 +79,8 @@ class Evidence:
     def runs(self) -> pd.DataFrame:
         """Those that count. One that errored at no cost without using a token or a tool never ran."""
         runs = self.recorded
-        used = runs[["cost_usd", "input", "output", "cache_read", "cache_create", "tools"]].sum(axis=1) > 0
-        never_ran = (runs["is_error"] == 1) & ~used & (runs["ok"] != 1)
+        used = runs[["input", "output", "cache_read", "cache_create", "tools"]].sum(axis=1, min_count=1)
+        never_ran = (runs["is_error"] == 1) & (runs["cost_usd"] == 0) & (used == 0) & (runs["ok"] != 1)
         return runs[~never_ran & (runs["outcome"] != "infrastructure")]
 
     @cached_property

@@ -232,3 +232,9 @@ def test_a_costly_task_with_no_known_cost_in_one_arm_is_no_saving():
     runs.loc[runs.task == "t0", "cost_usd"] *= np.where(runs[runs.task == "t0"].cond == "A", 10, np.nan)
     found = judged(runs)
     assert found["reason"] == "missing_costs" and found["cost_ratio"]["estimate"] == pytest.approx(1, abs=0.02)
+
+
+def test_a_failure_is_set_aside_only_if_it_is_known_to_have_used_nothing():
+    runs = made_up_runs(0.5, ok=lambda t, r, arm: arm == "A" or r > 3).assign(is_error=lambda r: r.ok == 0)
+    assert judged(runs.assign(cost_usd=runs.cost_usd.where(runs.ok == 1)))["reason"] == "success_drops"
+    assert judged(runs.assign(cost_usd=runs.cost_usd * runs.ok, output=runs.ok))["arms"]["B"]["runs"] == 24

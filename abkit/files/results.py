@@ -98,6 +98,8 @@ def _records(text: str, path: Path, delimiter: str, header: list[str], start: in
     line = start + 1
     try:
         for fields in reader:
+            if any(field.count("\n") and field.count(delimiter) >= width - 1 for field in fields):
+                raise csv.Error("a quoted cell swallows whole rows")
             fields = [field.strip() for field in fields]
             is_note = lines[line - 1] in preamble or (lines[line - 1].startswith("#") and not any(fields[1:]))
             if any(fields) and not is_note and _names(fields[:width]) != header[:width]:

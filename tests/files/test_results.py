@@ -61,6 +61,7 @@ def test_without_rep_runs_pair_in_order_and_only_a_whole_copy_is_a_repeat(read):
         (CLEAN + "x,,A,1,1,1\n", "line 4: rep is empty"),
         (CLEAN + "Total,,,1.9,,\n", "line 4: cond is ''"),
         ("task,cond,cost\nx,A,1\n", "no column named cost_usd, ok"),
+        ('task,cond,cost_usd,ok,note\nx,A,1,1,"slow\nx,B,1,1,\n', "line 2: .*never closed"),
         ("", "empty"),
         (b"PK\x03\x04", "Office"),
     ],

@@ -154,7 +154,7 @@ def _without_repeats(rows: list[tuple[int, Row]], path: Path) -> list[Row]:
 
 
 def _numbered_in_order(rows: list[Row]) -> list[Row]:
-    """Two unnumbered runs can cost the same by chance, so only a copy of all the rows before it is a repeat."""
+    """Runs with costs in whole cents can be equal by chance, so there only wholesale copying counts as a repeat."""
     kept: list[Row] = []
     at = 0
     while at < len(rows):
@@ -163,8 +163,18 @@ def _numbered_in_order(rows: list[Row]) -> list[Row]:
         else:
             kept.append(rows[at])
             at += 1
+    distinct = list({tuple(row.items()): row for row in kept}.values())
+    if len(distinct) <= len(kept) / 2:
+        kept = distinct
+    kept = list({tuple(row.items()) if _is_unique(row) else at: row for at, row in enumerate(kept)}.values())
     seen: Counter[tuple[str, str]] = Counter()
     for row in kept:
         seen[row["task"], row["cond"]] += 1
         row["rep"] = seen[row["task"], row["cond"]]
     return kept
+
+
+def _is_unique(row: Row) -> bool:
+    """Whether it is too detailed for another run to equal it."""
+    cost = row["cost_usd"] or 0
+    return bool(round(cost, 3) != cost or row.get("duration_ms") or row.get("output"))

@@ -87,3 +87,9 @@ def test_names_are_stored_as_text(tmp_path, name):
     header, line = (tmp_path / "r.csv").read_text().splitlines()
     assert header == "task,rep,cond,cost_usd,input,output,cache_read,cache_create,turns,tools,duration_ms,is_error,ok"
     assert line[0] not in "=+-@"
+
+
+@pytest.mark.parametrize("rows", [["t,A,1,1", "t,B,2,1"] * 2, ["t,A,0.12345,1", "t,B,2,1", "t,A,0.12345,1"]])
+def test_without_rep_doubled_rows_are_not_new_runs(read, rows):
+    runs, warnings = read("\n".join(["task,cond,cost_usd,ok", *sorted(rows)]))
+    assert len(runs) == 2 and "dropped" in warnings[0]

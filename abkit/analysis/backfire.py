@@ -52,15 +52,19 @@ def findings(pairs: list[Pair]) -> list[Finding]:
     ]
 
 
+def _beyond_chance(worse: int, better: int) -> bool:
+    """A one-sided sign test at 5%, on the pairs in which the treatment did worse and those in which it did better."""
+    return worse > 0 and bool(bdtrc(worse - 1, worse + better, 0.5) <= 0.05)
+
+
 def _more_often(
     name: str, pairs: list[Pair], times: Callable[[Account], float], usd: Callable[[Account], float], note: str
 ) -> Finding:
-    """Found when the treatment has more of it in more pairs than chance would give (a one-sided sign test at 5%)."""
     extra = [times(pair.treatment) - times(pair.baseline) for pair in pairs]
     worse, better = sum(e > 0 for e in extra), sum(e < 0 for e in extra)
     return Finding(
         name,
-        found=worse > 0 and bool(bdtrc(worse - 1, worse + better, 0.5) <= 0.05),
+        found=_beyond_chance(worse, better),
         baseline=sum(times(pair.baseline) for pair in pairs),
         treatment=sum(times(pair.treatment) for pair in pairs),
         usd=sum(usd(pair.treatment) - usd(pair.baseline) for pair in pairs),
@@ -82,7 +86,7 @@ def _wrong_decisions(pairs: list[Pair]) -> Finding:
     reverse = sum(pair.passed == (False, True) for pair in after_cut)
     return Finding(
         "Wrong decisions on cut output",
-        found=len(lost) > reverse,
+        found=_beyond_chance(len(lost), reverse),
         baseline=reverse,
         treatment=len(lost),
         usd=sum(pair.treatment.total for pair in lost),

@@ -9,8 +9,8 @@ from tests.scripted import filter_pairs
     [
         (0, {}, []),
         (0.5, {}, ["Re-runs"]),
-        (0, {"passed": lambda rep: (True, rep > 2)}, ["Wrong decisions on cut output"]),
-        (0, {"passed": lambda rep: (rep != 1, rep != 2)}, []),
+        (0, {"passed": lambda rep: (True, rep > 5)}, ["Wrong decisions on cut output"]),
+        (0, {"passed": lambda rep: (rep != 1, rep not in (2, 3))}, []),
         (0, {"rules": "rule " * 400}, ["The fixed cost of rules"]),
         (0, {"expire_at": 2}, ["Cache misses in mid-run"]),
         (0, {"answer": "Which file do you mean?"}, ["Ending with a question"]),

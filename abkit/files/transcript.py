@@ -242,6 +242,7 @@ class _Reader:
         self.requests: dict[str, Request] = {}
         self.calls: dict[str, Call] = {}
         self.result: Event | None = None
+        self.sessions: dict[str, dict[str, float]] = {}  # the totals of each, should several share the file
         self.results_seen: set[str] = set()
         self.billed = 0  # requests that the last result line covers
         self.error = ""
@@ -329,7 +330,7 @@ class _Reader:
                 self.hook_changed = "input" if change[1] == "Input" else "output"
 
     def total(self, event: Event) -> None:
-        """Cost and modelUsage accumulate over result lines; turns, duration and usage restart."""
+        """Cost and modelUsage accumulate over the result lines of a session; turns, duration and usage restart."""
         run, reported = self.run, event.get("total_cost_usd", event.get("cost_usd"))
         cost = None if reported is None else float(reported)
         if cost is not None and not 0 <= cost < math.inf:
@@ -337,14 +338,19 @@ class _Reader:
         if (uuid := event.get("uuid")) and uuid in self.results_seen:
             return
         models, usage = event.get("modelUsage") or {}, event.get("usage") or {}
-        tokens = {
+        before = self.sessions.get(session := str(event.get("session_id")), {})
+        totals: dict[str, float] = {
             name: sum(_count(model.get(new)) for model in models.values())
             if models
-            else getattr(run, name) + _count(usage.get(old))
+            else before.get(name, 0) + _count(usage.get(old))
             for name, (new, old) in _TOKENS.items()
         }
+        totals |= {} if cost is None else {"cost_usd": cost}
         turns, duration = _count(event.get("num_turns")), _count(event.get("duration_ms"))
-        vars(run).update(tokens, cost_usd=cost, turns=run.turns + turns, duration_ms=(run.duration_ms or 0) + duration)
+        for name, value in totals.items():
+            setattr(run, name, (getattr(run, name) or 0) - before.get(name, 0) + max(value, before.get(name, 0)))
+        self.sessions[session] = before | {name: max(value, before.get(name, 0)) for name, value in totals.items()}
+        run.turns, run.duration_ms = run.turns + turns, (run.duration_ms or 0) + duration
         run.output_by_model = {name: _count(model.get("outputTokens")) for name, model in models.items()}
         run.price_guessed = any(model.get("costBasis") == "unknown" for model in models.values())
         run.denied += [str(denial.get("tool_name")) for denial in event.get("permission_denials") or ()]

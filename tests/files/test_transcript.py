@@ -165,3 +165,8 @@ def test_public_transcripts_give_their_answers(shared):
         "10": (0.3032225, "completed"),
         "11": (0.031115, "limit"),
     }
+
+
+def test_a_later_result_line_never_lowers_the_cost(read):
+    assert read(result(total_cost_usd=2), result(total_cost_usd=0, is_error=True)).cost_usd == 2
+    assert read(result(total_cost_usd=2, session_id="a"), result(total_cost_usd=0.5, session_id="b")).cost_usd == 2.5

@@ -1,5 +1,6 @@
 """Load a source: an experiment folder, a results file, or Harbor jobs."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,7 +51,7 @@ def read_source(source: Place | Sequence[Place]) -> Source:
     else:
         file = places[0] / results.NAME if places[0].is_dir() else places[0]
         beside = file.parent
-        if file.name in (results.NAME, experiment.NAME):  # any other file stands alone, whatever lies beside it
+        if file.name in (results.NAME, experiment.NAME):  # the plan beside any other file is not its own
             folder, file, plan = beside, beside / results.NAME, read_plan(beside)
         rows, warnings = _rows(file, places[0], plan)
         found = [(row, results.transcript_path(beside, row["task"], row["rep"], row["cond"])) for row in rows]
@@ -58,10 +59,13 @@ def read_source(source: Place | Sequence[Place]) -> Source:
         config = experiment.read_config(folder)
         context = {"decision": config.decision.model_dump(), "arms": list(config.arms)}
 
-    prices, transcripts, accounts, damaged = read_prices(beside), {}, {}, 0
+    prices, transcripts, accounts, damaged, strangers = read_prices(beside), {}, {}, 0, 0
     for row, path in found:
         if os.path.isfile(path):  # unlike Path.is_file, false for a name that is too long
             run, key = parse(path, prices=prices), (row["task"], row["rep"], row["cond"])
+            if len(places) == 1 and _disagrees(row, run):
+                strangers += 1
+                continue
             _complete(row, run, prefer_transcript=len(places) > 1, imported=plan is None)
             damaged += run.broken_lines > 0
             transcripts[key] = path
@@ -69,12 +73,17 @@ def read_source(source: Place | Sequence[Place]) -> Source:
                 accounts[key] = account(run, prices)
                 row |= {f"{part}_usd": getattr(accounts[key], part) for part in PARTS}
     warnings += [f"Broken lines were skipped in {damaged} of the transcripts."] if damaged else []
+    warnings += (
+        [f"{strangers} of the transcripts give another cost than their row, and were ignored."] if strangers else []
+    )
 
     table = pd.DataFrame([row for row, _ in found])
     runs = tidy(table.reindex(columns=list(dict.fromkeys([*results.COLUMNS, *table.columns]))))
     runs = runs.astype(dict.fromkeys(results.TRUTHS, "boolean"))
     runs.attrs = (
-        context | {"source": str(places[0]), "warnings": warnings} | ({"plan": plan.model_dump_json()} if plan else {})
+        context
+        | {"source": str(places[0]), "rows": len(runs), "warnings": warnings}
+        | ({"plan": plan.model_dump_json()} if plan else {})
     )
     return Source(places, folder, plan, runs, transcripts, accounts)
 
@@ -114,6 +123,13 @@ def observed(run: Transcript) -> Row:
         "first_read": main.cache_read if main else None,
         "flags": " ".join(flag for flag, raised in flags.items() if raised),
     }
+
+
+def _disagrees(row: Row, run: Transcript) -> bool:
+    """Whether the transcript is of some other run. A spreadsheet may have rounded the row's cost."""
+    if not row["cost_usd"] or run.cost_estimated:
+        return False
+    return not math.isclose(row["cost_usd"], run.cost_usd or 0, rel_tol=0.02, abs_tol=0.005)
 
 
 def _complete(row: Row, run: Transcript, prefer_transcript: bool, imported: bool) -> None:

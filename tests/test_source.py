@@ -30,7 +30,9 @@ def test_a_run_that_the_api_failed_is_not_a_failed_task(script_results):
 
 def test_a_bare_run_warns_that_no_hook_can_have_acted(script_results):
     init = {"type": "system", "subtype": "init", "tools": ["Bash", "Edit", "Read"]}
-    write_events(script_results / "raw" / "t1-1-B.jsonl", init, result())
+    write_events(
+        script_results / "raw" / "t1-1-B.jsonl", init, result(total_cost_usd=abkit.load(script_results).cost_usd[13])
+    )
     assert any("no hook can have acted" in warning for warning in abkit.compare(abkit.load(script_results)).warnings)
 
 
@@ -71,3 +73,9 @@ def test_the_real_harbor_jobs_give_their_answers(shared):
     ]
     assert runs.cost_usd.fillna(0).eq(0).groupby(runs.cond).sum().tolist() == [15, 5]
     assert comparison.verdict == "unknown"
+
+
+def test_a_transcript_of_some_other_run_is_ignored(script_results):
+    write_events(script_results / "raw" / "t1-1-B.jsonl", result(total_cost_usd=50, is_error=True))
+    comparison = abkit.compare(abkit.load(script_results))
+    assert comparison.arms["B"].runs == 48 and "another cost than their row" in comparison.warnings[-1]

@@ -2,9 +2,12 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import msgspec
+
+from abkit.errors import AbkitError
 from abkit.files.schema import check_format
 from abkit.files.text import FORMAT, MB, read_text
 
@@ -32,14 +35,18 @@ class Attempt:
 
 def read_ledger(folder: Path) -> dict[int, Attempt]:
     path, attempts = folder / NAME, {}
-    known = {field.name for field in fields(Attempt)}
-    for line in read_text(path, 200 * MB).splitlines() if path.exists() else ():
+    for number, line in enumerate(read_text(path, 200 * MB).splitlines() if path.exists() else (), 1):
         try:
             entry = json.loads(line)
         except ValueError:
             continue  # torn by a crash: the attempt stays as it was, and resuming settles it
-        check_format(entry.get("format"), path)
-        attempts[entry["id"]] = Attempt(**{name: value for name, value in entry.items() if name in known})
+        if isinstance(entry, dict):
+            check_format(entry.get("format"), path)
+        try:
+            attempt = msgspec.convert(entry, Attempt)
+        except msgspec.ValidationError as error:
+            raise AbkitError(f"{path}, line {number}: {error}. Restore the line, or remove it.") from None
+        attempts[attempt.id] = attempt
     return attempts
 
 

@@ -1,9 +1,9 @@
 """Read and write plan.json: what was decided before the first measured run."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from abkit.files.experiment import Cache, Decision
 from abkit.files.schema import Model, read_json, validate
@@ -29,9 +29,9 @@ class Plan(Stored):
     frozen_at: str = ""
     effect: float | None = None  # the saving that `abkit plan` planned for; None if `collect` froze it
     reps: int = Field(gt=0)
-    looks: list[int] = Field(min_length=1)
-    extensions: list[int] = []  # the number of repetitions after each top-up
-    budget_stop: int | None = None  # the whole repetitions done when the money ran out
+    looks: list[PositiveInt] = Field(min_length=1)
+    extensions: list[PositiveInt] = []  # the number of repetitions after each top-up
+    budget_stop: PositiveInt | None = None  # the whole repetitions done when the money ran out
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
     tasks: dict[str, str]  # name: start commit
@@ -43,6 +43,12 @@ class Plan(Stored):
     payer: str = ""
     notional: bool = False  # a subscription pays, so the dollars are list prices and no bill
     fingerprint: dict[str, str] = {}  # all that must not change, by the name a user knows it by
+
+    @model_validator(mode="after")
+    def _looks_rise(self) -> Self:
+        if self.looks != sorted(set(self.looks)) or self.looks[-1] != self.reps:
+            raise ValueError("looks must rise, and end at reps. Restore the file as abkit wrote it")
+        return self
 
     @property
     def target(self) -> int:

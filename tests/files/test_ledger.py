@@ -1,5 +1,8 @@
 from dataclasses import replace
 
+import pytest
+
+from abkit.errors import AbkitError
 from abkit.files.ledger import NAME, Attempt, append_ledger, read_ledger
 
 
@@ -11,3 +14,10 @@ def test_a_line_torn_by_a_crash_loses_nothing_else(tmp_path):
     assert read_ledger(tmp_path) == {1: attempt}
     append_ledger(tmp_path, replace(attempt, cost_usd=0.5))
     assert read_ledger(tmp_path)[1].cost_usd == 0.5
+
+
+@pytest.mark.parametrize("line", ["[]", '{"format": 1, "id": 1}'])
+def test_a_line_that_is_no_attempt_is_named(tmp_path, line):
+    (tmp_path / NAME).write_text(line)
+    with pytest.raises(AbkitError, match=r"ledger\.jsonl, line 1"):
+        read_ledger(tmp_path)

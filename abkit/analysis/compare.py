@@ -19,6 +19,8 @@ from abkit.files.plan import Plan
 from abkit.files.schema import nearest, validate
 
 SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
+_SUBSET = "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none."
+_DROP_PLAN = "For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`."
 _BASELINE_NAMES = ("a", "baseline", "control")
 
 
@@ -47,46 +49,58 @@ def compare_all(
     runs: pd.DataFrame, baseline: str | None, treatment: str | None, thresholds: dict[str, float | None]
 ) -> list[Comparison]:
     """One comparison for each treatment, adjusted for their number."""
-    context = runs.attrs
+    runs = tidy(runs)
+    context, runs.attrs = runs.attrs, {}
     plan = Plan.model_validate_json(context["plan"]) if "plan" in context else None
     asked = context.get("decision", {}) | {name: value for name, value in thresholds.items() if value is not None}
     wanted = validate(Decision, (plan.decision.model_dump() if plan else {}) | asked, "the thresholds", "")
-    runs = tidy(runs)
-    runs.attrs = {}
-    arms = list(dict.fromkeys([*(plan.arms if plan else context.get("arms", ())), *runs["cond"].unique()]))
-    notes = list(context.get("warnings", ()))
+    declared = list(plan.arms if plan else context.get("arms", ()))
+    arms, source = list(dict.fromkeys([*declared, *runs["cond"].unique()])), context.get("source", "The runs")
     if len(arms) < 2:
-        raise AbkitError(
-            f"{context.get('source', 'The runs')}: cond names {listing(arms) or 'no arm'}. "
-            "Add the runs of a second arm."
-        )
-    for name in (baseline, treatment):
-        if name is not None and str(name) not in arms:
-            raise AbkitError(f"There is no arm named {name!r}. {nearest(str(name), arms)}")
-    if baseline is None:
-        others = [arm for arm in arms if arm != treatment]
-        named = (
-            others
-            if plan or "arms" in context or len(others) == 1
-            else [a for a in others if a.lower() in _BASELINE_NAMES]
-        )
-        baseline = (named or others)[0]
-        notes += (
-            []
-            if named
-            else [f"{baseline} was taken as the baseline because it comes first. If it is not, name the baseline."]
-        )
-    if str(baseline) == str(treatment):
-        raise AbkitError(f"{baseline!r} is both the baseline and the treatment. Name two different arms.")
-    treatments = [arm for arm in arms if arm != str(baseline)] if treatment is None else [str(treatment)]
-    if plan and (strangers := set(arms) - set(plan.arms)):
-        raise AbkitError(f"The runs have arms that plan.json lacks: {listing(sorted(strangers))}. Remove their rows.")
+        raise AbkitError(f"{source}: cond names {listing(arms) or 'no arm'}. Add the runs of a second arm.")
+    if plan:
+        foreign = runs[
+            ~(runs["cond"].isin(declared) & runs["task"].isin(list(plan.tasks)) & runs["rep"].between(1, plan.target))
+        ]
+        for run in foreign.head(1).itertuples():
+            raise AbkitError(
+                f"{source}: plan.json has no task {run.task!r}, repetition {run.rep}, arm {run.cond!r}. "
+                "Remove such rows, or restore the plan."
+            )
+    baseline, treatments, notes = _sides(arms, baseline, treatment, bool(declared))
     if len(treatments) == 1 and len(arms) > 2 and not plan:
         notes.append(
             f"The source has {len(arms) - 1} treatments. If this one was picked for its result, "
             "name none to allow for that."
         )
-    return [_compare(runs, (str(baseline), arm), plan, wanted, ALPHA / len(treatments), notes) for arm in treatments]
+    notes += context.get("warnings", ())
+    found = [_compare(runs, (baseline, arm), plan, wanted, ALPHA / len(treatments), notes) for arm in treatments]
+    is_subset = len(runs) < context.get("rows", 0)
+    return [
+        replace(c, why=_SUBSET, next_step=_DROP_PLAN) if is_subset and c.reason == "unfinished" else c for c in found
+    ]
+
+
+def _sides(
+    arms: list[str], baseline: str | None, treatment: str | None, in_order: bool
+) -> tuple[str, list[str], list[str]]:
+    """The baseline, the treatments, and a warning if the baseline had to be guessed."""
+    baseline, treatment = (None if name is None else str(name) for name in (baseline, treatment))
+    for name in (baseline, treatment):
+        if name is not None and name not in arms:
+            raise AbkitError(f"There is no arm named {name!r}. {nearest(name, arms)}")
+    notes = []
+    if baseline is None:
+        others = [arm for arm in arms if arm != treatment]
+        likely = [arm for arm in others if in_order or len(others) == 1 or arm.lower() in _BASELINE_NAMES]
+        baseline = (likely or others)[0]
+        if not likely:
+            notes.append(
+                f"{baseline} was taken as the baseline because it comes first. If it is not, name the baseline."
+            )
+    if baseline == treatment:
+        raise AbkitError(f"{baseline!r} is both the baseline and the treatment. Name two different arms.")
+    return baseline, [arm for arm in arms if arm != baseline and treatment in (None, arm)], notes
 
 
 def _compare(
@@ -95,41 +109,29 @@ def _compare(
     evidence, decision = Evidence(runs[runs["cond"].isin(arms)], arms, plan), plan.decision if plan else wanted
     finished = True
     if plan:
-        evidence, alpha, finished = deciding_look(evidence, plan)
+        evidence, alpha, finished = _deciding_look(evidence, plan)
     ruling = _rule(evidence, decision, alpha) if finished else Ruling("unfinished")
-    names = evidence.groups[0]
-    c = Comparison(
-        ruling.verdict,
-        ruling.reason,
-        [names[group] for group in ruling.scope],
-        *arms,
-        confidence=1 - alpha,
-        arms={arm: _summary(evidence, side) for side, arm in enumerate(arms)},
-        _evidence=evidence,
-        _decision=decision,
-    )
-    if evidence.tasks and evidence.shared["ok"].notna().all():
-        c = _with_effects(c, evidence.sample, alpha)
-    if plan and not finished:
-        planned = 2 * len(plan.tasks) * plan.target
-        why = (
-            f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead."
-        )
-        words = why, "Run `abkit collect` again to finish it. A verdict comes only at a planned look."
-    else:
-        words = fault[1:] if (fault := evidence.unsound()) else advice.explain(c)
+    scope, harmed = ([evidence.groups[0][group] for group in groups] for groups in (ruling.scope, ruling.harmed))
+    summaries = {arm: _summary(evidence, side) for side, arm in enumerate(arms)}
+    c = Comparison(ruling.verdict, ruling.reason, scope, *arms, 1 - alpha, summaries, evidence, decision)
     warnings = [SCRIPTED] if evidence.flagged("scripted").any() else []
-    if finished:
-        warnings += [*_plan_warnings(evidence, wanted, alpha), *advice.cautions(c, [names[g] for g in ruling.harmed])]
-    return replace(c, why=words[0], next_step=words[1], warnings=[*warnings, *evidence.warnings(), *notes])
+    if plan and not finished:
+        done = f"{len(evidence.recorded)} of {2 * len(plan.tasks) * plan.target} runs"
+        why = f"The experiment is unfinished, with {done}, and early figures mislead."
+        next_step = "Run `abkit collect` again to finish it. A verdict comes only at a planned look."
+    else:
+        if evidence.tasks and evidence.shared["ok"].notna().all():
+            c = _with_effects(c, evidence.sample, alpha)
+        why, next_step = fault[1:] if (fault := evidence.unsound()) else advice.explain(c)
+        warnings += [*_plan_warnings(evidence, wanted, alpha), *advice.cautions(c, harmed)]
+    return replace(c, why=why, next_step=next_step, warnings=[*warnings, *evidence.warnings(), *notes])
 
 
-def deciding_look(evidence: Evidence, plan: Plan) -> tuple[Evidence, float, bool]:
+def _deciding_look(evidence: Evidence, plan: Plan) -> tuple[Evidence, float, bool]:
     """The runs and the level of the first decisive look, or else of the last; and whether collection has reached it."""
     runs, looks = evidence.recorded, schedule(plan)
-    runs = runs[runs["task"].isin(list(plan.tasks))]
     for look, alpha in looks:
-        seen = replace(evidence, recorded=runs[runs["rep"].between(1, look)])
+        seen = replace(evidence, recorded=runs[runs["rep"] <= look])
         if len(seen.recorded) < 2 * len(plan.tasks) * look:
             return evidence, alpha, False
         if look == looks[-1][0] or _rule(seen, plan.decision, alpha).decisive:
@@ -172,7 +174,7 @@ def task_effects(tasks: list[str], sample: estimate.Sample, alpha: float) -> lis
 
 def _summary(evidence: Evidence, side: int) -> ArmSummary:
     runs = evidence.runs[evidence.runs["cond"] == evidence.arms[side]]
-    graded = runs["ok"].notna().all()
+    graded = evidence.shared["ok"].notna().all() and runs["ok"].count() >= min(len(runs), 1)
     cost, passed = evidence.sample.means[[side, 2 + side]].sum(axis=1) if evidence.tasks else (0, 0)
     return ArmSummary(
         len(runs),

@@ -57,6 +57,11 @@ class Comparison:
         return self._evidence.sample.deciding.interval(1 - self.confidence) if self.tasks else Interval()
 
     @property
+    def _success_rates(self) -> list[float]:
+        """With every task weighing the same, as in the difference."""
+        return self._evidence.sample.means[2:].mean(axis=1).tolist()
+
+    @property
     def _title(self) -> str:
         if self.verdict == "restrict":
             return "Restrict" if self.scope else "Restrict: leave it off"
@@ -64,7 +69,8 @@ class Comparison:
 
     @cached_property
     def paired(self) -> describe.Paired:
-        return describe.paired(describe.differences(self._evidence.runs, self._evidence.arms).to_numpy())
+        values = describe.differences(self._evidence.runs, self._evidence.arms).to_numpy()
+        return describe.Paired(len(values)) if self.reason == "unfinished" else describe.paired(values)
 
     @property
     def cost_share(self) -> dict[str, dict[str, float] | None]:

@@ -32,13 +32,15 @@ _TEXTS = ("kind", "outcome", "model", "cli_version", "flags")
 
 def tidy(runs: pd.DataFrame) -> pd.DataFrame:
     """Any table of runs with every known column present and typed: text, or numbers with NaN for unknown."""
+    if not isinstance(runs, pd.DataFrame):
+        raise AbkitError(f"The runs must be a DataFrame, not {type(runs).__name__}. Read a source with abkit.load.")
     if missing := [name for name in REQUIRED if name not in runs]:
         raise AbkitError(f"The runs have no column named {listing(missing)}. They need {', '.join(REQUIRED)}.")
     if runs[["task", "cond"]].isna().any(axis=None):
         raise AbkitError("Some runs have no task or cond. Read the file with abkit.load, which keeps names as text.")
     runs = runs.reset_index(drop=True)
     typed: dict[str, Any] = {name: runs[name].astype(str) for name in ("task", "cond")}
-    typed |= {name: runs[name].fillna("").astype(str) if name in runs else "" for name in _TEXTS}
+    typed |= {name: runs[name].astype(object).fillna("").astype(str) if name in runs else "" for name in _TEXTS}
     for name in ("cost_usd", *COUNTS, *MORE_COUNTS, *TRUTHS):
         typed[name] = _numbers(runs[name]) if name in runs else np.nan
     runs = runs.assign(**typed)
@@ -46,6 +48,7 @@ def tidy(runs: pd.DataFrame) -> pd.DataFrame:
         return runs.assign(rep=runs.groupby(["task", "cond"]).cumcount() + 1)
     if runs["rep"].isna().any():
         raise AbkitError("Some runs have no rep, though others have one. Fill it in, or drop the column.")
+    runs["rep"] = _numbers(runs["rep"]).round().astype(int)
     if runs.duplicated(["task", "rep", "cond"]).any():
         runs = runs.drop_duplicates()
         if len(clash := runs[runs.duplicated(["task", "rep", "cond"], keep=False)]):
@@ -201,6 +204,10 @@ class Evidence:
         counts = runs["cond"].value_counts()
         return f"{count(len(runs), 'run')} ({', '.join(f'{counts[a]} in {a}' for a in self.arms if a in counts)})"
 
+    def flags(self) -> list[str]:
+        marked = {meaning: self.runs[self.flagged(flag)] for flag, meaning in FLAGS.items()}
+        return [f"{self.per_arm(runs)} {meaning}." for meaning, runs in marked.items() if len(runs)]
+
     def warnings(self) -> Iterator[str]:
         runs = self.runs
         if len(aside := self.recorded.drop(runs.index)):
@@ -214,15 +221,13 @@ class Evidence:
             yield f"Left out of the comparison, because only one arm ran them: {listing(one_sided)}."
         if self.tasks and (halves := len(self.sample.task) - self.sample.pairs):
             yield f"One run is missing from {count(halves, 'pair')}. Tasks are weighted so that this is no saving."
-        for flag, meaning in FLAGS.items():
-            if len(marked := runs[self.flagged(flag)]):
-                yield f"{self.per_arm(marked)} {meaning}."
+        yield from self.flags()
         treated = runs[runs["cond"] == self.arms[1]]
         if 0.25 * len(treated) < (idle := int((treated["acted"] == 0).sum())) < len(treated):
             yield f"The tool did not act in {idle} of {len(treated)} runs of {self.arms[1]}. They still count."
-        if self.plan and len(off := self.off_regime()) > 0.1 * len(runs):
+        if self.plan and len(off := self._off_regime()) > 0.1 * len(runs):
             yield f"{self.per_arm(off)} did not start with a {self.plan.cache.regime} cache, as was planned."
 
-    def off_regime(self) -> pd.DataFrame:
+    def _off_regime(self) -> pd.DataFrame:
         reads = self.runs["first_read"]
         return self.runs[reads > 0 if self.plan and self.plan.cache.regime == "cold" else reads == 0]

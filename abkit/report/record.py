@@ -10,7 +10,6 @@ import pandas as pd
 
 from abkit.analysis import describe
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.evidence import FLAGS
 from abkit.analysis.words import change, count, dollars, listing, percent
 from abkit.files.ledger import read_ledger
 from abkit.files.review import read_review
@@ -38,13 +37,12 @@ def checks(source: Source, c: Comparison) -> Iterator[Fact]:
         else UNKNOWN,
     )
 
-    order = describe.order_effect(runs, evidence.arms)
-    yield (
-        "Order effect",
-        f"Going second in a pair changed cost by {change(order)}. The order alternates, so this cancels."
-        if order
-        else UNKNOWN,
+    order, first = (
+        describe.order_effect(runs, evidence.arms),
+        describe.by_pair(runs, evidence.arms, "position").dropna(),
     )
+    led = f"{c.baseline} went first in {(first['baseline'] < first['treatment']).sum()} of {count(len(first), 'pair')}."
+    yield "Order effect", f"Going second in a pair changed cost by {change(order)}; {led}" if order else UNKNOWN
 
     if attempts := read_ledger(source.folder) if source.folder else {}:
         void = Counter(attempt.arm for attempt in attempts.values() if attempt.void and attempt.purpose == "run")
@@ -53,12 +51,7 @@ def checks(source: Source, c: Comparison) -> Iterator[Fact]:
         stopped = runs[runs["outcome"].isin(["limit", "interrupted"])]
         yield "Stopped at a limit or cut off", f"{evidence.per_arm(stopped)}. They count." if len(stopped) else "None."
     if source.transcripts or source.plan:
-        raised = [
-            f"{evidence.per_arm(runs[marked])} {text}."
-            for flag, text in FLAGS.items()
-            if (marked := evidence.flagged(flag)).any()
-        ]
-        yield "Flags", " ".join(raised) or "None raised."
+        yield "Flags", " ".join(evidence.flags()) or "None raised."
     review = read_review(source.folder, evidence.arms) if source.folder else None
     yield "Quality of the diffs", review.tally() if review else "No blind review was done."
 
@@ -81,7 +74,7 @@ def provenance(source: Source, c: Comparison, options: dict[str, object]) -> Ite
         yield (
             "Plan",
             f"{count(len(plan.tasks), 'task')} × {count(plan.reps, 'repetition')}{looks}, "
-            f"frozen on {plan.frozen_at[:10]}.{extended}{judged}",
+            f"frozen on {plan.frozen_at[:10]} by abkit {plan.abkit_version}.{extended}{judged}",
         )
         yield "Sandbox", "On." if plan.sandboxed else "Off: the agent ran with the user's rights."
     yield (

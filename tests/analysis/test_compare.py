@@ -7,7 +7,7 @@ import pytest
 import abkit
 from abkit.analysis.compare import compare_all
 from abkit.files.plan import Plan
-from tests.support import made_up_runs
+from tests.support import EXAMPLE, made_up_runs
 
 
 def judged(runs, *arms, **thresholds):
@@ -135,7 +135,12 @@ def test_the_interval_is_the_jackknife_done_the_slow_way():
 
 
 def test_an_unfinished_experiment_gives_no_verdict():
-    assert judged(planned(made_up_runs(0.5)[:-1]))["reason"] == "unfinished"
+    found = judged(planned(made_up_runs(0.5)[:-1]))
+    assert (found["reason"], found["cost_ratio"]["estimate"], found["paired"]["p"]) == ("unfinished", None, None)
+
+
+def test_a_subset_of_a_finished_experiment_is_called_a_subset():
+    assert "only some of the experiment's runs" in judged(abkit.load(EXAMPLE).query("kind == 'bug'"))["why"]
 
 
 def test_a_planned_look_decides_with_a_wider_interval_and_later_runs_are_ignored():
@@ -174,6 +179,8 @@ def test_several_treatments_share_the_error_rate():
         (made_up_runs(), {"treatment": "b"}, "no arm named 'b'"),
         (made_up_runs(), {"min_saving": 5}, "min_saving is 5"),
         (made_up_runs().drop(columns="ok"), {}, "no column named ok"),
+        ("results.csv", {}, "abkit.load"),
+        (planned(made_up_runs(), reps=4), {}, "plan.json has no task 't0', repetition 5"),
         (made_up_runs(arms="A"), {}, "second arm"),
         (pd.concat([made_up_runs(), made_up_runs(seed=1)]), {}, "two different rows"),
     ],

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from scipy.special import ndtri
 
 from abkit.analysis import estimate
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.looks import EXTENSION_SHARE, extension_level
 from abkit.analysis.rule import MIN_PAIRS
 from abkit.analysis.words import change, count, dollars, listing, percent, points, span
 from abkit.files.experiment import MAX_REPS
 
-EXTENSION_ALPHA = 0.025
 POWER = 0.8
+FLAT = 0.1  # a smaller change in cost
 
 
 def explain(c: Comparison) -> tuple[str, str]:
@@ -24,7 +26,8 @@ def explain(c: Comparison) -> tuple[str, str]:
         return (
             f"There {'is' if pairs == 1 else 'are'} only {count(pairs, 'complete pair')}, "
             f"and a verdict needs {MIN_PAIRS}.",
-            f"Collect more: to keep a tool takes at least {pairs_to_keep(c._decision.success_margin)} pairs.",
+            "Collect more: to keep a tool takes at least "
+            f"{pairs_to_keep(c._decision.success_margin, 1 - c.confidence)} pairs.",
         )
     if c.reason == "baseline_fails":
         return (
@@ -40,17 +43,12 @@ def explain(c: Comparison) -> tuple[str, str]:
     if c.reason == "saves":
         drop = -(success.low or 0)
         held = f"any drop in success is under {math.ceil(100 * drop)} points" if drop > 0 else "success rose"
-        proven = "" if cost.below(1) else " No saving is proven, but any rise is within what you accept."
         return (
-            f"{moved}, and {held}.{proven}",
+            f"{moved}, and {held}.{_unproven(cost)}",
             f"Turn {tool} on. Measure again when the model, the CLI or the tool changes.",
         )
     if c.reason == "saves_in_scope":
-        overall = f"; over all tasks the change is {change(cost.estimate)} ({span(cost)})" if cost.estimate else ""
-        return (
-            f"{tool} pays off on {listing(c.scope)}, and is not shown to elsewhere{overall}.",
-            f"Use {tool} only there. This scope was chosen from the data, so confirm it with a follow-up run.",
-        )
+        return _scoped(c)
     if c.reason == "success_unproven":
         return (
             f"{moved}, but a drop in success of up to {points(success.low).lstrip('−')} points is not ruled out.",
@@ -67,6 +65,25 @@ def explain(c: Comparison) -> tuple[str, str]:
     if c.reason == "saves_too_little":
         return f"{moved}: any saving is under the {percent(c._decision.min_saving)} that would be worth it.", f"{stay}."
     return _too_wide(c, stay)
+
+
+def _scoped(c: Comparison) -> tuple[str, str]:
+    (names, group), sample = c._evidence.groups, c._evidence.sample
+    inside = np.isin(np.array(names)[group], c.scope)[sample.task]
+    cost, overall = sample.where(inside).deciding.interval(1 - c.confidence), c._deciding
+    elsewhere = (
+        f" Over all tasks the change is {change(overall.estimate)} ({span(overall)})." if overall.estimate else ""
+    )
+    return (
+        f"On {listing(c.scope)} only, cost per successful task {_moved(cost.estimate)} "
+        f"({span(cost)}).{_unproven(cost)}{elsewhere}",
+        f"Use {c.treatment} only on {listing(c.scope, len(c.scope))}. This scope was chosen from the data, "
+        "which flatters it, so confirm it with a follow-up run.",
+    )
+
+
+def _unproven(cost: estimate.Interval) -> str:
+    return "" if cost.below(1) else " No saving is proven, but any rise is within what you accept."
 
 
 def _too_wide(c: Comparison, stay: str) -> tuple[str, str]:
@@ -90,7 +107,7 @@ def _too_wide(c: Comparison, stay: str) -> tuple[str, str]:
         math.log(cost.estimate / (1 - c._decision.min_saving)),
         0.005,
     )
-    growth = (ndtri(1 - EXTENSION_ALPHA / 2) + ndtri(POWER)) ** 2 * c._evidence.sample.deciding.variance / gap**2
+    growth = (ndtri(1 - _extension_alpha(c) / 2) + ndtri(POWER)) ** 2 * c._evidence.sample.deciding.variance / gap**2
     return (
         f"The change in cost per successful task could be anywhere from {span(cost)}. {caveat}",
         f"{stay} meanwhile: per 100 successful tasks, {c.treatment} could change the bill by anything {stakes}. "
@@ -98,12 +115,17 @@ def _too_wide(c: Comparison, stay: str) -> tuple[str, str]:
     )
 
 
+def _extension_alpha(c: Comparison) -> float:
+    plan = c._evidence.plan
+    return extension_level(plan) if plan else EXTENSION_SHARE * (1 - c.confidence)
+
+
 def _growth_for_success(c: Comparison) -> float:
     sample, room = c._evidence.sample, (c.success_delta.estimate or 0) + c._decision.success_margin
     variance = estimate.success_variance(sample)
     for extra in range(1, 200):
         growth = 1 + extra / 4
-        if estimate.success_margin_of_error(variance / growth, int(sample.pairs * growth), EXTENSION_ALPHA) < room:
+        if estimate.success_margin_of_error(variance / growth, int(sample.pairs * growth), _extension_alpha(c)) < room:
             return growth
     return math.inf
 
@@ -121,7 +143,7 @@ def _price(c: Comparison, growth: float, goal: str) -> str:
     return f"{goal} would take about {price}{', which is out of reach' if reps > MAX_REPS else ''}."
 
 
-def pairs_to_keep(margin: float, alpha: float = 0.05) -> int:
+def pairs_to_keep(margin: float, alpha: float) -> int:
     """The fewest pairs that can show success to hold, even when every run passes."""
     return max(math.floor(ndtri(1 - alpha / 2) ** 2 * (1 / margin - 1)) + 1, MIN_PAIRS)
 
@@ -143,7 +165,7 @@ def cautions(c: Comparison, harmed: list[str]) -> Iterator[str]:
             f"the change is {change(task.ratio_without)}."
         )
     calls = c._evidence.shared.groupby("cond")["tools"].mean().reindex([c.baseline, c.treatment]).to_numpy()
-    is_flat = ratio is not None and (abs(ratio - 1) < 0.05 or not (c._deciding.below(1) or c._deciding.above(1)))
+    is_flat = ratio is not None and abs(ratio - 1) < FLAT
     if is_flat and calls[1] >= 1.3 * calls[0] > 0:
         yield (
             f"Cost is flat, yet {c.treatment} makes {percent(calls[1] / calls[0] - 1)} more tool calls: "

@@ -26,12 +26,20 @@ def looks_for(reps: int, tasks: int, stop_early: bool) -> list[int]:
 
 def schedule(plan: Plan) -> list[tuple[int, float]]:
     """Each look that counts, as its repetition and its level, shared among the plan's treatments."""
-    alpha = ALPHA / max(len(plan.arms) - 1, 1)
     end = plan.budget_stop or plan.target
     if plan.extensions:
-        return [(end, min(levels(tuple(plan.looks), plan.reps, alpha)[-1], alpha * EXTENSION_SHARE))]
+        return [(end, extension_level(plan))]
     looks = (*(look for look in plan.looks if look < end), end)
-    return list(zip(looks, levels(looks, plan.reps, alpha), strict=True))
+    return list(zip(looks, levels(looks, plan.reps, _alpha(plan)), strict=True))
+
+
+def extension_level(plan: Plan) -> float:
+    """Stricter than the plan's last look, to pay for the second chance."""
+    return EXTENSION_SHARE * levels(tuple(plan.looks), plan.reps, _alpha(plan))[-1]
+
+
+def _alpha(plan: Plan) -> float:
+    return ALPHA / max(len(plan.arms) - 1, 1)
 
 
 @cache

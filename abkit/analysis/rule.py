@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from abkit.analysis.estimate import Array, Interval, Sample, ratios, success_delta
+from abkit.analysis.estimate import Array, Interval, Sample, ratios, success_delta, without_each_task
 from abkit.files.experiment import Decision
 
 ALPHA = 0.05
@@ -40,7 +40,7 @@ def rule(sample: Sample, group: Array, decision: Decision, alpha: float = ALPHA)
         return Ruling("baseline_fails")
     cost, success = sample.deciding.interval(alpha), success_delta(sample, alpha)
     saves, holds, drops = _saves(cost, decision), _holds(success, decision), success.below(0)
-    harmed, winners = _groups(sample, group, decision, alpha)
+    harmed, winners, costlier = _groups(sample, group, decision, alpha)
 
     if saves and holds:
         return Ruling("saves", harmed=harmed)
@@ -48,7 +48,8 @@ def rule(sample: Sample, group: Array, decision: Decision, alpha: float = ALPHA)
     if harmed and unharmed:
         rest = sample.where(np.isin(group, unharmed)[sample.task])
         if _saves(rest.deciding.interval(alpha), decision) and _holds(success_delta(rest, alpha), decision):
-            return Ruling("saves_in_scope", unharmed, harmed)
+            # A group can be proven to cost more without differing from the rest. It has no place in a scope.
+            return Ruling("saves_in_scope", tuple(g for g in unharmed if g not in costlier), harmed)
     if winners and not drops:
         return Ruling("saves_in_scope", winners, harmed)
     if saves and not drops:
@@ -68,20 +69,21 @@ def _holds(success: Interval, decision: Decision) -> bool:
     return not success.below(0) and success.above(-decision.success_margin)
 
 
-def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The harmed groups and the winning ones. Both must differ from the rest, or an even effect would yield a scope."""
+def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> tuple[tuple[int, ...], ...]:
+    """The harmed groups, the winning ones, and those that cost more.
+
+    The first two must differ from the rest, or an even effect would yield a scope.
+    """
     count = group.max() + 1
     if count < 2:
-        return (), ()
-    level, overall = alpha / count, sample.deciding.value
+        return (), (), ()
+    level = alpha / count
     column_group = group[sample.task]
     runs, passes = (np.array([np.bincount(column_group, row) for row in rows]) for rows in (sample.ran, sample.ok))
     totals = np.array([np.bincount(group, row) for row in sample.means])
-    with np.errstate(all="ignore"):
-        rest = np.log(totals.sum(axis=1, keepdims=True) - totals)
-        rest_value = rest[1] - rest[3] - rest[0] + rest[2] if math.isfinite(overall) else np.full(count, np.nan)
+    rest_value, each = without_each_task(totals), ratios(sample, group)
     harmed, winners = [], []
-    for index, own in enumerate(ratios(sample, group)):
+    for index, own in enumerate(each):
         no_lower = totals[3, index] >= totals[2, index] - 1e-9
         if not no_lower and _fisher(runs[:, index], passes[:, index]) < ALPHA:
             harmed.append(index)
@@ -95,7 +97,8 @@ def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> t
                 and sample.where(column_group != index).deciding.exceeds(own, level)
             ):
                 winners.append(index)
-    return tuple(harmed), tuple(winners)
+    costlier = [index for index, own in enumerate(each) if own.value > 0 and own.interval(level).above(1)]
+    return tuple(harmed), tuple(winners), tuple(costlier)
 
 
 def _fisher(runs: Array, passes: Array) -> float:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,7 @@ SIX = [f"t{task}" for task in range(2, 8)]
         (made_up_runs(1.0, noise=0.5), "unknown", "too_wide", []),
         (made_up_runs(0.8, reps=2), "unknown", "success_unproven", []),
         (made_up_runs(0.3, ok=lambda t, r, arm: arm == "A" or r > 2), "restrict", "success_drops", []),
+        (made_up_runs([0.6] * 2 + [1.15] * 6, noise=0.03, seed=1), "restrict", "saves_in_scope", ["t0", "t1"]),
         (made_up_runs([0.6] + [1.1] * 7), "restrict", "saves_in_scope", ["t0"]),
         (made_up_runs(0.6, ok=lambda t, r, arm: arm == "A" or t > 1), "restrict", "saves_in_scope", SIX),
         (made_up_runs(ok=lambda t, r, arm: arm == "A"), "restrict", "success_drops", []),
@@ -245,3 +247,9 @@ def test_a_failure_is_set_aside_only_if_it_is_known_to_have_used_nothing():
     runs = made_up_runs(0.5, ok=lambda t, r, arm: arm == "A" or r > 3).assign(is_error=lambda r: r.ok == 0)
     assert judged(runs.assign(cost_usd=runs.cost_usd.where(runs.ok == 1)))["reason"] == "success_drops"
     assert judged(runs.assign(cost_usd=runs.cost_usd * runs.ok, output=runs.ok))["arms"]["B"]["runs"] == 24
+
+
+def test_a_scope_is_given_whole_with_its_own_saving():
+    found = judged(made_up_runs(0.6, tasks=14, ok=lambda t, r, arm: arm == "A" or t > 3))
+    assert len(found["scope"]) == 10 and all(task in found["next_step"] for task in found["scope"])
+    assert re.search(r"only, cost per successful task fell (39|40|41)%", found["why"])

@@ -36,7 +36,7 @@ def page_of(tmp_path):
     [
         (made_up_runs(0.8), "Keep"),
         (made_up_runs(1.3), "Restrict: leave it off"),
-        (made_up_runs([0.6] + [1.1] * 7), "pays off on t0"),
+        (made_up_runs([0.6] + [1.1] * 7), "Use B only on t0"),
         (made_up_runs(ok=lambda t, r, arm: arm == "A"), "no success in B"),
         (made_up_runs(ok=lambda t, r, arm: False), "No run of the baseline"),
         (made_up_runs(tasks=1), "1 task "),

@@ -10,6 +10,7 @@ from benchmarks.worlds import SETS, draw, in_parallel, pick, true_ratio
 DRAWS = 2000
 NULL, ORDER, DROP = "No effect", "No effect, going second −5%", "Cost per success −30%, success −15 points"
 UNEVEN, SPREAD = "Two tasks −40%, six +15%", "Each task its own effect, sd 25%"
+BROKEN, BROKEN_ALONE = "Six tasks −40%, two always broken", "The same, with no other failure"
 TRUTHS = {
     NULL: {},
     ORDER: {"second": 0.95},
@@ -17,7 +18,7 @@ TRUTHS = {
     DROP: {},
     UNEVEN: {"ratio": np.array([0.6] * 2 + [1.15] * 6)},
     SPREAD: {},
-    "Six tasks −40%, two always broken": {"ratio": 0.6, "kept": np.array([1] * 6 + [0] * 2)},
+    **{truth: {"ratio": 0.6, "kept": np.array([1] * 6 + [0] * 2)} for truth in (BROKEN, BROKEN_ALONE)},
 }
 
 
@@ -28,6 +29,8 @@ def cell(name, truth):
         if truth == DROP:
             kept = max(1 - 0.15 / np.mean([runs[:, 1].mean() for runs in tasks]), 0.01)
             effect = {"kept": kept, "ratio": 0.7 * kept}
+        elif truth == BROKEN_ALONE:
+            tasks = [np.c_[runs[:, 0], np.ones(len(runs))] for runs in tasks]
         elif truth == SPREAD:
             effect = {"ratio": random.lognormal(0, 0.25, 8)}
         sample = draw(tasks, 6, random, **effect)

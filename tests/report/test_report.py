@@ -48,6 +48,13 @@ def page_of(tmp_path):
         (made_up_runs().assign(cost_usd=None), "No run of A and B has a known cost"),
         (made_up_runs().assign(task=lambda r: r.task + r.cond), "No task has a run in both arms"),
         (made_up_runs(0.8, arms="ABC"), "2 tools against A"),
+        (made_up_runs(arms="ABC").assign(acted=False), "C: we don't know. The tool did not act"),
+        (
+            made_up_runs()[6:].assign(
+                ok=lambda r: r.ok.mask(r.index == 6), task=lambda r: r.task.mask(r.index == 6, "x")
+            ),
+            "only one arm",
+        ),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from abkit.errors import AbkitError, Stopped
@@ -10,6 +11,7 @@ from abkit.files.tasks import Task
 from abkit.harness import claude, home, rtk, sandbox, tree
 from abkit.harness.process import Exit, Halted
 from abkit.harness.rig import Rig
+from abkit.harness.walls import walls_of
 from abkit.harness.workspace import Start, Workspace
 
 SETUP_TIMEOUT_S = 3600
@@ -92,6 +94,10 @@ class Lane:
                 "Free some space and run the command again: it resumes."
             )
 
+    @cached_property
+    def _walls(self) -> sandbox.Walls:
+        return walls_of(self.rig)
+
     def _clean(self) -> None:
         home.mirror(self.home, [self.rig.experiment.path(path) for path in self.rig.config.sandbox.writable])
         for folder in (self.tmp, self.config, self.files):
@@ -125,7 +131,7 @@ class Lane:
         )
         if rig.sandboxed:
             own = sandbox.Walls([], [], [cwd, self.home, self.config])
-            argv = (rig.walls + own + (extra or own)).wrap(argv, cwd, self.tmp)
+            argv = (self._walls + own + (extra or own)).wrap(argv, cwd, self.tmp)
         return rig.processes.run(
             argv, cwd, env, timeout_s, input=prompt, transcript=transcript, sandboxed=rig.sandboxed
         )

@@ -20,7 +20,7 @@ from abkit.files import experiment as experiment_file
 from abkit.files.experiment import Experiment
 from abkit.files.plan import read_plan
 from abkit.files.tasks import Task
-from abkit.harness import claude, sandbox, shell, tree
+from abkit.harness import claude, sandbox, tree
 from abkit.harness.process import Processes
 from abkit.harness.repository import Repository
 from abkit.harness.scrub import Scrubber, secrets_in
@@ -186,43 +186,6 @@ class Rig:
             )
         return said
 
-    @cached_property
-    def walls(self) -> sandbox.Walls:
-        """The same for every arm, so that they tell the agent nothing."""
-        here, login = self.experiment, claude.login_folder()
-        hidden = [
-            *self.repository.places(),
-            *self.private,
-            here.folder,
-            cache_folder(),
-            login,
-            Path.home() / ".claude.json",
-        ]
-        writable = [here.path(path) for path in self.config.sandbox.writable]
-        needed = [
-            Path.home(),
-            *(p for p in here.folder.iterdir() if p.suffix not in (".html", ".ipynb", ".diff", ".patch")),
-        ]
-        needed += [path for start in self.starts.values() for path in shell.paths(start.verify, self.env)]
-        for arm, setup in self.setups.items():
-            env = self.arm_env(arm)
-            needed += [here.path(file) for file in self.config.arms[arm].files]
-            needed += [
-                Path(value)
-                for name, value in env.items()
-                if name.endswith(("_FILE", "_CREDENTIALS")) and value[:1] == "/"
-            ]
-            needed += [path for command in setup.commands for path in shell.paths(command, env)]
-            needed += [
-                _installation(Path(folder), here.repo) for folder in env.get("PATH", "").split(":") if folder[:1] == "/"
-            ]
-            programs = [
-                shutil.which(name, path=env.get("PATH")) for c in setup.commands for name in shell.programs(c, env)
-            ]
-            needed += [Path(program) for program in programs if program]
-        needed += [_installation(path.parent, here.repo) for path in needed if path.parent.name in ("bin", ".bin")]
-        return sandbox.Walls(hidden, needed, writable)
-
     def clear(self) -> None:
         """Remove the workspaces, which can be large, once nothing more needs them."""
         for path in self.root.iterdir():
@@ -248,10 +211,3 @@ class Rig:
             self.root: "/abkit",
         }
         return {str(path): name for path, name in paths.items() if path.parent != path}
-
-
-def _installation(programs: Path, repo: Path) -> Path:
-    """What the programs in a folder need beside them. A project's own bin/ is its source, and stays hidden."""
-    if (programs.parent / "pyvenv.cfg").exists() or programs.parent.name in ("node_modules", "vendor"):
-        return programs.parent
-    return repo if programs.is_relative_to(repo) else programs

@@ -150,3 +150,11 @@ def test_a_sub_agent_on_another_model_or_in_a_worktree_is_flagged(project, serve
 def _as_task(conversation):
     messages = conversation.body["messages"]
     return [{"content": "Fix add"}, *messages[1:]] if "Look around" in conversation.prompt else messages
+
+
+def test_the_sandbox_hides_a_repository_that_has_the_experiment_at_its_root(project, sandbox, serve):
+    stand_in = serve(agent(f"cat {project.repo}/calc.py"))
+    project.folder = project.repo
+    project.set(repo=".", tasks=str(project.tasks))
+    abkit.collect(project.folder, spend=True)
+    assert stand_in.seen[-1].results[0].failed

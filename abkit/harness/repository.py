@@ -123,19 +123,19 @@ class Repository:
         listed = "" if self.is_plain else git_text(self.folder, "worktree", "list", "--porcelain")
         return [self.folder, *map(Path, filter(None, [common, *re.findall(r"^worktree (.+)", listed, re.M)]))]
 
-    def check_out(self, commit: str, target: Path, exclude: list[str]) -> None:
-        """Fill an empty folder with the commit and its history, or with no history if that holds private paths."""
+    def check_out(self, commit: str, solution: str | None, target: Path, exclude: list[str]) -> None:
+        """Fill an empty folder with the commit and its history, or with no history if that gives the answer away."""
         holds_kit = self.private and git(self.objects, "rev-list", "-1", "--full-history", commit, "--", *self.private)
-        _fetch(self.objects, commit, target, shallow=bool(holds_kit))
-        tracked = names(git(target, "ls-files", "-z"))
+        holds_fix = solution and not git(self.objects, "rev-list", "-1", solution, f"^{commit}")
+        snapshot = bool(holds_kit or holds_fix)
+        _fetch(self.objects, commit, target, shallow=snapshot)
         substituted = self._complete(self.folder, commit, target)
         for path in self.private:
             tree.overlay(target, {path: None})
-        if holds_kit:
+        if snapshot:
             tree.remove(target / ".git")
             _init(target)
-            kept = [name for name in tracked if not self.is_private(name)]
-            git(target, "add", "--force", "--", ".") if kept else None
+            git(target, "add", "--force", "--all")
             git(target, "commit", "--quiet", "--allow-empty", "--message=Start")
         tree.overlay(target, dict.fromkeys(exclude))
         hidden = [

@@ -102,7 +102,7 @@ class Workspace:
         """At the workspace's own path, because environments embed it."""
         config, saved = self.experiment.config, tree.empty(self.saved(start))
         self._stamp.unlink(missing_ok=True)
-        start.repository.check_out(start.commit, tree.empty(self.path), config.exclude)
+        start.repository.check_out(start.commit, start.solution, tree.empty(self.path), config.exclude)
         if start.task.front.reveal_tests:
             tree.overlay(self.path, start.tests)
         for name in config.copy_files:

@@ -134,3 +134,11 @@ def test_tasks_check_names_each_kind_of_unsound_task(project, capsys):
         "typo.md: verify cannot",
     ):
         assert line in said
+
+
+def test_a_solution_that_was_reverted_is_not_in_the_history(project):
+    project.task("add", commit=commit(project.repo, {"calc.py": "broken again"}), solution=project.solution)
+    with prepared(project.folder) as (workspace, _):
+        assert "the real fix" not in git(workspace.path, "cat-file", "--batch-all-objects", "--batch-check") + git(
+            workspace.path, "log", "-p"
+        )

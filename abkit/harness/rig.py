@@ -114,12 +114,13 @@ class Rig:
 
     @cached_property
     def private(self) -> list[Path]:
-        """The tasks, and what this experiment and its neighbours have stored."""
+        """The tasks, the kit, and what this experiment and its neighbours have stored."""
         here = self.experiment
         folders = {here.folder, *(file.parent for file in here.folder.parent.glob(f"*/{experiment_file.NAME}"))}
         whole = [*folders, *map(here.path, self.config.tasks), *(task.path for task in here.tasks)]
-        if here.folder.parent.name == "data":
-            whole += (here.folder.parent.parent / "reports" / f"{folder.name}.html" for folder in folders)
+        kit = here.folder.parent.parent
+        if here.folder.parent.name == "data" and (kit / "notebooks" / "collect.ipynb").exists():
+            whole += [kit, kit / "reports", kit / "local.mk", kit / "notebooks"]
         return [path for path in whole if not here.repo.is_relative_to(path)] + [here.folder / name for name in STORED]
 
     @cached_property

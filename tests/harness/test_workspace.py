@@ -1,5 +1,6 @@
 import contextlib
 import hashlib
+import shutil
 import subprocess
 
 import pytest
@@ -142,3 +143,20 @@ def test_a_solution_that_was_reverted_is_not_in_the_history(project):
         assert "the real fix" not in git(workspace.path, "cat-file", "--batch-all-objects", "--batch-check") + git(
             workspace.path, "log", "-p"
         )
+
+
+def test_working_in_the_kit_does_not_change_a_plain_folders_project(project):
+    shutil.rmtree(project.repo / ".git")
+    toml = (
+        (project.folder / "experiment.toml")
+        .read_text()
+        .replace("../../../repo", "../../..")
+        .replace(project.start, "HEAD")
+    )
+    write_files(project.repo, {"ab/tasks/add.md": "Go", "ab/data/x/experiment.toml": toml})
+    commits = set()
+    for saved in ("once", "twice"):
+        write_files(project.repo, {"ab/notebooks/collect.ipynb": saved})
+        with prepared(project.repo / "ab/data/x") as (_, start):
+            commits.add(start.commit)
+    assert len(commits) == 1

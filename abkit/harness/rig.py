@@ -20,13 +20,14 @@ from abkit.files import experiment as experiment_file
 from abkit.files.experiment import Experiment
 from abkit.files.plan import read_plan
 from abkit.files.tasks import Task
-from abkit.harness import claude, sandbox, tree
+from abkit.harness import claude, protect, sandbox, tree
 from abkit.harness.process import Processes
 from abkit.harness.repository import Repository
 from abkit.harness.scrub import Scrubber, secrets_in
 from abkit.harness.workspace import Start
 
 STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
+_ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
 _MADE_BY_US = "made-by-abkit"
 
 
@@ -198,11 +199,11 @@ class Rig:
         for arm, setup in self.setups.items():
             yield from self.arm_env(arm).items()
             yield from re.findall(r'"([\w-]+)": "([^"]+)"', json.dumps([setup.settings, setup.mcp]))
-        for file in (self.experiment.repo / name for name in self.config.copy_files):
+        is_installed = protect.matcher(protect.DEPENDENCIES)
+        copied = [self.experiment.repo / name for name in self.config.copy_files if not is_installed(f"{name}/")]
+        for file in (file for path in copied for file in (path, *path.rglob("*"))):
             if file.is_file() and file.stat().st_size < 100_000:
-                yield from re.findall(
-                    r"""([\w.-]+)["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""", file.read_text(errors="replace")
-                )
+                yield from _ASSIGNMENT.findall(file.read_text(errors="replace"))
 
     def _paths(self) -> dict[str, str]:
         paths = {

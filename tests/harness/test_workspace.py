@@ -160,3 +160,10 @@ def test_working_in_the_kit_does_not_change_a_plain_folders_project(project):
         with prepared(project.repo / "ab/data/x") as (_, start):
             commits.add(start.commit)
     assert len(commits) == 1
+
+
+def test_secrets_in_a_copied_folder_are_known_to_the_scrubber(project):
+    write_files(project.repo, {"secrets/test.env": "STRIPE_SECRET=whsec-0123456789\n"})
+    project.set(copy=["secrets"])
+    with open_rig(read_experiment(project.folder)) as rig:
+        assert rig.scrubber.text("key whsec-0123456789") == "key [redacted]"

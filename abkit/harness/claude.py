@@ -187,8 +187,8 @@ def payer(experiment: Experiment, env: Mapping[str, str]) -> Payer:
 
 
 def fixed_part(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables that belong to the experiment's design. A key may be replaced in mid-experiment."""
-    return {name: value for name, value in variables.items() if not is_access(name) and not is_secret(name)}
+    """The variables that belong to the design. A key may be replaced in mid-experiment; TOKEN_LIMIT=500 may not."""
+    return {name: value for name, value in variables.items() if not (is_secret(name) and len(value) >= 16)}
 
 
 def arguments(

@@ -1,12 +1,14 @@
 """Freeze an experiment's design in its plan, and notice when anything in it changes."""
 
 import json
+import shutil
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from abkit.analysis.looks import looks_for
 from abkit.files.plan import Plan
+from abkit.files.text import MB
 from abkit.harness import claude, shell
 from abkit.harness.check import Check
 from abkit.harness.rig import Rig, digest
@@ -43,13 +45,13 @@ def design(rig: Rig) -> dict[str, str]:
         "the order of the arms": ", ".join(config.arms),
         "stop_early": json.dumps(config.stop_early),
         "cache": f"{config.cache.regime} {config.cache.ttl}",
-        "agent.env": digest(claude.fixed_part(agent.env)),
+        "agent.env": digest(claude.fixed_part(claude.without_access(agent.env))),
         **{
             f"agent.{key}": json.dumps(getattr(agent, key))
             for key in ("tools", "max_turns", "max_budget_usd", "timeout_s")
         },
         **{key: digest(getattr(config, key)) for key in ("setup", "reset", "exclude", "verify_timeout_s")},
-        "copy": digest(config.copy_files),
+        "a file in copy": rig.copied,
     }
     for name, start in rig.starts.items():
         front = start.task.front
@@ -82,13 +84,13 @@ def versions(rig: Rig) -> dict[str, str]:
     }
 
 
-def _programs(rig: Rig, arm: str) -> list[Path]:
+def _programs(rig: Rig, arm: str) -> list[Path | int]:
+    """A large program counts by its size, since this runs before every pair."""
     setup, env = rig.setups[arm], rig.arm_env(arm)
-    named = [Path(program) for command in setup.commands for program in shell.programs(command, env)]
-    return [
-        *setup.plugins,
-        *(path for path in named if path.is_absolute() and path.is_file() and path.stat().st_size < 1e6),
-    ]
+    named = [name for command in setup.commands for name in shell.tools(command, env)]
+    found = [Path(name if "/" in name else shutil.which(name, path=env.get("PATH")) or "") for name in named]
+    files = [path for path in found if path.is_absolute() and path.is_file()]
+    return [*setup.plugins, *(path if path.stat().st_size < MB else path.stat().st_size for path in files)]
 
 
 def changes(frozen: dict[str, str], now: dict[str, str], whole: bool = True) -> list[str]:

@@ -145,13 +145,16 @@ class Rig:
     def starts(self) -> dict[str, Start]:
         return {task.name: self.start_of(task) for task in self.experiment.tasks}
 
+    @cached_property
+    def copied(self) -> str:
+        return digest(self.config.copy_files, *(self.experiment.repo / name for name in self.config.copy_files))
+
     def start_of(self, task: Task) -> Start:
         front, config, verify = task.front, self.config, self.experiment.verify_of(task)
         commit = self.repository.resolve(front.commit, task.path) if front.commit else self.commit
         solution = self.repository.resolve(front.solution, task.path) if front.solution else None
-        copied = [self.experiment.repo / name for name in config.copy_files]
-        shape = (front.protect, front.reveal_tests, verify, config.setup, config.copy_files, config.exclude)
-        key = digest(task.name, commit, solution, shape, self.repository.private, *copied)
+        shape = (front.protect, front.reveal_tests, verify, config.setup, config.exclude)
+        key = digest(task.name, commit, solution, shape, self.repository.private, self.copied)
         return Start(task, commit, solution, verify, key, self.repository)
 
     def arm_env(self, arm: str) -> dict[str, str]:

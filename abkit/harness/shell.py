@@ -7,7 +7,11 @@ from pathlib import Path, PurePosixPath
 from string import Template
 
 _INTERPRETER = re.compile(r"(ba|z|da)?sh|python[\d.]*|php[\d.]*|node|ruby|perl|source|\.")
-_WRAPPERS = ("env", "exec", "command", "time", "timeout", "nice")
+_WRAPPERS = "env exec command time timeout nice if then else elif do while ! {".split()
+_EVERYDAY = re.compile(
+    rf"{_INTERPRETER.pattern}|bun|deno|uvx?|npx|jq|cat|echo|printf|true|false|exit|sed|awk|grep|git|tee|sleep"
+    r"|export|set|unset|read|test|which|for|case|esac|fi|done|[\[\]}:]+"
+)
 
 
 def _segments(command: str, env: Mapping[str, str]) -> list[list[str]]:
@@ -30,7 +34,7 @@ def programs(command: str, env: Mapping[str, str]) -> list[str]:
     """The first word of each part, and the script that it runs if it is an interpreter. Paths follow a `cd`."""
     found, folder = [], PurePosixPath()
     for words in _segments(command, env):
-        while words and (re.match(r"\w+=|\d+\w?$", words[0]) or words[0] in _WRAPPERS):
+        while words and (re.match(r"\w+=|-|\d+\w?$", words[0]) or words[0] in _WRAPPERS):
             words = words[1:]
         words = words[2:] if words[1:2] == ["run"] and words[0] in ("uv", "poetry") else words
         if words[:1] == ["cd"] and len(words) > 1:
@@ -41,6 +45,11 @@ def programs(command: str, env: Mapping[str, str]) -> list[str]:
                 scripts = [word for word in words[1:] if not word.startswith("-")]
                 found += [str(folder / script) if "/" in script else f"./{folder / script}" for script in scripts[:1]]
     return found
+
+
+def tools(command: str, env: Mapping[str, str]) -> list[str]:
+    """Its programs, less the interpreters, builtins and utilities that any script uses."""
+    return [name for name in programs(command, env) if not _EVERYDAY.fullmatch(PurePosixPath(name).name)]
 
 
 def paths(command: str, env: Mapping[str, str]) -> list[Path]:

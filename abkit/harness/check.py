@@ -15,9 +15,6 @@ from abkit.harness.probe import Probe, probe
 from abkit.harness.rig import Rig
 
 DEFAULT_PROBES = ["git status", "git log -3", "ls"]
-_COMMON_PROGRAM = re.compile(
-    r"(ba|z)?sh|python[\d.]*|node|php|ruby|perl|jq|cat|echo|printf|uvx?|npx|true|exit|sed|grep|git"
-)
 
 
 @dataclass(frozen=True)
@@ -56,19 +53,28 @@ def check_arms(lane: Lane) -> Check:
     commands = list(dict.fromkeys([*DEFAULT_PROBES, *asked, *verifies]))
     probes = {arm: probe(lane, start, arm, commands) for arm in rig.config.arms}
     has_memory = (lane.workspace.saved(start) / "files" / "CLAUDE.md").is_file()
-    return Check({arm: _Reading(rig, arm, probes, verifies, has_memory).result() for arm in probes})
+    # Instruction files differ from commit to commit, so the baseline is read at each.
+    baseline = rig.experiment.baseline
+    others = {each.commit: each for each in rig.starts.values() if each.commit != start.commit}
+    baselines = {start.task.name: probes[baseline]} | {
+        s.task.name: probe(lane, s, baseline, []) for s in others.values()
+    }
+    return Check({arm: _Reading(rig, arm, probes[arm], baselines, verifies, has_memory).result() for arm in probes})
 
 
 class _Reading:
     """What one arm's probe shows, beside the baseline's."""
 
-    def __init__(self, rig: Rig, name: str, probes: dict[str, Probe], verifies: list[str], has_memory: bool) -> None:
+    def __init__(
+        self, rig: Rig, name: str, seen: Probe, baselines: dict[str, Probe], verifies: list[str], has_memory: bool
+    ) -> None:
         self.rig, self.name, self.verifies, self.has_memory = rig, name, verifies, has_memory
-        self.arm, self.setup, self.probe = rig.config.arms[name], rig.setups[name], probes[name]
+        self.arm, self.setup, self.probe = rig.config.arms[name], rig.setups[name], seen
         baseline = rig.experiment.baseline
-        self.is_baseline = name == baseline
-        self.base_arm, self.base_setup, self.base = rig.config.arms[baseline], rig.setups[baseline], probes[baseline]
-        self.own_hooks = set(self.setup.tool_hooks) - set(self.base_setup.tool_hooks)
+        self.is_baseline, self.baselines, self.base = name == baseline, baselines, next(iter(baselines.values()))
+        self.base_arm, self.base_setup = rig.config.arms[baseline], rig.setups[baseline]
+        self.runs_on_commands = any(hook.event in claude.TOOL_EVENTS for hook in seen.run.hooks)
+        self.own_hooks = set(self.setup.probed_hooks) - set(self.base_setup.probed_hooks)
 
     def result(self) -> ArmCheck:
         here, seen = self.rig.experiment, self.probe
@@ -121,7 +127,7 @@ class _Reading:
                 else "permitted"
             )
             yield f"MCP server {server}: {status}, and its tools are {permission}"
-        if not any(hook.event in claude.TOOL_EVENTS for hook in seen.run.hooks):
+        if not self.runs_on_commands:
             yield "no hook runs on commands"
             return
         yield f"hooks act on: {', '.join(seen.acted_on) or 'nothing'}"
@@ -144,7 +150,7 @@ class _Reading:
             )
         elif seen.exit.ended == "timeout":
             yield "the probe timed out, most likely in a hook that hangs. Make the hook answer at once."
-        elif claude.commands_in(settings.get("hooks")) and not seen.run.hooks and not self.arm.placebo:
+        elif (self.setup.commands and seen.run.bare) or (self.setup.probed_hooks and not self.runs_on_commands):
             cause = "The CLI ran under --bare, which turns hooks off: remove it" if seen.run.bare else (
                 "Check the event's name and the matcher, which is case-sensitive (`Bash`)"
             )  # fmt: skip
@@ -226,24 +232,21 @@ class _Reading:
                     "Remove that hook."
                 )
             return
-        if self.arm.placebo or not self.base.last:
-            return
-        text, env = self.base.last.text, self.rig.arm_env(self.name)
-        tools = {
-            name
-            for hook in self.own_hooks
-            for name in shell.programs(hook, env)[:1]
-            if not _COMMON_PROGRAM.fullmatch(PurePath(name).name)
-        }
-        told = [name for name in tools if re.search(rf"(^|[\s`]){re.escape(PurePath(name).name)}(`| [a-z<])", text)]
-        added = self.setup.rules.removeprefix(self.base_setup.rules).strip()
-        given = [*(e for e in self.arm.expect if e not in self.base_arm.expect), *([added] if len(added) > 40 else [])]
-        if found := told + [phrase for phrase in given if phrase in text and phrase not in self.base_setup.rules]:
-            yield (
-                "the baseline is contaminated: its instructions "
-                f"({', '.join(self.base.instruction_files) or 'the prompt'}) "
-                f"already hold {found[0]!r:.60}. List the file that does in `exclude`."
-            )
+        env, added = self.rig.arm_env(self.name), self.setup.rules.removeprefix(self.base_setup.rules).strip()
+        tools = [PurePath(name).name for hook in self.own_hooks for name in shell.tools(hook, env)]
+        phrases = [
+            *(e for e in self.arm.expect if e not in self.base_arm.expect),
+            *([added] if len(added) > 40 else []),
+        ]
+        for task, base in () if self.arm.placebo else self.baselines.items():
+            found = [name for name in tools if re.search(rf"(^|[\s`]){re.escape(name)}(`| [a-z<])", base.instructions)]
+            if found := found + [phrase for phrase in phrases if phrase in base.instructions]:
+                yield (
+                    f"the baseline is contaminated: on task {task}, "
+                    f"its instructions ({', '.join(base.instruction_files)}) "
+                    f"already hold {found[0]!r:.60}. List the file that does in `exclude`."
+                )
+                return
 
     def differences(self) -> tuple[list[str], list[str]]:
         """Those that the requests show, and those that are only declared."""
@@ -266,5 +269,7 @@ class _Reading:
             shown.append("which hooks act")
         settings_env = [(setup.settings or {}).get("env") for setup in (self.setup, self.base_setup)]
         declared = {"env": self.arm.env != self.base_arm.env or settings_env[0] != settings_env[1]}
+        others = [set(setup.commands) - set(setup.probed_hooks) for setup in (self.setup, self.base_setup)]
+        declared["hooks that no probe sets off"] = others[0] != others[1]
         declared["args"] = self.arm.args != self.base_arm.args
         return shown, [name for name, differs in declared.items() if differs]

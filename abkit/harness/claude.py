@@ -1,5 +1,6 @@
 """Drive the Claude Code CLI. No other module knows its flags, its variables or its settings files."""
 
+import difflib
 import json
 import os
 import re
@@ -76,6 +77,19 @@ class Setup:
     def tool_hooks(self) -> list[str]:
         hooks = (self.settings or {}).get("hooks")
         return commands_in([hooks.get(event) for event in TOOL_EVENTS]) if isinstance(hooks, dict) else []
+
+    @property
+    def probed_hooks(self) -> list[str]:
+        """Those that a probe must set off: on its tools, or on an event that looks like a misspelling of theirs."""
+        hooks = (self.settings or {}).get("hooks")
+        return [
+            command
+            for event, entries in (hooks.items() if isinstance(hooks, dict) else ())
+            if event in TOOL_EVENTS or difflib.get_close_matches(event, TOOL_EVENTS, cutoff=0.8)
+            for entry in (entries if isinstance(entries, list) else [entries])
+            if not isinstance(entry, dict) or re.search(r"^\.?\*?$|bash|read", str(entry.get("matcher", "")), re.I)
+            for command in commands_in(entry)
+        ]
 
     @property
     def commands(self) -> list[str]:

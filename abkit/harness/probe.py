@@ -33,6 +33,12 @@ class Probe:
         return [name for name, call in self.calls.items() if call.filtered]
 
     @property
+    def instructions(self) -> str:
+        """The text of the instruction files that loaded."""
+        found = re.search(r"^Contents of .*?</system-reminder>", self.first.text if self.first else "", re.M | re.S)
+        return found.group() if found else ""
+
+    @property
     def lines(self) -> list[str]:
         """Of all the text that the model was given, apart from tool results and the running budget."""
         text = self.last.text if self.last else ""

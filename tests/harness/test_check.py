@@ -66,6 +66,7 @@ def test_it_warns_when_the_hook_misses_the_verify_command(project, capsys):
         ('{"hooks": ', {}, "hook.json, line 1: not valid JSON"),
         ({"hook": TRIM["hooks"]}, {}, "Spell it `hooks`"),
         (hook(rewriting("echo trimmed"), matcher="bash"), {}, "no hook in hook.json ran.*case-sensitive"),
+        (hook(rewriting("echo trimmed"), event="PreTooluse"), {}, "no hook in hook.json ran|ignored all"),
         (TRIM | {"cleanupPeriodDays": "soon"}, {}, "ignored all of hook.json"),
         (TRIM, {"args": ["--bare"]}, "ran under --bare"),
         (TRIM, {"args": ["--settings", "other.json"]}, "args has --settings"),
@@ -109,10 +110,12 @@ def test_equal_arms_pass_as_a_placebo(project, capsys):
 
 
 def test_a_baseline_that_is_told_to_use_the_tool_is_refused_until_that_file_is_excluded(tmp_path, machine):
-    project = Project(tmp_path, {"CLAUDE.md": "@RTK.md\n", "RTK.md": "Always use `rtk git status`.\n"})
+    project = Project(tmp_path, {"CLAUDE.md": "Ask if unsure.\n"})
+    told = {"CLAUDE.md": "@RTK.md\n", "RTK.md": "Always use `rtk git status`.\n", "calc.py": ""}
+    project.task("later", commit=commit(project.repo, told, "Use rtk everywhere"))
     write_files(project.folder, {"rtk": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
-    project.treat(hook('"$ABKIT_EXPERIMENT/rtk" hook claude'))
-    with pytest.raises(AbkitError, match=r"baseline is contaminated.*RTK\.md.*`exclude`"):
+    project.treat(hook('if true; then "$ABKIT_EXPERIMENT/rtk" hook claude; fi'))
+    with pytest.raises(AbkitError, match=r"baseline is contaminated: on task later.*RTK\.md.*`exclude`"):
         check(project.folder)
     project.set(exclude=["RTK.md"])
     check(project.folder)
@@ -142,3 +145,9 @@ def test_a_hook_program_in_the_hidden_repository_stays_usable(project, sandbox, 
     project.treat(hook(str(project.repo / "tools" / "trim")))
     check(project.folder)
     assert "hooks act on: git status" in capsys.readouterr().out
+
+
+def test_a_hook_that_no_probe_sets_off_passes_as_unproven(project, capsys):
+    project.treat(hook("true", matcher="Edit|Write", event="PostToolUse"))
+    check(project.folder)
+    assert "hooks that no probe sets off (declared" in capsys.readouterr().out

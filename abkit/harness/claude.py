@@ -1,5 +1,6 @@
 """Drive the Claude Code CLI. No other module knows its flags, its variables or its settings files."""
 
+import contextlib
 import difflib
 import json
 import os
@@ -28,6 +29,7 @@ _ACCESS = re.compile(
     r"ANTHROPIC_(API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|(\w+_)?BASE_URL|(BEDROCK|VERTEX|FOUNDRY|AWS)_\w+)"
     r"|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)|SKIP_\w+_AUTH|CLIENT_(CERT|KEY)\w*)"
 )
+_ROUTING = re.compile(r"AWS_|GOOGLE_|GCLOUD_|CLOUD_ML_|VERTEX_|(HTTPS?|NO)_PROXY|NODE_EXTRA_CA_CERTS", re.I)
 # Inherited variables that would change the agent or a tool, or lead a command back to the user's own checkout.
 _UNWANTED = re.compile(
     r"(CLAUDE|ANTHROPIC_|DISABLE_|FORCE_PROMPT|ENABLE_(PROMPT|TOOL)|BASH_|MAX_\w*TOKENS|MCP_|OTEL_|RTK_|CAVEMAN_|ABKIT_|JPY_)\w*"
@@ -158,11 +160,26 @@ def inherited(experiment: Experiment) -> dict[str, str]:
         for k, v in os.environ.items()
         if is_access(k) or k == "CLAUDE_CODE_MAX_RETRIES" or not _UNWANTED.fullmatch(k)
     }
-    env = with_variables(kept | {"ABKIT_EXPERIMENT": str(experiment.folder)}, experiment.config.agent.env)
+    env = with_variables(
+        _access_in_settings() | kept | {"ABKIT_EXPERIMENT": str(experiment.folder)}, experiment.config.agent.env
+    )
     unused = {"subscription": (*_KEYS, *_CLOUDS), "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",)}.get(
         experiment.config.agent.auth, ()
     )
     return {name: value for name, value in env.items() if name not in unused}
+
+
+def _user_settings() -> dict[str, Any]:
+    path = login_folder() / "settings.json"
+    with contextlib.suppress(AbkitError):  # the CLI ignores a broken one too
+        return read_json(path)
+    return {}
+
+
+def _access_in_settings() -> dict[str, str]:
+    """Teams often set their gateway or cloud in the user's settings, which a run does not otherwise read."""
+    env = _user_settings().get("env")
+    return {k: str(v) for k, v in (env.items() if isinstance(env, dict) else ()) if is_access(k) or _ROUTING.match(k)}
 
 
 def with_variables(env: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
@@ -195,6 +212,12 @@ def payer(experiment: Experiment, env: Mapping[str, str]) -> Payer:
         return Payer(f"the key in {key}", host)
     if experiment.config.agent.auth == "api-key":
         raise AbkitError(f'{experiment.file}: agent.auth is "api-key", but ANTHROPIC_API_KEY is not set. Export it.')
+    if experiment.config.agent.auth == "auto" and _user_settings().get("apiKeyHelper"):
+        raise AbkitError(
+            f"{login_folder() / 'settings.json'}: your key comes from apiKeyHelper, "
+            "which an isolated run does not use. "
+            'Export it as ANTHROPIC_API_KEY, or set agent.auth = "subscription".'
+        )
     if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
         return Payer("the subscription behind CLAUDE_CODE_OAUTH_TOKEN", host, notional=True)
     return Payer("the subscription that Claude Code is logged in to", host, notional=True, uses_login=True)

@@ -16,6 +16,7 @@ from abkit.harness.offer import cautions, offer
 from abkit.harness.order import Pair, pairs_left
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session, say
+from abkit.harness.soundness import require_separate
 from abkit.source import load
 
 MAX_JOBS = 32
@@ -38,18 +39,22 @@ def collect(experiment: str | Path, *, spend: bool | Callable[[], bool] = False,
         check = session.check()
         plan = plan or freeze.freeze(rig, check, rig.config.reps)
         runner = Runner(rig, books, check, jobs)
-        say(offer(runner, _left(session, plan, plan.target)), *cautions(runner, plan.target))
-        if session.plan and plan.extensions != session.plan.extensions:
-            say("This extends the experiment. That is recorded, and its intervals will be wider.")
-        if not agrees(spend):
-            return
-        write_plan(session.folder, plan)
+        is_extension = session.plan is not None and plan.extensions != session.plan.extensions
         try:
+            say(offer(runner, _left(session, plan, plan.target)), *cautions(runner, plan.target))
+            if is_extension:
+                say("This extends the experiment. That is recorded, and its intervals will be wider.")
+            if not agrees(spend):
+                return
+            require_separate(runner.lanes)
+            write_plan(session.folder, plan)
+            is_extension = False
             for look, _ in schedule(plan):
                 if pairs := _left(session, plan, look):
                     runner.run(RUN, pairs, sum(len(pair.todo) for pair in _left(session, plan, plan.target)))
         except OutOfBudget:
-            _stop_at_budget(session, plan)
+            if not is_extension:  # one that could not even start leaves the plan as it was
+                _stop_at_budget(session, plan)
             raise
         early = len(books.rows[RUN]) < plan.target * len(plan.tasks) * len(plan.arms)
         say(

@@ -6,7 +6,7 @@ from statistics import fmean
 from abkit.analysis.advice import pairs_to_keep
 from abkit.analysis.words import count, dollars, duration
 from abkit.errors import AbkitError
-from abkit.harness.books import Books, OutOfBudget
+from abkit.harness.books import RUN, Books, OutOfBudget
 from abkit.harness.order import Pair
 from abkit.harness.runner import Runner, cold_pause_s
 
@@ -20,7 +20,7 @@ def offer(runner: Runner, pairs: list[Pair]) -> str:
     if (next_pair := sum(worst[arm] for _, arm in pairs[0].todo)) > left:
         raise (OutOfBudget if books.spent else AbkitError)(
             f"{rig.experiment.file}: {dollars(left)} of the budget is left, and the next pair could cost "
-            f"{dollars(next_pair)}. Raise budget_usd, or lower agent.max_budget_usd."
+            f"{dollars(next_pair)}. Raise budget_usd{'' if books.rows[RUN] else ', or lower agent.max_budget_usd'}."
         )
     expected, basis = _expected(books, [task for task, _ in runs], rig.config.agent.max_budget_usd)
     most = sum(worst[arm] for _, arm in runs)

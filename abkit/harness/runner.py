@@ -26,6 +26,7 @@ from abkit.harness.rig import Rig
 BACK_OFF_S = (5.0, 20.0, 60.0)
 OVERSHOOT = 0.25  # the CLI stops only after the call that crosses its cap
 WARM_SHARE = 0.8  # of the TTL: warm up again after this, since the next request is still some way off
+HOPELESS_RUNS = 20  # if so many have all failed, the user should look before paying for more
 COLD_SHARE = 1.03
 WARM_UP_PROMPT = "Reply with the word OK, and use no tool."
 _CURES = {
@@ -68,6 +69,12 @@ class Runner:
         def work(lane: Lane) -> None:
             while not stopping.is_set() and (pair := next(queue, None)):
                 self.run_pair(lane, purpose, pair, advance)
+                rows = self.books.rows[purpose].values()
+                if done < HOPELESS_RUNS <= len(rows) < done + runs_left and not any(r["ok"] for r in rows):
+                    raise Stopped(
+                        f"Stopped: none of the first {len(rows)} runs passed. Read the verify logs in "
+                        f"{self.books.home(purpose) / 'runs'}. If nothing is wrong, run the command again."
+                    )
 
         with progress, ThreadPoolExecutor(len(self.lanes)) as pool:
             try:

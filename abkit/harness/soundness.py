@@ -1,6 +1,8 @@
 """Prove that a task can tell a fix from no fix: in the real workspace and sandbox, with no agent."""
 
+import re
 import shutil
+import sys
 
 from tqdm import tqdm
 
@@ -12,6 +14,7 @@ from abkit.harness.rig import digest
 from abkit.harness.workspace import Start
 
 REPEATS = 3
+_MISSING = re.compile(r"No module named|not found$|Could not open input file|Missing script|No rule to make", re.M)
 
 
 def trial(lane: Lane, start: Start, solved: bool) -> Exit:
@@ -51,6 +54,9 @@ def fault(lane: Lane, start: Start, repeats: int = 1) -> str:
                 "verify cannot be run, so no run could succeed. Commit the script, "
                 f"or install it in `setup`.\n{untouched[0].tail}"
             )
+    if not solved and _MISSING.search(untouched[0].log):
+        doubt = "verify may fail only because something is not installed, and there is no solution to prove otherwise"
+        print(f"WARNING: {start.task.path}: {doubt}.\n{untouched[0].tail}", file=sys.stderr)
     return ""
 
 
@@ -68,6 +74,27 @@ def require_sound(lane: Lane) -> None:
             (lane.workspace.saved(start) / proof).touch()
     if faults:
         raise AbkitError("\n".join(faults))
+
+
+def require_separate(lanes: list[Lane]) -> None:
+    """With every lane set up, a fix must still pass in each: a `setup` that installs globally would serve only the last."""
+    rig = lanes[0].rig
+    start = next((start for start in rig.starts.values() if start.solution), None)
+    if len(lanes) < 2 or not rig.config.setup:
+        return
+    if start is None:
+        print("WARNING: no task has a solution, so nothing proves that `setup` keeps the lanes apart.", file=sys.stderr)
+        return
+    for lane in lanes:
+        lane.workspace.restore(start)
+    for lane in lanes:
+        if not (done := trial(lane, start, solved=True)).passed:
+            for each in lanes:
+                each.workspace.keep_only([])
+            raise AbkitError(
+                f"{rig.experiment.file}: once all lanes are set up, the solution of {start.task.name} fails in lane "
+                f"{lane.number}. Make `setup` install inside the workspace, or use one job.\n{done.tail}"
+            )
 
 
 def check_tasks(lane: Lane) -> None:

@@ -7,8 +7,8 @@ import pytest
 import abkit
 from abkit.errors import AbkitError, Stopped
 from abkit.files.experiment import TTL_SECONDS
-from abkit.files.plan import read_plan
-from abkit.harness import grade, process
+from abkit.files.plan import read_plan, write_plan
+from abkit.harness import grade, process, runner
 from abkit.harness.session import check
 from abkit.standin.server import Reply, bash
 from example.demo import bundled_cli
@@ -151,15 +151,17 @@ def test_a_lasting_failure_stops_with_what_to_do_and_resumes(project, serve, mon
     assert [row["ok"] for row in project.rows] == [True, True]
 
 
-@pytest.mark.parametrize("jobs", [1, 3])
-def test_the_budget_holds_across_resumes_and_ends_in_a_final_look(project, serve, jobs):
+def test_the_budget_holds_across_lanes_and_resumes_and_ends_in_a_final_look(project, serve):
     stand_in = serve(agent(Reply("word " * 4000, [bash(FIX)])))
     for name in ("b", "c"):
         project.task(name)
-    project.set(reps=6, budget_usd=1.1 + 0.07 * jobs, agent={"max_budget_usd": 0.08})
-    for _ in range(2):
+    project.set(reps=6, budget_usd=1.3, agent={"max_budget_usd": 0.08})
+    for resume in range(3):
         with pytest.raises(Stopped, match="budget"):
-            abkit.collect(project.folder, spend=True, jobs=jobs)
+            abkit.collect(project.folder, spend=True, jobs=3)
+        if not resume:  # as if it had been interrupted just before
+            write_plan(project.folder, read_plan(project.folder).model_copy(update={"budget_stop": None}))
+    assert read_plan(project.folder).extensions == []
     assert 0.8 < sum(stand_in.served_usd) <= project.config["budget_usd"] and len(project.rows) % 2 == 0
     comparison = abkit.compare(abkit.load(project.folder))
     assert comparison.arms["A"].runs == 6 and any("budget ran out" in warning for warning in comparison.warnings)
@@ -258,3 +260,23 @@ def test_progress_shows_runs_spend_and_time_but_no_comparison(project, serve, ca
         r"\b[AB]\b|%", progress
     )
     assert json.loads((project.folder / "plan.json").read_text())["format"] == 1
+
+
+def test_lanes_that_share_an_install_are_refused_before_any_spend(project, serve):
+    stand_in, shared = serve(agent(FIX)), project.root / "site-packages"
+    project.task("add", solution=project.solution)
+    project.set(setup=f"ln -sfn $PWD {shared}", verify=f"PYTHONPATH={shared} python3 -B tests/check.py")
+    with pytest.raises(AbkitError, match="fails in lane 1"):
+        abkit.collect(project.folder, spend=True, jobs=2)
+    assert stand_in.seen == []
+
+
+def test_collection_pauses_once_if_every_run_fails(project, serve, monkeypatch, capsys):
+    monkeypatch.setattr(runner, "HOPELESS_RUNS", 2)
+    serve(agent())
+    project.set(reps=2, verify="python3 -m pytset")
+    with pytest.raises(Stopped, match="none of the first 2 runs passed"):
+        abkit.collect(project.folder, spend=True)
+    assert "may fail only because something is not installed" in capsys.readouterr().err
+    abkit.collect(project.folder, spend=True)
+    assert len(project.rows) == 4

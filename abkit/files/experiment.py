@@ -60,6 +60,11 @@ class Cache(Table):
     regime: Literal["warm", "cold"] = "warm"
     ttl: Literal["5m", "1h"] = "5m"
 
+    @property
+    def pause_s(self) -> float:
+        """The wait before each run."""
+        return 1.03 * TTL_SECONDS[self.ttl] if self.regime == "cold" else 0
+
 
 class Sandbox(Table):
     mode: Literal["auto", "required", "off"] = "auto"

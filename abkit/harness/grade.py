@@ -23,19 +23,23 @@ def claim_workspace(lane: Lane, attempt: Attempt) -> None:
     _note(lane, {"attempt": [attempt.id, attempt.started]})
 
 
-def keep_diff(lane: Lane, books: Books, attempt: Attempt) -> None:
+def _keep_diff(lane: Lane, books: Books, attempt: Attempt) -> None:
     if not (path := books.artifact(attempt, "diff")).exists():
         write_text(path, lane.rig.scrubber.text(lane.workspace.diff(lane.rig.starts[attempt.task])))
 
 
-def grade(lane: Lane, books: Books, attempt: Attempt, arms: dict[str, PlannedArm], expected_pause_s: float) -> None:
+def grade(lane: Lane, books: Books, attempt: Attempt, arms: dict[str, PlannedArm], recovered: bool = False) -> None:
     start, notes = lane.rig.starts[attempt.task], _notes(lane)
     run = parse(books.transcript(attempt))
-    keep_diff(lane, books, attempt)
+    _keep_diff(lane, books, attempt)
     if "protected" not in notes:
         notes |= {"claims": lane.claims(attempt.arm), "protected": lane.workspace.put_back(start)}
         _note(lane, notes)
     verified = lane.verify(start)
+    if recovered and not verified.passed and lane.rig.config.reset:  # what it provides may not have survived the crash
+        with lane.workspace.set_aside():
+            lane.prepare(start)
+        verified = lane.verify(start)
     lane.need_space()  # a full disk fails any verify
     put_back = "".join(f"Put back before verify: {name}\n" for name in notes["protected"][:100])
     ending = "Timed out" if verified.ended else f"Exit {verified.code}"
@@ -52,7 +56,7 @@ def grade(lane: Lane, books: Books, attempt: Attempt, arms: dict[str, PlannedArm
     flags = {
         "protected": notes["protected"],
         "verify_timeout": verified.ended,
-        "split": pause > SPLIT_S + expected_pause_s and len(arms) > 1,
+        "split": pause > SPLIT_S + lane.rig.config.cache.pause_s and len(arms) > 1,
     }
     row: dict[str, Any] = {"task": attempt.task, "rep": attempt.rep, "cond": attempt.arm, "ok": verified.passed}
     row |= {"kind": start.task.front.kind, "outcome": None, "acted": _acted(run, attempt.arm, arms, lane)}
@@ -63,7 +67,7 @@ def grade(lane: Lane, books: Books, attempt: Attempt, arms: dict[str, PlannedArm
     books.record(attempt.purpose, row)
 
 
-def recover(lanes: dict[int, Lane], books: Books, arms: dict[str, PlannedArm], expected_pause_s: float) -> None:
+def recover(lanes: dict[int, Lane], books: Books, arms: dict[str, PlannedArm]) -> None:
     """Settle what a crash left open. An agent that had finished is graded, never run again."""
     held = sorted(books.unfinished(), key=lambda attempt: not _holds(lanes[attempt.lane], attempt))
     for attempt in held:
@@ -80,7 +84,7 @@ def recover(lanes: dict[int, Lane], books: Books, arms: dict[str, PlannedArm], e
             and attempt.arm in arms
             and _has_work(lane, books, attempt)
         ):
-            grade(lane, books, books.settle(attempt, run, outcome), arms, expected_pause_s)
+            grade(lane, books, books.settle(attempt, run, outcome), arms, recovered=True)
         else:
             books.settle(attempt, run, outcome, "its files are gone")
 

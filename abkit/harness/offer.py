@@ -8,7 +8,7 @@ from abkit.analysis.words import count, dollars, duration
 from abkit.errors import AbkitError
 from abkit.harness.books import RUN, Books, OutOfBudget
 from abkit.harness.order import Pair
-from abkit.harness.runner import Runner, cold_pause_s
+from abkit.harness.runner import Runner
 
 TYPICAL_RUN_USD = 0.5  # a coding task in published experiments
 
@@ -32,7 +32,7 @@ def offer(runner: Runner, pairs: list[Pair]) -> str:
         f"Budget: {dollars(books.budget_usd)}, of which {dollars(books.spent)} is spent.",
         f"Who pays: {rig.payer}",
     ]
-    if pause := cold_pause_s(rig):
+    if pause := rig.config.cache.pause_s:
         lines.append(f"A cold cache means {duration(pause * len(runs))} of waiting.")
     if expected + next_pair > left:
         lines.append("WARNING: the budget is likely to run out first.")

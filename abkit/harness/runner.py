@@ -27,7 +27,6 @@ BACK_OFF_S = (5.0, 20.0, 60.0)
 OVERSHOOT = 0.25  # the CLI stops only after the call that crosses its cap
 WARM_SHARE = 0.8  # of the TTL: warm up again after this, since the next request is still some way off
 HOPELESS_RUNS = 20  # if so many have all failed, the user should look before paying for more
-COLD_SHARE = 1.03
 WARM_UP_PROMPT = "Reply with the word OK, and use no tool."
 _CURES = {
     "authentication_failed": "The API refused the key or the login. Export a valid key, or log in to Claude Code",
@@ -35,10 +34,6 @@ _CURES = {
     "model_not_found": "The API does not know the model. Correct `model` in experiment.toml",
     "usage_limit": "The subscription's usage limit is reached. Come back {when}",
 }
-
-
-def cold_pause_s(rig: Rig) -> float:
-    return COLD_SHARE * TTL_SECONDS[rig.config.cache.ttl] if rig.config.cache.regime == "cold" else 0
 
 
 class Runner:
@@ -109,14 +104,14 @@ class Runner:
                         )
                     tqdm.write(f"An attempt is void ({failure}). Trying again in {pause:.0f} s.", file=sys.stderr)
                     self.rig.processes.sleep(pause)
-                grade(lane, self.books, attempt, planned, cold_pause_s(self.rig))
+                grade(lane, self.books, attempt, planned)
                 advance()
         finally:
             self.books.reserve(lane.number, 0)
 
     def hold_cache(self, lane: Lane, pair: Pair, arm: str) -> str:
         """Make the arm's shared prefix warm, or wait until it is cold. Returns why a warm-up failed, if it did."""
-        if pause := cold_pause_s(self.rig):
+        if pause := self.rig.config.cache.pause_s:
             last = max((attempt.ended or 0 for attempt in self.books.history()), default=0)
             self.rig.processes.sleep(last + pause - time.time())
         elif (

@@ -15,7 +15,6 @@ from abkit.harness.grade import recover
 from abkit.harness.lane import Lane
 from abkit.harness.process import Halted
 from abkit.harness.rig import Rig, open_rig
-from abkit.harness.runner import cold_pause_s
 from abkit.harness.soundness import check_tasks, require_sound
 
 
@@ -57,7 +56,7 @@ class Session:
             self.require_unchanged(on_this_machine=False)
         arms = self.plan.arms if self.plan else {self.rig.experiment.baseline: PlannedArm()}
         lanes = {number: Lane(self.rig, number) for number in {attempt.lane for attempt in left}}
-        recover(lanes, self.books, arms, cold_pause_s(self.rig))
+        recover(lanes, self.books, arms)
 
     def check(self, show: Callable[[object], None] = say) -> Check:
         lane = Lane(self.rig)

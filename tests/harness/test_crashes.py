@@ -74,11 +74,15 @@ def test_a_signal_to_papermill_stops_the_agent(project, gate, serve, name):
 
 @pytest.mark.parametrize("workspace", ["kept", "lost"])
 def test_a_kill_during_verify_does_not_pay_for_the_run_again(project, gate, serve, workspace):
-    project.set(verify=f"bin/verify || exit 1; {wait_in_second_run(gate)}")
+    project.set(
+        verify=f"[ -e {gate}/database ] && bin/verify || exit 1; {wait_in_second_run(gate)}",
+        reset=f"touch {gate}/database",
+    )
     stand_in, collector = serve(agent(FIX)), start(project)
     wait_for((gate / "waiting").exists)
     collector.kill()
     collector.communicate()
+    (gate / "database").unlink()
     if workspace == "lost":
         wait_for(lambda: not project.processes())
         shutil.rmtree(cache_folder())

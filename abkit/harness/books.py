@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,6 +106,15 @@ class Books:
             rows = self.rows[purpose] | {(row["task"], row["rep"], row["cond"]): row}
             results.write_results(self.home(purpose) / results.NAME, list(rows.values()))
             self.rows[purpose] = rows
+
+    def discard_pilots(self, is_stale: Callable[[Row], bool]) -> None:
+        """Their spend stays on the books."""
+        if stale := {key for key, row in self.rows[PILOT].items() if is_stale(row)}:
+            for a in self.history():
+                if a.purpose == PILOT and not a.void and (a.task, a.rep, a.arm) in stale:
+                    self.settle(a, Transcript(cost_estimated=a.cost_estimated), a.outcome, "the design changed")
+            self.rows[PILOT] = {key: row for key, row in self.rows[PILOT].items() if key not in stale}
+            results.write_results(self.home(PILOT) / results.NAME, list(self.rows[PILOT].values()))
 
     def _write(self, attempt: Attempt) -> Attempt:
         append_ledger(self.folder, attempt)

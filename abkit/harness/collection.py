@@ -79,7 +79,7 @@ def _plan_in_force(session: Session) -> Plan | None:
         raise AbkitError(
             f"{session.folder / results.NAME}: these runs have no plan.json. Restore it, or collect in a new folder."
         )
-    if plan is None or (plan.effect is None and not session.has_begun):
+    if plan is None or (plan.effect is None and not session.has_begun):  # its only run may just have been voided
         return None
     reps = config.reps if "reps" in config.model_fields_set else plan.target
     if not session.has_begun:

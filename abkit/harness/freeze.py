@@ -72,6 +72,14 @@ def design(rig: Rig) -> dict[str, str]:
     return found
 
 
+def pilot_design(rig: Rig, task: str) -> str:
+    """What a pilot run's cost depends on. Its start commit is left out, or any commit would call for a new pilot."""
+    arm = rig.experiment.baseline
+    return digest(
+        rig.starts[task].task.prompt, rig.experiment.model_of(arm), rig.experiment.effort_of(arm), rig.setups[arm].rules
+    )
+
+
 def setups(rig: Rig) -> dict[str, str]:
     """What depends on the machine, and so can change under a running collection."""
     programs = {f"arm {arm}: a hook program or plugin": digest(*_programs(rig, arm)) for arm in rig.config.arms}

@@ -11,7 +11,8 @@ from abkit.files.ledger import Attempt
 from abkit.files.plan import PlannedArm
 from abkit.files.text import write_text
 from abkit.files.transcript import Transcript, parse
-from abkit.harness.books import WARM_UP, Books
+from abkit.harness.books import PILOT, WARM_UP, Books
+from abkit.harness.freeze import pilot_design
 from abkit.harness.lane import Lane
 from abkit.harness.repository import git
 from abkit.source import observed
@@ -64,6 +65,8 @@ def grade(lane: Lane, books: Books, attempt: Attempt, arms: dict[str, PlannedArm
     row["flags"] = " ".join([*row["flags"].split(), *(flag for flag, raised in flags.items() if raised)])
     row["started"] = datetime.fromtimestamp(attempt.started, UTC).isoformat(timespec="seconds")
     row["duration_ms"] = run.duration_ms or round(1000 * ((attempt.ended or attempt.started) - attempt.started))
+    if attempt.purpose == PILOT:
+        row["design"] = pilot_design(lane.rig, attempt.task)
     books.record(attempt.purpose, row)
 
 

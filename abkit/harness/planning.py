@@ -41,7 +41,7 @@ def plan(
         raise AbkitError(f"effect is {effect}. Give the saving that you care about as a fraction, such as 0.2 for 20%.")
     if not 2 <= pilot_reps <= 20:
         raise AbkitError(f"pilot_reps is {pilot_reps}. Noise shows only between repetitions: give 2 to 20.")
-    with open_session(experiment) as session:
+    with open_session(experiment, replanning=True) as session:
         check = None
         if not source and not session.has_begun:
             check = session.check()
@@ -77,6 +77,8 @@ def _chosen(session: Session, wanted: str) -> list[str]:
 
 def _pilot(session: Session, check: Check, tasks: list[str], reps: int, spend: bool | Callable[[], bool]) -> bool:
     """Run what is missing of it. False if the user declines."""
+    designs = {task: freeze.pilot_design(session.rig, task) for task in session.rig.starts}
+    session.books.discard_pilots(lambda row: row.get("design") != designs.get(row["task"]))
     if pairs := list(pairs_left(tasks, [session.rig.experiment.baseline], reps, session.books.rows[PILOT])):
         runner = Runner(session.rig, session.books, check)
         say("The pilot runs the baseline alone, and never enters the verdict.", offer(runner, pairs))

@@ -18,7 +18,7 @@ from typing import Any
 from abkit.errors import AbkitError, Stopped
 from abkit.files import experiment as experiment_file
 from abkit.files.experiment import Experiment
-from abkit.files.plan import read_plan
+from abkit.files.plan import Plan
 from abkit.files.tasks import Task
 from abkit.harness import claude, protect, sandbox, tree
 from abkit.harness.process import Processes
@@ -85,6 +85,7 @@ def _lock(stack: ExitStack, folder: Path, patience_s: float, busy: str) -> int:
 class Rig:
     def __init__(self, experiment: Experiment, root: Path, lock: int) -> None:
         self.experiment, self.config, self.root = experiment, experiment.config, root
+        self.held_to: Plan | None = None
         self.env = claude.inherited(experiment)
         self.setups = {arm: claude.read_setup(experiment, arm) for arm in self.config.arms}
         self.scrubber = Scrubber(secrets_in(self._variables()), self._paths())
@@ -136,7 +137,7 @@ class Rig:
     @cached_property
     def commit(self) -> str:
         """The start of tasks that name none. It is resolved once: the plan keeps it while the branch moves on."""
-        plan = read_plan(self.experiment.folder)
+        plan = self.held_to
         if plan and plan.fingerprint.get("commit") == self.config.commit and not self.repository.is_plain:
             return self.repository.resolve(plan.commit, self.experiment.folder / "plan.json")
         return self.repository.resolve(self.config.commit, self.experiment.file)

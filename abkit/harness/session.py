@@ -24,10 +24,13 @@ def say(*lines: object) -> None:
 
 
 class Session:
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, replanning: bool) -> None:
         self.rig, self.folder = rig, rig.experiment.folder
         self.books = Books(self.folder, rig.config.budget_usd)
         self.plan: Plan | None = read_plan(self.folder)
+        if self.plan and not self.has_begun and (replanning or self.plan.effect is None):
+            self.plan = None  # nothing rests on it
+        rig.held_to = self.plan
 
     @property
     def has_begun(self) -> bool:
@@ -68,10 +71,10 @@ class Session:
 
 
 @contextmanager
-def open_session(place: str | Path) -> Iterator[Session]:
+def open_session(place: str | Path, replanning: bool = False) -> Iterator[Session]:
     try:
         with open_rig(read_experiment(place)) as rig:
-            session = Session(rig)
+            session = Session(rig, replanning)
             session.mend()
             yield session
     except (KeyboardInterrupt, Halted):

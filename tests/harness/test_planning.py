@@ -22,8 +22,10 @@ def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, serve, monke
     with pytest.raises(abkit.AbkitError, match="run `abkit plan` again"):
         abkit.collect(project.folder, spend=True)
     abkit.plan(project.folder, pilot_tasks="add", pilot_reps=3, spend=True)
+    project.task("add", "Fix add, reworded too.")
+    abkit.plan(project.folder, pilot_tasks="add", spend=True)
     abkit.collect(project.folder, spend=True)
-    assert len(abkit.load(project.folder)) == 4 and sum(a.purpose == "pilot" for a in project.attempts) == 3
+    assert len(abkit.load(project.folder)) == 4 and sum(a.purpose == "pilot" for a in project.attempts) == 3 + 2
     assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(sum(stand_in.served_usd))
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abkit.harness import protect
+from abkit.harness.repository import git_text
 
 _COMPOSE = re.compile(r"docker[ -]compose|\b(sail|ddev|lando) ")
 _DEV = ("dev", "test", "tests", "testing")
@@ -35,6 +36,8 @@ def detect(repo: Path) -> Project:
         "cargo fetch": (repo / "Cargo.toml").exists(),
     }
     verify = _verify(repo, has_venv=bool(python_setup))
+    if verify == "bin/verify" and _is_recent(repo, verify):
+        copy.append(verify)  # else the commits that tasks start from would lack it
     warnings = [] if verify else ["No test command was found. Set `verify` in experiment.toml: exit 0 is success."]
     if verify and goes_through_compose(repo, verify):
         warnings.append(
@@ -56,6 +59,11 @@ def narrowed(verify: str, tests: list[str]) -> str:
         files = [name for name in tests if name.endswith("Test.php") and re.fullmatch(r"\S*phpunit", verify)]
         files = files if len(files) == 1 else []  # before version 10 it takes one path
     return f"{verify} {shlex.join(files)}".strip()
+
+
+def _is_recent(repo: Path, name: str) -> bool:
+    older = git_text(repo, "rev-list", "-100", "HEAD", check=False).split()
+    return bool(older) and not git_text(repo, "ls-tree", older[-1], "--", name)
 
 
 def _verify(repo: Path, has_venv: bool) -> str | None:
@@ -101,7 +109,9 @@ def _python_setup(repo: Path) -> str | None:
     if not wanted:
         return None
     install = (
-        "uv venv -q .venv && uv pip install" if shutil.which("uv") else "python3 -m venv .venv && .venv/bin/pip install"
+        "uv venv -q .venv && uv pip install --python .venv"
+        if shutil.which("uv")
+        else "python3 -m venv .venv && .venv/bin/pip install"
     )
     return f"{install} -q {shlex.join([*wanted, 'pytest'])}"
 

@@ -1,6 +1,7 @@
 """Turn commits into tasks, keeping those that are red at the parent and green at the commit."""
 
 import os
+import re
 import shlex
 import shutil
 from dataclasses import replace
@@ -39,8 +40,8 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int) -> None:
     )
     out = out or Path("tasks" if in_kit else os.path.relpath(repo / "ab" / "tasks"))
     experiment = _experiment(repo, out, verify)
-    known = "".join(read_text(path) for path in out.glob("*.md"))
-    fresh = (commit for commit in draft.candidates(repo, "HEAD") if commit.sha[:12] not in known)
+    known = re.findall(r"""^solution: *["']?(\w+)""", "\n".join(read_text(path) for path in out.glob("*.md")), re.M)
+    fresh = (commit for commit in draft.candidates(repo, "HEAD") if not commit.sha.startswith(tuple(known)))
     kept, tried, last_log = 0, 0, ""
     with open_rig(experiment) as rig:
         if Books(experiment.folder, 0).unfinished():  # the workspace may hold a paid run's work
@@ -75,7 +76,9 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int) -> None:
     if not (out / LOG_TEMPLATE).exists():
         shutil.copyfile(TEMPLATES / LOG_TEMPLATE, out / LOG_TEMPLATE)
     if not kept and not known:
-        cause = f"Check `verify` and `setup`. The last failure:\n{last_log}" if last_log else "Write tasks by hand."
+        cause = (
+            f"Check `verify`, `setup` and `copy`. The last failure:\n{last_log}" if last_log else "Write tasks by hand."
+        )
         raise AbkitError(
             f"{repo}: no sound task among {count(tried, 'commit')} that change code and tests together. {cause}"
         )

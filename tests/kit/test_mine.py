@@ -5,7 +5,7 @@ import pytest
 from abkit.errors import AbkitError
 from abkit.files.tasks import read_tasks
 from abkit.kit.mine import mine
-from tests.support import commit, contents, git
+from tests.support import commit, contents, git, write_files
 
 
 def test_it_keeps_commits_that_go_from_red_to_green_and_drafts_them_without_the_fix(project):
@@ -31,3 +31,13 @@ def test_finding_nothing_says_what_to_do(project):
         mine(project.repo, None, project.root / "mined", limit=8)
     with pytest.raises(AbkitError, match="not a git repository"):
         mine(Path(project.tasks), None, None, limit=8)
+
+
+def test_a_new_verify_script_serves_old_commits_and_mining_goes_on_where_it_stopped(tmp_path, machine):
+    repo, out = tmp_path / "repo", tmp_path / "mined"
+    for name in ("base", "carts", "orders"):
+        commit(repo, {f"{name}.sh": "done", f"tests/{name}.sh": f"test -f {name}.sh"}, f"Add {name}")
+    write_files(repo, {"bin/verify": '#!/bin/sh\nfor test in tests/*.sh; do sh "$test" || exit 1; done\n'})
+    for _ in range(2):
+        mine(repo, None, out, limit=1)
+    assert [task.name for task in read_tasks([out])] == ["add-carts", "add-orders"]

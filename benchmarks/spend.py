@@ -1,12 +1,14 @@
 """What a verdict costs under each design, against a fixed 8 × 12, on the same 500 experiments a cell."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
-from abkit.analysis.forecast import first_decisive
+from abkit.analysis import looks as looks_module
+from abkit.analysis.forecast import simulate_looks
 from abkit.analysis.looks import levels, looks_for
-from abkit.analysis.rule import ALPHA, rule
+from abkit.analysis.rule import ALPHA
 from abkit.files.experiment import Decision
 from benchmarks.table import table, target
 from benchmarks.worlds import SETS, draw, in_parallel, is_right, pick
@@ -14,24 +16,19 @@ from benchmarks.worlds import SETS, draw, in_parallel, is_right, pick
 DRAWS = 500
 RATIOS = (0.6, 0.8, 1.18, 1.4)
 TASKS, LOOKS = np.arange(8), tuple(looks_for(12, 8, stop_early=True))
-SHIPPED = "Planned looks, α·t^0.75 (abkit)"
+SHIPPED = "… and stop for futility (abkit)"
 
 
 def stopping(sample, looks=LOOKS, **spending):
-    ruling, look = first_decisive(
+    ruling, look = simulate_looks(
         sample, TASKS, Decision(), list(zip(looks, levels(looks, looks[-1], **spending), strict=True))
     )
     return ruling, sample.cost[:, sample.rep <= look].sum()
 
 
-def with_futility(sample):
-    """Also give up, from the half-way look, if the estimate would decide nothing even with the final precision."""
-    for look, alpha in zip(LOOKS, levels(LOOKS, 12), strict=True):
-        seen = sample.where(sample.rep <= look)
-        ruling, (value, variance, _) = rule(seen, TASKS, Decision(), alpha), seen.deciding
-        if ruling.decisive or (look >= 6 and max(-value, value - np.log(0.95)) < np.sqrt(variance * look / 12)):
-            break
-    return ruling, seen.cost.sum()
+def without_futility(sample, **spending):
+    with mock.patch.object(looks_module, "FUTILE_FROM", 2):
+        return stopping(sample, **spending)
 
 
 def with_allocation(sample, tasks, random):
@@ -51,9 +48,9 @@ def cell(name, ratio):
         sample = draw(tasks, 36, random, ratio)
         designs = {
             "Fixed 8 × 12": stopping(sample, (12,)),
-            "Planned looks, α·t²": stopping(sample, power=2),
+            "Planned looks, α·t²": without_futility(sample, power=2),
+            "Planned looks, α·t^0.75": without_futility(sample),
             SHIPPED: stopping(sample),
-            "… and stop for futility": with_futility(sample),
             "… and more runs of noisy tasks": with_allocation(sample, tasks, random),
         }
         for design, (ruling, usd) in designs.items():
@@ -76,7 +73,7 @@ def five_arms(name, draws=2000):
 
 
 def main():
-    cells = in_parallel(cell, [(name, ratio) for name in SETS for ratio in (*RATIOS, 1)])
+    cells = in_parallel(cell, [(name, ratio) for name in SETS for ratio in (*RATIOS, 0.9, 1)])
 
     def mean(design, names=SETS, ratios=RATIOS):
         return np.mean([cells[name, ratio][design] for name in names for ratio in ratios], axis=0)
@@ -85,11 +82,11 @@ def main():
         [
             design,
             *("{:.2f}, {:.1%}".format(*mean(design, names)) for names in (SETS, *([name] for name in SETS))),
-            f"{mean(design, ratios=[1])[0]:.2f}",
+            *("{:.2f}, {:.1%}".format(*mean(design, ratios=[ratio])) for ratio in (0.9, 1)),
         ]
         for design in cells[SETS[0], 1]
     ]
-    table(["Spend, right verdicts", "Mean", *SETS, "Spend on a placebo"], *rows)
+    table(["Spend, right verdicts", "Mean", *SETS, "A 10% saving", "A placebo"], *rows)
     (spend, right, _), fixed = mean(SHIPPED), mean("Fixed 8 × 12")[1]
     target(f"spend at most 0.6 of the fixed design's: {spend:.2f}", spend <= 0.6)
     target(f"at most 5 points fewer right verdicts: {100 * (fixed - right):.1f}", fixed - right <= 0.05)

@@ -8,7 +8,7 @@ from scipy.special import ndtri
 
 from abkit.analysis import estimate
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.looks import EXTENSION_SHARE, extension_level
+from abkit.analysis.looks import EXTENSION_SHARE, distance, extension_level
 from abkit.analysis.rule import MIN_PAIRS
 from abkit.analysis.words import change, count, dollars, listing, percent, points, span
 from abkit.files.experiment import MAX_REPS
@@ -102,11 +102,7 @@ def _too_wide(c: Comparison, stay: str) -> tuple[str, str]:
         )
     best, worst = (100 * base * (bound - 1) for bound in (cost.low, cost.high))
     stakes = f"from {dollars(best, signed=True)} to {dollars(worst, signed=True)}"
-    gap = max(
-        math.log((1 + c._decision.max_cost_rise) / cost.estimate) if cost.estimate < 1 else 0,
-        math.log(cost.estimate / (1 - c._decision.min_saving)),
-        0.005,
-    )
+    gap = max(distance(math.log(cost.estimate), c._decision), 0.005)
     growth = (ndtri(1 - _extension_alpha(c) / 2) + ndtri(POWER)) ** 2 * c._evidence.sample.deciding.variance / gap**2
     return (
         f"The change in cost per successful task could be anywhere from {span(cost)}. {caveat}",

@@ -10,7 +10,7 @@ import pandas as pd
 from abkit.analysis import advice, describe, estimate
 from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
 from abkit.analysis.evidence import Evidence, tidy
-from abkit.analysis.looks import schedule
+from abkit.analysis.looks import schedule, stops
 from abkit.analysis.rule import ALPHA, Ruling, rule
 from abkit.analysis.words import count, listing, percent
 from abkit.errors import AbkitError
@@ -123,18 +123,20 @@ def _compare(
         if evidence.tasks and evidence.shared["ok"].notna().all():
             c = _with_effects(c, evidence.sample, alpha)
         why, next_step = fault[1:] if (fault := evidence.unsound()) else advice.explain(c)
-        warnings += [*_plan_warnings(evidence, wanted, alpha), *advice.cautions(c, harmed)]
+        warnings += [*_plan_warnings(evidence, c.reason, wanted, alpha), *advice.cautions(c, harmed)]
     return replace(c, why=why, next_step=next_step, warnings=[*warnings, *evidence.warnings(), *notes])
 
 
 def _deciding_look(evidence: Evidence, plan: Plan) -> tuple[Evidence, float, bool]:
-    """The runs and the level of the first decisive look, or else of the last; and whether collection has reached it."""
+    """The runs and the level of the look at which collection stops, and whether it has been reached."""
     runs, looks = evidence.recorded, schedule(plan)
     for look, alpha in looks:
         seen = replace(evidence, recorded=runs[runs["rep"] <= look])
         if len(seen.recorded) < 2 * len(plan.tasks) * look:
             return evidence, alpha, False
-        if look == looks[-1][0] or _rule(seen, plan.decision, alpha).decisive:
+        if look == looks[-1][0] or (
+            seen.tasks and stops(_rule(seen, plan.decision, alpha), seen.sample, plan.decision, look / plan.reps)
+        ):
             break
     return seen, alpha, True
 
@@ -185,7 +187,7 @@ def _summary(evidence: Evidence, side: int) -> ArmSummary:
     )
 
 
-def _plan_warnings(evidence: Evidence, wanted: Decision, alpha: float) -> Iterator[str]:
+def _plan_warnings(evidence: Evidence, reason: str, wanted: Decision, alpha: float) -> Iterator[str]:
     if (plan := evidence.plan) is None:
         return
     if len(plan.extensions) > 1:
@@ -199,6 +201,11 @@ def _plan_warnings(evidence: Evidence, wanted: Decision, alpha: float) -> Iterat
         yield (
             f"The budget ran out. The verdict rests on {count(plan.budget_stop, 'repetition')} of the {plan.target} "
             "planned."
+        )
+    elif reason == "too_wide" and (judged := evidence.recorded["rep"].max()) < plan.target:
+        yield (
+            f"Collection stopped after {judged} of {plan.target} repetitions, "
+            "because the rest were unlikely to give an answer."
         )
     if wanted != plan.decision:
         changed = [f"{name} {percent(value)}" for name, value in wanted if value != getattr(plan.decision, name)]

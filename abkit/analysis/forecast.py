@@ -10,7 +10,7 @@ from scipy.special import chdtri
 
 from abkit.analysis.describe import measured
 from abkit.analysis.estimate import Array, Sample
-from abkit.analysis.looks import levels, looks_for
+from abkit.analysis.looks import levels, looks_for, stops
 from abkit.analysis.rule import ALPHA, LEAVE_OFF, Ruling, rule
 from abkit.files.experiment import Decision
 
@@ -74,12 +74,13 @@ def noise_of(runs: pd.DataFrame, tasks: list[str]) -> Noise:
     )
 
 
-def first_decisive(
+def simulate_looks(
     sample: Sample, group: Array, decision: Decision, looks: list[tuple[int, float]]
 ) -> tuple[Ruling, int]:
     """The ruling at the look where collection would stop, and that look."""
     for look, alpha in looks:
-        if (ruling := rule(sample.where(sample.rep <= look), group, decision, alpha)).decisive:
+        seen = sample.where(sample.rep <= look)
+        if stops(ruling := rule(seen, group, decision, alpha), seen, decision, look / looks[-1][0]):
             break
     return ruling, look
 
@@ -97,7 +98,7 @@ def chances(
     for _ in range(DRAWS):
         cost = mean * np.exp(sd * random.standard_normal(mean.shape) - sd**2 / 2)
         ok = (random.random(mean.shape) < noise.success[task]).astype(float)
-        ruling, look = first_decisive(
+        ruling, look = simulate_looks(
             Sample(task, rep, cost, ok, np.ones(mean.shape)), np.arange(tasks), decision, looks
         )
         tally.update({"leave_off" if ruling.reason in LEAVE_OFF else ruling.verdict: 1, "reps": look})

@@ -9,11 +9,14 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtr
 
-from abkit.analysis.rule import ALPHA
+from abkit.analysis.estimate import Sample
+from abkit.analysis.rule import ALPHA, Ruling
+from abkit.files.experiment import Decision
 from abkit.files.plan import Plan
 
 EXTENSION_SHARE = 0.5  # so an extension of a two-arm experiment is judged at 97.5%
 SPENDING_POWER = 0.75  # alpha is spent as t**power; the spend benchmark chose it
+FUTILE_FROM = 0.5
 MAX_LOOKS = 12
 
 
@@ -31,6 +34,22 @@ def schedule(plan: Plan) -> list[tuple[int, float]]:
         return [(end, extension_level(plan))]
     looks = (*(look for look in plan.looks if look < end), end)
     return list(zip(looks, levels(looks, plan.reps, _alpha(plan)), strict=True))
+
+
+def stops(ruling: Ruling, sample: Sample, decision: Decision, share_done: float) -> bool:
+    """Whether collection ends at a look: on a decisive verdict, or when going on is futile.
+
+    It is futile, from half-way on, if the estimate lies within one final standard error of deciding nothing.
+    """
+    if ruling.reason != "too_wide" or share_done < FUTILE_FROM:
+        return ruling.decisive
+    return distance(sample.deciding.value, decision) < math.sqrt(sample.deciding.variance * share_done)
+
+
+def distance(log_ratio: float, decision: Decision) -> float:
+    """How far an estimate is past the threshold of the verdict that it points to."""
+    to_keep = math.log1p(decision.max_cost_rise) - log_ratio if log_ratio < 0 else 0
+    return max(log_ratio - math.log1p(-decision.min_saving), to_keep)
 
 
 def extension_level(plan: Plan) -> float:

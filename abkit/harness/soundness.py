@@ -77,7 +77,7 @@ def require_sound(lane: Lane) -> None:
 
 
 def require_separate(lanes: list[Lane]) -> None:
-    """With every lane set up, a fix must still pass in each: a `setup` that installs globally would serve only the last."""
+    """With every lane set up, a fix must still pass in each. A global install would serve only the last."""
     rig = lanes[0].rig
     start = next((start for start in rig.starts.values() if start.solution), None)
     if len(lanes) < 2 or not rig.config.setup:

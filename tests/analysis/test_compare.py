@@ -253,3 +253,11 @@ def test_a_scope_is_given_whole_with_its_own_saving():
     found = judged(made_up_runs(0.6, tasks=14, ok=lambda t, r, arm: arm == "A" or t > 3))
     assert len(found["scope"]) == 10 and all(task in found["next_step"] for task in found["scope"])
     assert re.search(r"only, cost per successful task fell (39|40|41)%", found["why"])
+
+
+def test_collection_gives_up_from_half_way_when_going_on_is_futile():
+    runs = made_up_runs(noise=0.4)
+    runs.loc[runs.cond == "B", "cost_usd"] *= 0.975 / judged(runs)["cost_ratio"]["estimate"]
+    found = judged(planned(runs, 12, [6, 12]))
+    assert found["reason"] == "too_wide" and "stopped after 6 of 12" in found["warnings"][0]
+    assert judged(planned(runs, 14, [6, 14]))["reason"] == "unfinished"

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that none waits for the others' libraries."""
 
 import contextlib
+import gc
 import json
 import signal
 import sys
@@ -55,6 +56,7 @@ def parse(files: tuple[str, ...]) -> None:
     """Print each transcript's cost, tokens and outcome as a line of JSON."""
     from abkit.files import transcript
 
+    gc.disable()  # parsing makes no cycles, and looking for them takes a fifth of its time
     problems = []
     for file in files:
         try:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypedDict
 
 import msgspec
 
@@ -35,6 +35,24 @@ _CUT = re.compile(r"\[full output:|rtk recall |\d+ (more )?(lines|matches|files)
 _ACTIONS = re.compile(r'"(updatedInput|updated\w*Output|additionalContext)"|"(deny|block)"')
 
 Event = dict[str, Any]
+
+
+def _only(keys: str, **nested: Any) -> Any:
+    return TypedDict("Event", dict.fromkeys(keys.split(), Any) | nested, total=False)  # type: ignore[operator]
+
+
+# Decoding only the keys that are read below halves the time. A line of another shape takes the slow way.
+_USAGE = _only("input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens cache_creation")
+_DECODER = msgspec.json.Decoder(
+    _only(
+        "type subtype uuid session_id parent_tool_use_id error timestamp tool_result_meta rate_limit_info "
+        "model claude_code_version tools mcp_servers plugins plugin_errors hook_event outcome exit_code stdout stderr "
+        "total_cost_usd cost_usd modelUsage num_turns duration_ms is_error result stop_reason terminal_reason "
+        "api_error_status permission_denials",
+        usage=_USAGE,
+        message=_only("id model content", usage=_USAGE),
+    )
+)
 
 
 @dataclass(slots=True)
@@ -192,7 +210,7 @@ def _events(file: BinaryIO, path: Path) -> Iterator[Any]:
             yield from _documents(text)
             return
         file = io.BytesIO(text.encode())
-    decode = msgspec.json.decode
+    decode = _DECODER.decode
     while line := file.readline(LINE_LIMIT + 1):
         try:
             yield decode(line)
@@ -230,7 +248,7 @@ def _text_of(content: Any) -> str:
 
 
 def _count(value: Any) -> int:
-    return max(int(value or 0), 0)
+    return value if type(value) is int and value >= 0 else max(int(value or 0), 0)
 
 
 class _Reader:
@@ -253,6 +271,8 @@ class _Reader:
             match event["type"] if "type" in event or "cost_usd" not in event else "result":
                 case "assistant":
                     self.assistant(event)
+                case "user" if self.totals_only:
+                    pass
                 case "user":
                     self.user(event)
                 case "system":
@@ -300,7 +320,7 @@ class _Reader:
                 request.calls.append(call)
 
     def user(self, event: Event) -> None:
-        content = None if self.totals_only else event["message"]["content"]
+        content = event["message"]["content"]
         metas = event.get("tool_result_meta")
         for block in content if isinstance(content, list) else ():
             if call := self.calls.get(block.get("tool_use_id")):

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 import matplotlib
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -86,8 +85,7 @@ def differences(values: pd.Series, arms: Sequence[str], unit: str, shown: Format
         reach = float(values.abs().quantile(0.98)) or float(values.abs().max()) or 1.0
         clipped, edges = values.clip(-reach, reach), np.linspace(-reach, reach, 21)
         for part, colour in ((clipped[clipped > 0], COLOURS[0]), (clipped[clipped < 0], COLOURS[1])):
-            if len(part):
-                sns.histplot(x=part.to_numpy(), bins=edges, color=colour, edgecolor="white", alpha=0.85, ax=axes)
+            axes.hist(part.to_numpy(), edges.tolist(), color=colour, edgecolor="white", alpha=0.85)
         axes.axvline(0, color="#111", linewidth=1)
         axes.set_title(f"← {_label(arms[1])} lower", loc="left", color=COLOURS[1], fontsize=10)
         axes.set_title(f"{_label(arms[0])} lower →", loc="right", color=COLOURS[0], fontsize=10)

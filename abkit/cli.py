@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import json
 import signal
 import sys
@@ -216,6 +217,8 @@ def run_notebook(file: Path, parameters: tuple[str, ...], output: Path, yes: boo
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII terminal must not cost the user their verdict
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
             signal.signal(number, signal.default_int_handler)

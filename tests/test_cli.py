@@ -51,3 +51,8 @@ def test_collect_shows_the_price_and_asks(project, serve, answer, code, runs):
     done = abkit("collect", project.folder, input=answer)
     assert done.stderr.index("Worst case: $") < done.stderr.index("Go on?")
     assert (done.returncode, len(project.rows), bool(stand_in.seen)) == (code, runs, bool(runs))
+
+
+def test_an_ascii_terminal_still_gets_its_verdict():
+    done = abkit("verdict", EXAMPLE, env={"PYTHONIOENCODING": "ascii"})
+    assert done.returncode == 0 and done.stdout.startswith("Keep")

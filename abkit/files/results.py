@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -43,6 +44,7 @@ def read_results(path: Path) -> tuple[list[Row], list[str]]:
     records = list(_records(text, path, delimiter, header, start))
     mark = cells.decimal_mark((record["cost_usd"] for _, record in records), delimiter)
     rows = [(line, _typed(record, mark, f"{path}, line {line}")) for line, record in records]
+    _refuse_lookalikes(rows, path)
     numbered = any(row.get("rep") is not None for _, row in rows)
     kept = _without_repeats(rows, path) if numbered else _numbered_in_order([row for _, row in rows])
     repeats = len(rows) - len(kept)
@@ -105,7 +107,8 @@ def _records(text: str, path: Path, delimiter: str, header: list[str], start: in
             if any(fields) and not is_note and _names(fields[:width]) != header[:width]:
                 if len(fields) < width or any(fields[len(header) :]):
                     raise AbkitError(
-                        f"{path}, line {line}: {len(fields)} cells, but the header has {width}. Complete or remove "
+                        f"{path}, line {line}: the header has {width} cells, and this line {len(fields)}. "
+                        "Complete or remove "
                         f"the line, and put any value that holds {delimiter!r} in quotes."
                     )
                 yield line, {name: field for name, field in zip(header, fields, strict=False) if name}
@@ -137,6 +140,20 @@ def _typed(record: Row, mark: str, place: str) -> Row:
         except ValueError as rule:
             raise AbkitError(f"{place}: {name} is {cell!r:.60}. {rule}.") from None
     return row
+
+
+def _refuse_lookalikes(rows: list[tuple[int, Row]], path: Path) -> None:
+    """A name retyped in another case would quietly become a new arm or task."""
+    first: dict[tuple[str, str], tuple[int, str]] = {}
+    for line, row in rows:
+        for column in ("task", "cond"):
+            plain = unicodedata.normalize("NFKC", row[column]).casefold().rstrip(".")
+            other_line, other = first.setdefault((column, plain), (line, row[column]))
+            if other != row[column]:
+                raise AbkitError(
+                    f"{path}, lines {other_line} and {line}: {column} is spelt {other!r} and {row[column]!r}. "
+                    "Spell it one way."
+                )
 
 
 def _without_repeats(rows: list[tuple[int, Row]], path: Path) -> list[Row]:

@@ -33,7 +33,8 @@ def validate(model: type[M], data: Any, path: Path | str, text: str) -> M:
 
 def check_format(version: Any, path: Path | str) -> None:
     if version != FORMAT:
-        raise AbkitError(f"{path}: format is {version!r}, and this abkit reads format {FORMAT}. Upgrade abkit.")
+        fix = "Upgrade abkit." if isinstance(version, int) and version > FORMAT else "Write that plain number."
+        raise AbkitError(f"{path}: format is {version!r}, and this abkit reads format {FORMAT}. {fix}")
 
 
 def read_toml(model: type[M], path: Path) -> M:

@@ -38,6 +38,7 @@ def test_a_file_written_on_windows_reads_like_a_clean_one(read, encoding):
         ("= 5", "= nan", "line 4: budget_usd is nan"),
         ("= 5", "= 5\ncommit = 1234e56", "line 5: commit is .* put it in quotes"),
         ("= 5", '= 5\nexclude = ["../x"]', "line 5: exclude is '../x'"),
+        ("format = 1", 'format = "1"', "Write that plain number"),
         ("format = 1", "format = 2", "format is 2.*Upgrade"),
         ("my/tasks", "my\\tasks", "line 3: .*with / in place of"),
         ('"."', "“.”", "line 2.*curly quotes"),

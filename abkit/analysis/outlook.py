@@ -180,9 +180,7 @@ def outlook(noise: Noise, config: Config, effect: float, left_usd: float, top: C
                 f"past about {max(noise.reps_worth_having, 2):.0f} repetitions, "
                 f"what {count(tasks, 'task')} cannot show is how the effect differs from task to task."
             )
-        for name, share in (
-            (("Bash output", top.bash_output), ("the model's prose", top.prose)) if top and effect > 0 else ()
-        ):
+        for name, share in _trimmed(top, config) if top and effect > 0 else ():
             if (chance := simulate(noise, chosen.reps, share).keep) < GOOD_CHANCE and share < 1:
                 yield (
                     f"The ceiling for a tool that only trims {name} ({percent(share)}) is below what this experiment "
@@ -190,3 +188,15 @@ def outlook(noise: Noise, config: Config, effect: float, left_usd: float, top: C
                 )
 
     return Outlook(effect, chosen.reps, options, top, basis, list(warnings()))
+
+
+def _trimmed(top: Ceiling, config: Config) -> Iterator[tuple[str, float]]:
+    """What the treatments could be trimming: hooks in settings work on output, and rules and plugins on prose."""
+    baseline, *treatments = config.arms.values()
+    if any(arm.settings or arm.plugin_dir for arm in treatments):
+        yield "Bash output", top.bash_output
+    if any(
+        arm.plugin_dir or arm.append_system_prompt_file or arm.append_system_prompt != baseline.append_system_prompt
+        for arm in treatments
+    ):
+        yield "the model's prose", top.prose

@@ -34,7 +34,7 @@ def test_the_smallest_size_with_a_good_chance_is_chosen_unless_reps_is_set(lay_o
 
 
 def test_it_says_when_the_budget_cannot_answer_and_when_the_ceiling_is_too_low(lay_out):
-    said = " ".join(lay_out(0.1, 150, Ceiling(0.03, 0.6)).warnings)
+    said = " ".join(lay_out(0.1, 150, Ceiling(0.03, 0.01), arms={"A": {}, "B": {"settings": "hook.json"}}).warnings)
     assert "The budget cannot answer" in said and "only trims Bash output (3%)" in said
     assert "prose" not in said
 

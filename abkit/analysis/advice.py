@@ -20,7 +20,7 @@ FLAT = 0.1  # a smaller change in cost
 def explain(c: Comparison) -> tuple[str, str]:
     """Why, and what to do next."""
     tool, cost, success = c.treatment, c._deciding, c.success_delta
-    stay = f"Stay on {c.baseline}"
+    stay, leave_off = f"Stay on {c.baseline}", f"Leave {tool} off, and stay on {c.baseline}."
     if c.reason == "too_few_runs":
         pairs = c._evidence.sample.pairs if c.tasks else 0
         return (
@@ -58,12 +58,12 @@ def explain(c: Comparison) -> tuple[str, str]:
         interval = f"{points(success.low)} to {points(success.high)}"
         return (
             f"Success dropped by {points(success.estimate).lstrip('−')} points ({interval}).",
-            f"{stay}, whatever {tool} saves.",
+            f"{leave_off} A saving does not make up for work left undone.",
         )
     if c.reason == "costs_more":
-        return f"{moved}: {tool} costs more.", f"{stay}."
+        return f"{moved}: {tool} costs more.", leave_off
     if c.reason == "saves_too_little":
-        return f"{moved}: any saving is under the {percent(c._decision.min_saving)} that would be worth it.", f"{stay}."
+        return f"{moved}: any saving is under the {percent(c._decision.min_saving)} that would be worth it.", leave_off
     return _too_wide(c, stay)
 
 

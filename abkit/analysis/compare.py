@@ -70,8 +70,8 @@ def compare_all(
     baseline, treatments, notes = _sides(arms, baseline, treatment, bool(declared))
     if len(treatments) == 1 and len(arms) > 2 and not plan:
         notes.append(
-            f"The source has {len(arms) - 1} treatments. If this one was picked for its result, "
-            "name none to allow for that."
+            f"This is one of {len(arms) - 1} tools tried. If it was picked for its result, "
+            "go by the report on all of them."
         )
     notes += context.get("warnings", ())
     found = [_compare(runs, (baseline, arm), plan, wanted, ALPHA / len(treatments), notes) for arm in treatments]

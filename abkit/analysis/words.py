@@ -18,7 +18,7 @@ def listing(names: Sequence[str], most: int = 6) -> str:
 def dollars(amount: float | None, signed: bool = False) -> str:
     if amount is None or not math.isfinite(amount):
         return "n/a"
-    digits = 2 if abs(amount) >= 1 or not amount else 3 if abs(amount) >= 0.02 else 4
+    digits = next(n for least, n in ((1000, 0), (1, 2), (0.02, 3), (0, 4)) if abs(amount) >= least) if amount else 2
     return f"{_sign(round(amount, digits), signed)}${abs(amount):,.{digits}f}"
 
 

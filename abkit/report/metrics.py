@@ -65,8 +65,9 @@ def forest(evidence: Evidence, sample: Sample, effects: list[TaskEffect], metric
     ratios = [effect.cost_ratio.estimate for effect in effects if effect.cost_ratio.estimate]
     title = (
         f"{metric.name} per success is lower with {evidence.arms[1]} on {sum(r < 1 for r in ratios)} of "
-        f"{count(len(rows), 'task')}"
+        f"{count(len(ratios), 'task')}"
     )
+    title += " that can be compared" if len(ratios) < len(rows) else ""
     typical = change(float(np.exp(np.log(ratios).mean()))) if ratios else ""
     rows.sort(key=lambda row: row.effect.cost_ratio.estimate or np.inf)
     return render("sections", "forest", title=title, rows=rows, typical=typical, is_cost=metric is COST)

@@ -44,6 +44,7 @@ def page_of(tmp_path):
         (made_up_runs(noise=0), "no variation"),
         (made_up_runs()[1:], "One run is missing from 1 pair"),
         (made_up_runs(reps=1), "one repetition"),
+        (made_up_runs(0.5, tasks=100, reps=1, ok=lambda t, r, arm: t > 9), "90 of 90 tasks that can be compared"),
         (made_up_runs().assign(ok=None), "Success was not recorded"),
         (made_up_runs().assign(cost_usd=None), "No run of A and B has a known cost"),
         (made_up_runs().assign(task=lambda r: r.task + r.cond), "No task has a run in both arms"),

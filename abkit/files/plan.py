@@ -3,17 +3,13 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from abkit.files.experiment import Cache, Decision
-from abkit.files.schema import Model, read_json, validate
+from abkit.files.schema import Stored, read_json, validate
 from abkit.files.text import FORMAT, write_text
 
 NAME = "plan.json"
-
-
-class Stored(Model):
-    model_config = ConfigDict(extra="ignore")
 
 
 class PlannedArm(Stored):

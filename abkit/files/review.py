@@ -5,8 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Literal
 
-from abkit.files.plan import Stored
-from abkit.files.schema import read_json, validate
+from abkit.files.schema import Stored, read_json, validate
 from abkit.files.text import FORMAT, write_text
 
 NAME = "review.json"

@@ -18,6 +18,12 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+class Stored(Model):
+    """A file that abkit itself writes. A later abkit may add keys to it without changing the format."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
 M = TypeVar("M", bound=BaseModel)
 
 

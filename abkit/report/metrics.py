@@ -64,7 +64,7 @@ def forest(evidence: Evidence, sample: Sample, effects: list[TaskEffect], metric
         rows.append(ForestRow(effect, passed, lack))
     ratios = [effect.cost_ratio.estimate for effect in effects if effect.cost_ratio.estimate]
     title = (
-        f"{metric.name} per success is lower with {evidence.arms[1]} on {sum(r < 1 for r in ratios)} of "
+        f"{metric.name} per success: lower with {evidence.arms[1]} on {sum(r < 1 for r in ratios)} of "
         f"{count(len(ratios), 'task')}"
     )
     title += " that can be compared" if len(ratios) < len(rows) else ""
@@ -92,7 +92,7 @@ def differences(evidence: Evidence, metric: Metric = COST) -> Markup:
     paired = describe.paired(values.to_numpy())
     if paired.p is None:
         return nothing(f"Both runs succeeded in only {count(paired.pairs, 'pair')}, which is too few to describe.")
-    title = f"{metric.name} is lower with {evidence.arms[1]} in {(values < 0).sum():,} of {count(len(values), 'pair')}"
+    title = f"{metric.name}: lower with {evidence.arms[1]} in {(values < 0).sum():,} of {count(len(values), 'pair')}"
     note = (
         f"The median difference is {metric.show(paired.median)} (95% interval {metric.show(paired.low)} to "
         f"{metric.show(paired.high)}; {'p < 0.001' if paired.p < 0.001 else f'p = {paired.p:.2g}'})."

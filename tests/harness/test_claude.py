@@ -37,3 +37,9 @@ def test_a_key_helper_is_not_silently_swapped_for_a_login(project, machine):
     write_files(machine, {".claude/settings.json": '{"apiKeyHelper": "vault read"}'})
     with pytest.raises(AbkitError, match="apiKeyHelper"):
         claude.payer(read_experiment(project.folder), {})
+
+
+def test_rules_as_text_and_in_a_file_are_joined_since_the_cli_would_keep_only_one(project):
+    (project.folder / "rules.md").write_text("From the file.")
+    project.treat(append_system_prompt="As text.", append_system_prompt_file="rules.md")
+    assert claude.read_setup(read_experiment(project.folder), "B").rules == "As text.\n\nFrom the file."

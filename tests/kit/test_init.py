@@ -69,13 +69,14 @@ def test_the_caveman_arm_is_a_pinned_copy_of_the_installed_plugin(kit, machine, 
 def test_the_rtk_arm_with_a_real_rtk(kit, serve, machine):
     folder = kit("rtk")
     recall = "$(rtk err sh -c 'seq 2000; echo error; exit 1' | grep -o 'rtk recall [0-9a-f]*') | wc -l"
-    serve(agent("git log", "ls -la", f'[ -e "$RTK_DB_PATH" ] && {recall}', FIX))
+    stand_in = serve(agent("git log", "ls -la", f'[ -e "$RTK_DB_PATH" ] && {recall}', FIX))
     toml = folder / "experiment.toml"
     toml.write_text(toml.read_text().replace("reps = 1", "reps = 2"))
     abkit.collect(folder, spend=True)
     plain, filtered = (runs for _, runs in abkit.load(folder).groupby("cond"))
     assert filtered.acted.all() and not plain.acted.any() and plain.claimed_saved.isna().all()
     assert filtered.recalls.tolist() == [1, 1] and filtered.claimed_saved.min() > 1000
+    assert not any("rtk init" in result.text for request in stand_in.seen for result in request.results)
     report = abkit.Report(folder)
     assert "Claimed and measured" in report.why().body and "exclude_commands" in report.why().body
     assert "rtk 1." in report.provenance().body or "rtk 0." in report.provenance().body

@@ -36,11 +36,16 @@ class Scrubber:
     def __init__(self, secrets: list[str], paths: dict[str, str]) -> None:
         self.secrets, self.paths = secrets, paths
         self._secret = re.compile("|".join([*map(re.escape, sorted(secrets, key=len, reverse=True)), *_SHAPES]))
-        known = "|".join(map(re.escape, sorted(paths, key=len, reverse=True))) or "(?!)"
-        self._path = re.compile(rf"(?<![\w.-])(?:{known})(?![\w-])")
+        # Claude Code also names its own folders after a path, with a hyphen for every other sign.
+        dashed = {re.sub(r"[^a-zA-Z0-9]", "-", path): name for path, name in paths.items() if path.count("/") > 1}
+        self._names = paths | {path: "-" + name.strip("/$~") for path, name in dashed.items()}
+        known = [
+            re.escape(p) + (r"(?![\w-])" if p in paths else r"\b") for p in sorted(self._names, key=len, reverse=True)
+        ]
+        self._path = re.compile(rf"(?<![\w.-])(?:{'|'.join(known) or '(?!)'})")
 
     def text(self, text: str) -> str:
-        return self._path.sub(lambda found: self.paths[found.group()], self._secret.sub(REDACTED, text))
+        return self._path.sub(lambda found: self._names[found.group()], self._secret.sub(REDACTED, text))
 
     def value(self, value: Any) -> Any:
         """Only the strings of a JSON value, so that it stays valid."""

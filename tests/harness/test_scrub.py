@@ -16,6 +16,7 @@ SCRUBBER = Scrubber(secrets_in(VARIABLES.items()), {"/home/me": "~"})
         ("pw=hunter2hunter2;", "pw=[redacted];"),
         ("key abcdef0123456789ab", "key [redacted]"),
         ("sk-ant-" + "x" * 20, "[redacted]"),
+        ("/tmp/claude/-home-me-shop/notes", "/tmp/claude/--shop/notes"),
         ("ghp_" + "x" * 36, "[redacted]"),
         ("mysql://root:s3cret@db/shop", "mysql://[redacted]@db/shop"),
         ("/home/me/x /home/melon Some Body", "~/x /home/melon Some Body"),

@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -26,7 +27,7 @@ def trial(lane: Lane, start: Start, solved: bool) -> Exit:
     return lane.verify(start)
 
 
-def fault(lane: Lane, start: Start, repeats: int = 1) -> str:
+def _fault(lane: Lane, start: Start, repeats: int) -> str:
     """What is wrong with the task, with the fix; empty if it is sound."""
     untouched = [trial(lane, start, solved=False) for _ in range(repeats)]
     if all(done.passed for done in untouched):
@@ -60,19 +61,27 @@ def fault(lane: Lane, start: Start, repeats: int = 1) -> str:
     return ""
 
 
+def _proof(lane: Lane, start: Start) -> Path:
+    """A task's proof is remembered for as long as its workspace is."""
+    rig = lane.rig
+    terms = digest(rig.sandboxed, rig.config.reset, rig.config.verify_timeout_s, rig.config.agent.env)
+    return lane.workspace.saved(start) / f"sound-{terms}"
+
+
+def _prove(lane: Lane, start: Start, repeats: int) -> str:
+    if found := _fault(lane, start, repeats):
+        tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
+        return f"{start.task.path}: {found}"
+    _proof(lane, start).touch()
+    return ""
+
+
 def require_sound(lane: Lane) -> None:
-    """Try each task once. A proof is remembered for as long as its workspace is."""
-    faults, rig = [], lane.rig
-    lane.workspace.keep_only(rig.starts.values())
-    proof = f"sound-{digest(rig.sandboxed, rig.config.reset, rig.config.verify_timeout_s, rig.config.agent.env)}"
-    unproven = [start for start in rig.starts.values() if not (lane.workspace.saved(start) / proof).exists()]
-    for start in tqdm(unproven, desc="Proving the tasks", unit="task", leave=False, disable=None if unproven else True):
-        if found := fault(lane, start):
-            faults.append(f"{start.task.path}: {found}")
-            tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
-        else:
-            (lane.workspace.saved(start) / proof).touch()
-    if faults:
+    """Try each task once."""
+    lane.workspace.keep_only(lane.rig.starts.values())
+    unproven = [start for start in lane.rig.starts.values() if not _proof(lane, start).exists()]
+    progress = tqdm(unproven, desc="Proving the tasks", unit="task", leave=False, disable=None if unproven else True)
+    if faults := [found for start in progress if (found := _prove(lane, start, repeats=1))]:
         raise AbkitError("\n".join(faults))
 
 
@@ -102,11 +111,11 @@ def check_tasks(lane: Lane) -> None:
     unsound = 0
     for start in lane.rig.starts.values():
         tree.remove(lane.workspace.saved(start))
-        found = fault(lane, start, REPEATS)
+        found = _prove(lane, start, REPEATS)
         unsound += bool(found)
         green = "passes with the solution" if start.solution else "has no solution to try"
         print(
-            f"FAIL {start.task.path}: {found}" if found else f"ok   {start.task.name}: fails at the start, {green}",
+            f"FAIL {found}" if found else f"ok   {start.task.name}: fails at the start, {green}",
             flush=True,
         )
     if unsound:

@@ -23,6 +23,7 @@ class ArmCheck:
     tokens: int  # of the first request
     lines: list[str]
     faults: list[str]
+    cli_version: str = ""
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,7 @@ class _Reading:
         if not self.is_baseline:
             unseen = [f"{what} (declared, but the requests cannot show an effect)" for what in declared]
             lines.append(f"differs from the baseline in: {'; '.join(seen_changes or unseen) or 'nothing'}")
-        return ArmCheck(planned, seen.first.tokens, lines, faults)
+        return ArmCheck(planned, seen.first.tokens, lines, faults, seen.run.cli_version)
 
     def facts(self) -> Iterator[str]:
         seen = self.probe

@@ -4,7 +4,9 @@ Every step can be taken again, so a crash after the agent has finished costs not
 """
 
 import json
+import re
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from abkit.files.ledger import Attempt
@@ -17,7 +19,13 @@ from abkit.harness.lane import Lane
 from abkit.harness.repository import git
 from abkit.source import observed
 
+STOPPED, DISK_FILLED = "collection stopped", "the disk filled"
 SPLIT_S = 600  # a longer pause between the runs of a pair, beyond the wait for a cold cache, is marked
+
+
+def met_full_disk(transcript: Path) -> bool:
+    """Whether the agent's own commands failed for lack of space, so that finishing proves nothing."""
+    return transcript.exists() and bool(re.search(rb"No space left|ENOSPC", transcript.read_bytes()))
 
 
 def claim_workspace(lane: Lane, attempt: Attempt) -> None:
@@ -80,7 +88,9 @@ def recover(lanes: dict[int, Lane], books: Books, arms: dict[str, PlannedArm]) -
         if attempt.purpose == WARM_UP:
             books.settle(attempt, run, outcome)
         elif not attempt.outcome and outcome not in ("completed", "limit"):
-            books.settle(attempt, run, outcome, run.cause or "collection stopped")
+            books.settle(attempt, run, outcome, run.cause or STOPPED)
+        elif not attempt.outcome and met_full_disk(path):
+            books.settle(attempt, run, outcome, DISK_FILLED)
         elif (
             path.exists()
             and attempt.task in lane.rig.starts

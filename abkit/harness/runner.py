@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from datetime import datetime
+from pathlib import Path
 
 from tqdm import tqdm
 
@@ -17,10 +18,10 @@ from abkit.files.transcript import Transcript, parse
 from abkit.harness import freeze
 from abkit.harness.books import WARM_UP, Books
 from abkit.harness.check import Check
-from abkit.harness.grade import claim_workspace, grade
+from abkit.harness.grade import DISK_FILLED, STOPPED, claim_workspace, grade, met_full_disk
 from abkit.harness.lane import Lane
 from abkit.harness.order import Pair
-from abkit.harness.process import Halted
+from abkit.harness.process import Exit, Halted
 from abkit.harness.rig import Rig
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
@@ -137,40 +138,36 @@ class Runner:
             ended = lane.run_agent(arm, self.rig.starts[pair.task].task.prompt, path)
         run = parse(path) if path.exists() else Transcript()
         outcome = "limit" if ended.ended == "timeout" and run.outcome == "interrupted" and run.requests else run.outcome
-        updated = run.cli_version not in ("", self.setups[freeze.CLI_VERSION])
-        if (ended.ended == "disk" and outcome == "interrupted") or lane.is_full():
-            void = "the disk filled"
-        elif ended.ended == "stopped" and outcome == "interrupted":
-            void = "collection stopped"
-        elif updated:
-            void = "the CLI changed"
-        else:
-            void = run.cause or (
-                "" if run.requests or run.cost_usd else f"no request was answered: {ended.log.strip()[-200:]}"
-            )
+        void, stop = self.judge(lane, arm, run, ended, path)
         attempt = self.books.settle(attempt, run, outcome, void)
-
-        if void == "the disk filled":
-            raise Stopped("The disk filled, so the run in progress is void. Free some space and run the command again.")
-        if ended.ended == "stopped" and void:
-            raise Halted
-        if updated:
-            raise _changed_meanwhile(
-                f"{freeze.CLI_VERSION} changed from {self.setups[freeze.CLI_VERSION]} to {run.cli_version}"
-            )
-        if run.cause in _CURES:
-            when = (
-                f"after {datetime.fromtimestamp(run.resets_at).astimezone():%a %d %b %H:%M %Z}"
-                if run.resets_at
-                else "when it resets"
-            )
-            raise Stopped(
-                f"{_CURES[run.cause].format(when=when)}, and run the command again: it resumes. The CLI said: "
-                f"{run.answer}"
-            )
+        if stop:
+            raise stop
         if run.requests:
             self._last_request[lane.number, arm] = run.last_request_at or attempt.started
         return attempt, void and f"{void}: {run.answer[:200]}".rstrip(": ")
+
+    def judge(self, lane: Lane, arm: str, run: Transcript, ended: Exit, path: Path) -> tuple[str, Exception | None]:
+        """Why the attempt is void, if it is; and why collection must stop, if it must."""
+        cut_off, checked = run.outcome == "interrupted", self.check.arms[arm].cli_version
+        if (ended.ended == "disk" or lane.is_full()) and (cut_off or met_full_disk(path)):
+            return DISK_FILLED, Stopped(
+                "The disk filled, so the run in progress is void. Free some space and run the command again."
+            )
+        if ended.ended == "stopped" and cut_off:
+            return STOPPED, Halted()
+        if checked and run.cli_version not in ("", checked):
+            return "the CLI changed", _changed_meanwhile(
+                f"{freeze.CLI_VERSION} changed from {checked} to {run.cli_version}"
+            )
+        if run.cause in _CURES:
+            resets = datetime.fromtimestamp(run.resets_at or 0).astimezone()
+            cure = _CURES[run.cause].format(
+                when=f"after {resets:%a %d %b %H:%M %Z}" if run.resets_at else "when it resets"
+            )
+            return run.cause, Stopped(f"{cure}, and run the command again: it resumes. The CLI said: {run.answer}")
+        if not (run.cause or run.requests or run.cost_usd):
+            return f"no request was answered: {ended.log.strip()[-200:]}", None
+        return run.cause, None
 
 
 def _changed_meanwhile(change: str) -> Stopped:

@@ -12,6 +12,7 @@ import pytest
 import abkit
 from abkit.errors import Stopped
 from abkit.files import results
+from abkit.harness.lane import Lane
 from abkit.harness.rig import cache_folder
 from tests.support import FIX, ROOT, agent, is_task, wait_for
 from tests.support import abkit as run_abkit
@@ -145,3 +146,11 @@ def test_a_disk_that_fills_in_mid_run_voids_it(project, gate, serve):
         )
     finally:
         subprocess.run(["umount", "--lazy", small], check=True)
+
+
+def test_a_run_that_finished_as_the_disk_filled_is_not_paid_for_again(project, gate, serve, monkeypatch):
+    stand_in = serve(agent(FIX))
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match="disk is full"):
+        patch.setattr(Lane, "is_full", lambda _: any(request.results for request in stand_in.seen))
+        abkit.collect(project.folder, spend=True)
+    resume(project, gate, stand_in, paid=2)

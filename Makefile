@@ -25,7 +25,7 @@ demo: .venv/.dev ## Collect the example for free, with a scripted model, and wri
 	@$(NOTEBOOK) notebooks/report.ipynb source=scratch/demo/data/example -o reports/demo.html
 
 test: .venv/.dev ## Run the tests
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist worksteal
 
 test-browser: .venv/.dev ## Work the notebooks and the report in Chromium (from PATH, or CHROMIUM=path)
 	$(BIN)/pytest -q -m browser

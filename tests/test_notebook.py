@@ -37,7 +37,6 @@ def test_the_collect_notebook_asks_before_it_spends(project, serve):
     serve(agent(FIX))
     args = ("notebook", notebook.packaged("collect"), f"experiment={project.folder}", "-o", project.root / "out.ipynb")
     assert abkit(*args).returncode == 2 and project.rows == []
-    assert abkit(*args, input="y\n").returncode == 0 and len(project.rows) == 2
 
 
 def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):

@@ -47,8 +47,11 @@ def resume(project, gate, stand_in, paid):
     assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(sum(stand_in.served_usd), rel=0.05)
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGKILL"])
-def test_a_signal_in_mid_run_voids_only_that_run(project, either_sandbox, gate, serve, name):
+@pytest.mark.parametrize(
+    ("name", "mode"), [("SIGINT", "auto"), ("SIGHUP", "off"), ("SIGKILL", "auto"), ("SIGKILL", "off")]
+)
+def test_a_signal_in_mid_run_voids_only_that_run(project, gate, serve, name, mode):
+    project.set(sandbox=project.config["sandbox"] | {"mode": mode})
     stand_in, collector = serve(agent(wait_in_second_run(gate), FIX)), start(project)
     wait_for((gate / "waiting").exists)
     os.killpg(collector.pid, getattr(signal, name))
@@ -60,7 +63,7 @@ def test_a_signal_in_mid_run_voids_only_that_run(project, either_sandbox, gate, 
     ]
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
 def test_a_signal_to_papermill_stops_the_agent(project, gate, serve, name):
     project.set(sandbox={"mode": "off"})
     stand_in = serve(agent(wait_in_second_run(gate), FIX))

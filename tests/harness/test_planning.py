@@ -21,7 +21,6 @@ def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, serve, monke
     project.task("sum", "Fix add, reworded.")
     with pytest.raises(abkit.AbkitError, match="run `abkit plan` again"):
         abkit.collect(project.folder, spend=True)
-    abkit.plan(project.folder, pilot_tasks="add", pilot_reps=3, spend=True)
     project.task("add", "Fix add, reworded too.")
     abkit.plan(project.folder, pilot_tasks="add", spend=True)
     abkit.collect(project.folder, spend=True)

@@ -9,10 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from abkit.analysis import commands
-from abkit.analysis.evidence import tidy
 from abkit.analysis.money import PARTS, Account, account
+from abkit.analysis.origin import with_origin
 from abkit.errors import AbkitError
 from abkit.files import experiment, harbor, results
+from abkit.files.frame import tidy
 from abkit.files.plan import Plan, read_plan
 from abkit.files.price_list import read_prices
 from abkit.files.prices import plain_model
@@ -80,11 +81,7 @@ def read_source(source: Place | Sequence[Place]) -> Source:
     table = pd.DataFrame([row for row, _ in found])
     runs = tidy(table.reindex(columns=list(dict.fromkeys([*results.COLUMNS, *table.columns]))))
     runs = runs.astype(dict.fromkeys(results.TRUTHS, "boolean"))
-    runs.attrs = (
-        context
-        | {"source": str(places[0]), "rows": len(runs), "warnings": warnings}
-        | ({"plan": plan.model_dump_json()} if plan else {})
-    )
+    runs = with_origin(runs, str(places[0]), plan, context, warnings)
     return Source(places, folder, plan, runs, transcripts, accounts)
 
 

@@ -9,12 +9,13 @@ import pandas as pd
 
 from abkit.analysis import advice, describe, estimate
 from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
-from abkit.analysis.evidence import Evidence, tidy
+from abkit.analysis.evidence import Evidence
 from abkit.analysis.looks import schedule, stops
 from abkit.analysis.rule import ALPHA, Ruling, rule
 from abkit.analysis.words import count, listing, percent
 from abkit.errors import AbkitError
 from abkit.files.experiment import Decision
+from abkit.files.frame import tidy
 from abkit.files.plan import Plan
 from abkit.files.schema import nearest, validate
 

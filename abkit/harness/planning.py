@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from abkit.analysis.describe import measured
-from abkit.analysis.evidence import Evidence, tidy
+from abkit.analysis.evidence import Evidence
 from abkit.analysis.forecast import noise_of
 from abkit.analysis.outlook import Outlook, ceiling, outlook
 from abkit.analysis.words import count
 from abkit.errors import AbkitError
+from abkit.files.frame import tidy
 from abkit.files.plan import write_plan
 from abkit.files.schema import nearest
 from abkit.harness import freeze

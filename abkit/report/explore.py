@@ -9,8 +9,9 @@ from markupsafe import Markup
 
 from abkit.analysis import describe
 from abkit.analysis.compare import compare_all, task_effects
-from abkit.analysis.evidence import Evidence, tidy
+from abkit.analysis.evidence import Evidence
 from abkit.analysis.rule import ALPHA
+from abkit.files.frame import tidy
 from abkit.files.results import artifact_path
 from abkit.files.transcript import parse
 from abkit.report import metrics

@@ -2,9 +2,9 @@ import pytest
 
 import abkit
 from abkit.analysis import forecast
-from abkit.analysis.evidence import tidy
 from abkit.analysis.outlook import Ceiling, outlook
 from abkit.files.experiment import Config, Decision
+from abkit.files.frame import tidy
 from tests.support import made_up_runs
 
 NOISE = forecast.noise_of(tidy(made_up_runs(noise=0.3, reps=30, arms="A")), [f"t{task}" for task in range(8)])

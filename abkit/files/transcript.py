@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,8 +15,9 @@ from typing import Any, BinaryIO, TypedDict
 import msgspec
 
 from abkit.errors import AbkitError
+from abkit.files.hooks import Hook, text_of
 from abkit.files.prices import PRICES, Price, Prices, price_of
-from abkit.files.text import MB, encoding_of
+from abkit.files.text import MB
 
 LINE_LIMIT = 64 * MB
 CHARS_PER_TOKEN = 4
@@ -29,10 +31,11 @@ _TOKENS = {
     "cache_read": ("cacheReadInputTokens", "cache_read_input_tokens"),
     "cache_create": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
 }
-_LIMIT_TEXT = re.compile(r"prompt is too long|usage policy|output token maximum|context (window|limit)", re.I)
+_LIMIT_TEXT = re.compile(
+    r"prompt is too long|usage policy|content filter|output token maximum|context (window|limit)", re.I
+)
 _USAGE_LIMIT_TEXT = re.compile(r"usage limit|hit your [\w -]*limit|limit reached|out of (extra )?usage", re.I)
 _CUT = re.compile(r"\[full output:|rtk recall |\d+ (more )?(lines|matches|files) (cut|omitted|truncated|hidden)", re.I)
-_ACTIONS = re.compile(r'"(updatedInput|updated\w*Output|additionalContext)"|"(deny|block)"')
 
 Event = dict[str, Any]
 
@@ -43,16 +46,15 @@ def _only(keys: str, **nested: Any) -> Any:
 
 # Decoding only the keys that are read below halves the time. A line of another shape takes the slow way.
 _USAGE = _only("input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens cache_creation")
-_DECODER = msgspec.json.Decoder(
-    _only(
-        "type subtype uuid session_id parent_tool_use_id error timestamp tool_result_meta rate_limit_info "
-        "model claude_code_version tools mcp_servers plugins plugin_errors hook_event outcome exit_code stdout stderr "
-        "total_cost_usd cost_usd modelUsage num_turns duration_ms is_error result stop_reason terminal_reason "
-        "api_error_status permission_denials",
-        usage=_USAGE,
-        message=_only("id model content", usage=_USAGE),
-    )
+_KEYS = (
+    "type subtype uuid session_id parent_tool_use_id error timestamp tool_result_meta rate_limit_info "
+    "model claude_code_version tools mcp_servers plugins plugin_errors hook_event outcome exit_code stdout stderr "
+    "total_cost_usd cost_usd modelUsage num_turns duration_ms is_error result stop_reason terminal_reason "
+    "api_error_status permission_denials"
 )
+_NESTED = {"usage": _USAGE, "message": _only("id model content", usage=_USAGE)}
+_TOTALS_DECODER = msgspec.json.Decoder(_only(_KEYS, **_NESTED))
+_FULL_DECODER = msgspec.json.Decoder(_only(f"{_KEYS} tool_use_result", **_NESTED))
 
 
 @dataclass(slots=True)
@@ -65,8 +67,14 @@ class Call:
     result: str = ""  # only with keep_text
     result_chars: int = 0
     failed: bool = False
-    filtered: bool = False  # a hook changed the call or its output
+    rewritten: bool = False  # it ran with a hook's input
+    replaced: bool = False  # its result is a hook's output
     cut: bool = False  # the result says that lines were left out
+
+    @property
+    def filtered(self) -> bool:
+        """Whether a hook changed the call or its output."""
+        return self.rewritten or self.replaced
 
     @property
     def command(self) -> str:
@@ -112,26 +120,6 @@ class Request:
         return self.input_cost(price) + self.least_output * price.output / 1e6
 
 
-@dataclass(slots=True)
-class Hook:
-    """One hook's response."""
-
-    event: str
-    outcome: str
-    exit_code: int | None
-    stdout: str
-    stderr: str
-
-    @property
-    def acted(self) -> bool:
-        """Whether it changed what the model does or sees."""
-        if self.outcome != "success":
-            return False
-        if self.stdout.lstrip().startswith("{"):
-            return bool(_ACTIONS.search(self.stdout))
-        return self.event in ("SessionStart", "UserPromptSubmit") and bool(self.stdout.strip())
-
-
 @dataclass
 class Transcript:
     """What one run cost and did."""
@@ -170,6 +158,10 @@ class Transcript:
         return [call for request in self.requests for call in request.calls]
 
     @property
+    def hook_acted(self) -> bool:
+        return any(hook.acted for hook in self.hooks)
+
+    @property
     def bare(self) -> bool:
         """Whether it ran under --bare, where no hook can act."""
         return {tool for tool in self.offered if not tool.startswith("mcp__")} == {"Bash", "Edit", "Read"}
@@ -192,25 +184,25 @@ def parse(path: Path, *, keep_text: bool = False, totals_only: bool = False, pri
     reader = _Reader(keep_text, totals_only)
     try:
         with path.open("rb", buffering=1 << 18) as file:
-            for event in _events(file, path):
+            for event in _events(file, path, _TOTALS_DECODER if totals_only else _FULL_DECODER):
                 reader.take(event)
     except OSError as error:
         raise AbkitError(f"{path}: cannot read it ({error.strerror}). Give the path of a transcript.") from None
     return reader.finish(prices)
 
 
-def _events(file: BinaryIO, path: Path) -> Iterator[Any]:
+def _events(file: BinaryIO, path: Path, decoder: "msgspec.json.Decoder[Any]") -> Iterator[Any]:
     """Each JSON value of a stream, an array or an indented document; None for a broken line."""
     head = file.peek(64)[:64]  # type: ignore[attr-defined]
-    encoding = encoding_of(head)
+    encoding = json.detect_encoding(head)
     is_document = re.match(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", head.decode(encoding, "ignore"))
-    if is_document or encoding != "utf-8-sig":
+    if is_document or not encoding.startswith("utf-8"):
         text = _within_limit(file.read(LINE_LIMIT + 1), path).decode(encoding, "replace")
         if is_document:
             yield from _documents(text)
             return
         file = io.BytesIO(text.encode())
-    decode = _DECODER.decode
+    decode = decoder.decode
     while line := file.readline(LINE_LIMIT + 1):
         try:
             yield decode(line)
@@ -241,12 +233,6 @@ def _within_limit(data: bytes, path: Path) -> bytes:
     return data
 
 
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return "\n".join(str(block.get("text", "")) for block in content if isinstance(block, dict))
-    return content if isinstance(content, str) else ""
-
-
 def _count(value: Any) -> int:
     return value if type(value) is int and value >= 0 else max(int(value or 0), 0)
 
@@ -264,7 +250,7 @@ class _Reader:
         self.results_seen: set[str] = set()
         self.billed = 0  # requests that the last result line covers
         self.error = ""
-        self.hook_changed = ""  # hook responses carry no tool id: the next result takes the mark
+        self.unapplied: deque[Hook] = deque(maxlen=20)  # a response has no tool id, so the next results are searched
 
     def take(self, event: Any) -> None:
         try:
@@ -324,15 +310,34 @@ class _Reader:
         metas = event.get("tool_result_meta")
         for block in content if isinstance(content, list) else ():
             if call := self.calls.get(block.get("tool_use_id")):
-                text = _text_of(block.get("content"))
+                text = text_of(block.get("content"))
                 call.result_chars, call.failed = len(text), bool(block.get("is_error"))
                 call.result = text if self.keep_text else ""
-                call.filtered = self.hook_changed == "output" or (self.hook_changed == "input" and metas is None)
-                call.filtered |= any(
-                    m.get("input_changed") and m.get("id") == block["tool_use_id"] for m in metas or ()
-                )
+                call.rewritten = self.was_rewritten(block["tool_use_id"], metas)
+                call.replaced = self.was_replaced(text, event.get("tool_use_result"))
                 call.cut = call.filtered and bool(_CUT.search(text))
-                self.hook_changed = ""
+
+    def was_rewritten(self, call_id: str, metas: list[Event] | None) -> bool:
+        """Return whether a call ran with a hook's input. Older CLIs do not say, and there the hook's word counts."""
+        hook = next((hook for hook in reversed(self.unapplied) if hook.rewrites_input), None)
+        if metas is None:
+            is_rewritten = hook is not None
+        else:
+            is_rewritten = any(meta.get("input_changed") and meta.get("id") == call_id for meta in metas)
+        if hook and is_rewritten:
+            self.apply(hook)
+        return is_rewritten
+
+    def was_replaced(self, text: str, structured: Any) -> bool:
+        """Return whether a result is the output that a hook offered in its place."""
+        hook = next((hook for hook in reversed(self.unapplied) if hook.supplied(text, structured)), None)
+        if hook:
+            self.apply(hook)
+        return hook is not None
+
+    def apply(self, hook: Hook) -> None:
+        self.unapplied.remove(hook)
+        hook.was_applied = True
 
     def system(self, event: Event) -> None:
         run = self.run
@@ -346,8 +351,8 @@ class _Reader:
             out, err = str(event.get("stdout", "")), str(event.get("stderr", ""))
             hook = Hook(str(event.get("hook_event")), str(event.get("outcome")), event.get("exit_code"), out, err)
             run.hooks.append(hook)
-            if hook.acted and (change := re.search(r'"updated(Input|\w*Output)"', out)):
-                self.hook_changed = "input" if change[1] == "Input" else "output"
+            if hook.rewrites_input or hook.new_output is not None:
+                self.unapplied.append(hook)
 
     def total(self, event: Event) -> None:
         """Cost and modelUsage accumulate over the result lines of a session; turns, duration and usage restart."""
@@ -371,10 +376,13 @@ class _Reader:
             setattr(run, name, (getattr(run, name) or 0) - before.get(name, 0) + max(value, before.get(name, 0)))
         self.sessions[session] = before | {name: max(value, before.get(name, 0)) for name, value in totals.items()}
         run.turns, run.duration_ms = run.turns + turns, (run.duration_ms or 0) + duration
-        run.output_by_model = {name: _count(model.get("outputTokens")) for name, model in models.items()}
-        run.price_guessed = any(model.get("costBasis") == "unknown" for model in models.values())
+        run.output_by_model |= {name: _count(model.get("outputTokens")) for name, model in models.items()}
+        run.price_guessed |= any(model.get("costBasis") == "unknown" for model in models.values())
         run.denied += [str(denial.get("tool_name")) for denial in event.get("permission_denials") or ()]
-        self.result, self.billed = event, len(self.requests)
+        # The CLI can add an error as it shuts down. With no request since the last result, that one stands.
+        if self.result is None or len(self.requests) > self.billed or not before:
+            self.result = event
+        self.billed = len(self.requests)
         self.results_seen.add(str(uuid))
 
     def finish(self, prices: Prices) -> Transcript:

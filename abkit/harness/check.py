@@ -74,6 +74,7 @@ class _Reading:
         baseline = rig.experiment.baseline
         self.is_baseline, self.baselines, self.base = name == baseline, baselines, next(iter(baselines.values()))
         self.base_arm, self.base_setup = rig.config.arms[baseline], rig.setups[baseline]
+        self.acted_on = seen.acted_on(self.base)
         self.runs_on_commands = any(hook.event in claude.TOOL_EVENTS for hook in seen.run.hooks)
         self.own_hooks = set(self.setup.probed_hooks) - set(self.base_setup.probed_hooks)
 
@@ -91,7 +92,7 @@ class _Reading:
             faults.append(
                 "it does not differ from the baseline. Correct its set-up, or set `placebo = true` to measure noise."
             )
-        hooked = any(hook.acted for hook in seen.run.hooks) and not any(hook.acted for hook in self.base.run.hooks)
+        hooked = seen.hooks_act(self.base) and not self.base.run.hook_acted
         planned = PlannedArm(
             model=here.model_of(self.name),
             effort=here.effort_of(self.name),
@@ -131,11 +132,16 @@ class _Reading:
         if not self.runs_on_commands:
             yield "no hook runs on commands"
             return
-        yield f"hooks act on: {', '.join(seen.acted_on) or 'nothing'}"
-        if left := [command for command in self.arm.probe_excluded if command not in seen.acted_on]:
+        yield f"hooks act on: {', '.join(self.acted_on) or 'nothing'}"
+        if self.acted_on and not seen.changed_from(self.base):
+            yield (
+                "WARNING: the model received the same results as in the baseline. "
+                "List a command with long output in `probe`, to prove that the tool changes something."
+            )
+        if left := [command for command in self.arm.probe_excluded if command not in self.acted_on]:
             yield f"excluded, and left alone: {', '.join(left)}"
         for verify in self.verifies:
-            near_placebo = "" if verify in seen.acted_on else "WARNING: "
+            near_placebo = "" if verify in self.acted_on else "WARNING: "
             yield f"{near_placebo}hooks {'do not ' if near_placebo else ''}act on the verify command: {verify}"
 
     def hook_faults(self) -> Iterator[str]:
@@ -186,11 +192,18 @@ class _Reading:
                     "or approve it in agent.tools."
                 )
                 return
-        if idle := [command for command in self.arm.probe if command not in seen.acted_on]:
+        offers = [hook for hook in seen.run.hooks if hook.new_output is not None]
+        if offers and not any(hook.was_applied for hook in offers):
+            yield (
+                "a hook offers new output, but Claude Code ignores it and the model receives the original. "
+                "Give updatedToolOutput the shape of the tool's own result: for Bash, an object with stdout, stderr "
+                "and interrupted."
+            )
+        elif idle := [command for command in self.arm.probe if command not in self.acted_on]:
             yield f"no hook acted on `{idle[0]}`, which `probe` lists. Mend the hook, or list commands that it handles."
-        elif self.own_hooks and not self.arm.placebo and not any(hook.acted for hook in seen.run.hooks):
+        elif self.own_hooks and not self.arm.placebo and not seen.hooks_act(self.base):
             yield f"its hooks acted on none of {', '.join(seen.calls)}. List commands that they handle in `probe`."
-        if leaking := [command for command in self.arm.probe_excluded if command in seen.acted_on]:
+        if leaking := [command for command in self.arm.probe_excluded if command in self.acted_on]:
             yield (
                 f"the hook still rewrites `{leaking[0]}`, which is excluded. "
                 "Check the tool's list of exclusions and its version."
@@ -227,7 +240,7 @@ class _Reading:
 
     def contamination(self) -> Iterator[str]:
         if self.is_baseline:
-            if any(hook.acted for hook in self.probe.run.hooks) and not (self.setup.settings or self.setup.plugins):
+            if self.probe.run.hook_acted and not (self.setup.settings or self.setup.plugins):
                 yield (
                     "the baseline is contaminated: a hook acts in it, from managed settings or a wrapper. "
                     "Remove that hook."
@@ -264,9 +277,9 @@ class _Reading:
             shown += (
                 [f"{count(len(lines), 'prompt line')} {verb}, such as {max(lines, key=len)[:60]!r}"] if lines else []
             )
-        if changed := set(seen.acted_on) ^ set(base.acted_on):
+        if changed := set(self.acted_on) ^ set(base.acted_on(base)):
             shown.append(f"hooks acting on {count(len(changed), 'probe')}")
-        elif seen.acted_on and self.setup.tool_hooks != self.base_setup.tool_hooks:
+        elif self.acted_on and self.setup.tool_hooks != self.base_setup.tool_hooks:
             shown.append("which hooks act")
         settings_env = [(setup.settings or {}).get("env") for setup in (self.setup, self.base_setup)]
         declared = {"env": self.arm.env != self.base_arm.env or settings_env[0] != settings_env[1]}

@@ -26,11 +26,29 @@ class Probe:
     last: Conversation | None
     settings_loaded: bool
     calls: dict[str, Call]  # by command, or by the name of another tool
+    received: dict[str, str]  # each call's result, as the last request held it
     instruction_files: list[str]
 
+    def acted_on(self, baseline: "Probe") -> list[str]:
+        """Return the calls that ran with a hook's input, or whose result a hook changed from the baseline's."""
+        changed = self.changed_from(baseline)
+        return [name for name, call in self.calls.items() if call.rewritten or (call.replaced and name in changed)]
+
+    def changed_from(self, baseline: "Probe") -> list[str]:
+        """Return the filtered calls whose result reached the model otherwise than in the baseline."""
+        unfiltered = {name: baseline.received.get(name) for name, call in baseline.calls.items() if not call.filtered}
+        filtered = [name for name, call in self.calls.items() if call.filtered]
+        return [name for name in filtered if self.received.get(name) != unfiltered.get(name)]
+
     @property
-    def acted_on(self) -> list[str]:
-        return [name for name, call in self.calls.items() if call.filtered]
+    def adds_context(self) -> bool:
+        """Whether any text that a hook offered the model is in its requests."""
+        text = self.last.text if self.last else ""
+        delivered = "\n".join([text, *self.received.values()])
+        return any(hook.context[:80] in delivered for hook in self.run.hooks if hook.context)
+
+    def hooks_act(self, baseline: "Probe") -> bool:
+        return bool(self.acted_on(baseline)) or self.adds_context or any(hook.blocks for hook in self.run.hooks)
 
     @property
     def instructions(self) -> str:
@@ -86,6 +104,7 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
     run = parse(path, keep_text=True)
     canary = next((call for call in run.calls if _CANARY in call.command), None)
     loaded = re.findall(r"^Contents of (.+?)(?: \(.*\))?:$", seen[0].text, re.M) if seen else []
+    results = seen[-1].results if seen else []
     return Probe(
         ended,
         run,
@@ -96,6 +115,7 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
         or "loaded=yes" in canary.result
         or bool(run.hooks and canary.filtered),
         calls={call.command or call.tool: call for call in run.calls if call is not canary},
+        received={call.command or call.tool: result.text for call, result in zip(run.calls, results, strict=False)},
         instruction_files=[name.removeprefix(f"{workspace}/") for name in loaded],
     )
 

@@ -170,3 +170,39 @@ def test_public_transcripts_give_their_answers(shared):
 def test_a_later_result_line_never_lowers_the_cost(read):
     assert read(result(total_cost_usd=2), result(total_cost_usd=0, is_error=True)).cost_usd == 2
     assert read(result(total_cost_usd=2, session_id="a"), result(total_cost_usd=0.5, session_id="b")).cost_usd == 2.5
+
+
+def test_output_that_a_content_filter_blocks_is_a_limit_and_counts(read):
+    blocked = result(
+        is_error=True, api_error_status=400, result="API Error: 400 Output blocked by content filtering policy"
+    )
+    assert read(RUN[0], assistant(model="<synthetic>") | {"error": "unknown"}, blocked).outcome == "limit"
+
+
+def test_an_error_in_shutting_down_does_not_undo_a_finished_run(read):
+    late = result(subtype="error_during_execution", is_error=True, total_cost_usd=0, num_turns=0)
+    assert read(*RUN, late).summary() == read(*RUN).summary()
+    assert read(*RUN, assistant("m2"), late).outcome == "interrupted"
+
+
+@pytest.mark.parametrize(
+    ("answer", "shown", "acted"),
+    [
+        ({"hookSpecificOutput": {"updatedToolOutput": "cle"}}, "clean", False),
+        ({"hookSpecificOutput": {"updatedToolOutput": {"stdout": "short"}}}, "clean", False),
+        ({"hookSpecificOutput": {"updatedToolOutput": {"stdout": "short"}}}, "short", True),
+        ({"hookSpecificOutput": {"updatedInput": {"command": "git status"}}}, "clean", False),
+        ({"updatedToolOutput": {"stdout": "clean"}}, "clean", False),
+    ],
+)
+def test_a_hook_has_acted_only_if_the_result_shows_it(read, answer, shown, acted):
+    response = {"type": "system", "subtype": "hook_response", "outcome": "success", "stdout": json.dumps(answer)}
+    content = [{"type": "tool_result", "tool_use_id": "t1", "content": shown}]
+    user = {"type": "user", "message": {"content": content}, "tool_use_result": {"stdout": shown}}
+    run = read(RUN[0], response, user | {"tool_result_meta": [{"id": "t1"}]})
+    assert run.hook_acted == run.calls[0].filtered == acted
+
+
+def test_the_reported_faults_give_their_outcomes(shared):
+    names = ("content-filter", "empty-error-after-success")
+    assert [parse(shared / "faults" / f"{name}.jsonl").outcome for name in names] == ["limit", "completed"]

@@ -10,6 +10,12 @@ from abkit.harness.session import check
 from tests.support import Project, agent, commit, hook, rewriting, write_files
 
 TRIM = hook(rewriting("echo trimmed"))
+
+
+def answering(event="PostToolUse", **answer):
+    return hook(f"echo '{json.dumps({'hookSpecificOutput': {'hookEventName': event, **answer}})}'", event=event)
+
+
 MCP_SERVER = """
 import json, sys
 ANSWERS = {
@@ -74,6 +80,8 @@ def test_it_warns_when_the_hook_misses_the_verify_command(project, capsys):
         (hook("exit 1"), {}, "hook fails"),
         (hook("echo no >&2; exit 2"), {}, "blocks the call"),
         (hook(rewriting("no-such-filter git status")), {}, "into a command that does not run"),
+        (answering(updatedToolOutput="SHORTER"), {}, "Claude Code ignores it and the model receives the original"),
+        (hook("""echo '{"additionalContext": "Be brief."}'"""), {}, "acted on none"),
         (hook("true"), {"env": {"A": "1"}}, "acted on none"),
         (TRIM, {"probe_excluded": ["git diff"]}, "still rewrites `git diff`, which is excluded"),
         (None, {}, "does not differ from the baseline"),
@@ -86,6 +94,18 @@ def test_a_broken_arm_is_refused(project, settings, arm, message):
     project.treat(settings, **arm)
     with pytest.raises(AbkitError, match=message):
         check(project.folder)
+
+
+def test_new_output_in_the_right_shape_acts(project, capsys):
+    project.treat(answering(updatedToolOutput={"stdout": "SHORTER", "stderr": "", "interrupted": False}))
+    check(project.folder)
+    assert "hooks act on: git status" in capsys.readouterr().out
+
+
+def test_a_rewrite_that_changes_no_result_is_warned_of(project, capsys):
+    project.treat(hook(f"""grep -q '"ls"' && {rewriting("true; ls")}; true"""))
+    check(project.folder)
+    assert "WARNING: the model received the same results as in the baseline" in capsys.readouterr().out
 
 
 def test_a_hook_that_hangs_is_refused(project):

@@ -103,9 +103,8 @@ def report(source: tuple[Path, ...], output: Path | None, **parameters: Any) -> 
     )
     output = output or Path("reports" if Path("reports").is_dir() else "", f"{name}.html")
     notebook.require_kind(output, ".html")
-    notebook.save(
-        notebook.run(notebook.packaged("report"), {"source": [str(path) for path in source], **parameters}), output
-    )
+    executed = notebook.run(notebook.packaged("report"), {"source": [str(path) for path in source], **parameters})
+    notebook.save(executed.notebook, output)
 
 
 @abkit.command()
@@ -210,10 +209,10 @@ def run_notebook(file: Path, parameters: tuple[str, ...], output: Path, yes: boo
     if "spend" in notebook.declared(file) and "spend" not in values:
         if not yes:  # first for free, which shows the price
             shown = notebook.run(file, values | {"spend": False})
-            if not notebook.was_declined(shown) or not ask():
-                return notebook.save(shown, output)
+            if not shown.needs_consent or not ask():
+                return notebook.save(shown.notebook, output)
         values["spend"] = True
-    notebook.save(notebook.run(file, values), output)
+    notebook.save(notebook.run(file, values).notebook, output)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """The errors that users see: a message and an exit code, never a traceback."""
 
-DECLINED = "Going on needs your consent."
 INTERRUPTED = "Stopped. Every finished run is kept: run the same command to resume."
 
 

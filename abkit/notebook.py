@@ -2,13 +2,15 @@
 
 import ast
 import asyncio
+import json
 import logging
+import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nbformat
 import papermill
@@ -16,7 +18,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from abkit.errors import DECLINED, INTERRUPTED, AbkitError, Stopped
+from abkit import kernel
+from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.files.schema import nearest
 from abkit.files.text import MB, read_text, write_text
 
@@ -62,13 +65,20 @@ def typed(path: Path, assignments: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def run(path: Path, parameters: dict[str, Any]) -> Any:
-    """The executed notebook. What it prints shows live, and abkit's errors come out as they went in."""
+class Executed(NamedTuple):
+    notebook: Any
+    needs_consent: bool  # it stopped short of spending, so there is something to ask the user
+
+
+def run(path: Path, parameters: dict[str, Any]) -> Executed:
+    """Run a notebook. What it prints shows live, and abkit's errors come out as they went in."""
     known = declared(path)
     if unknown := [name for name in parameters if name not in known]:
         raise AbkitError(f"{path}: there is no parameter {unknown[0]!r}. {nearest(unknown[0], known)}")
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     with tempfile.TemporaryDirectory(dir="/tmp") as sockets:  # a socket's path must be short
+        status_file = Path(sockets, "status.json")
+        status_file.write_text("{}")
 
         class ThisPython(AsyncKernelManager):
             def __init__(self, **options: Any) -> None:
@@ -78,10 +88,12 @@ def run(path: Path, parameters: dict[str, Any]) -> Any:
                 )
 
             def start_kernel(self, *args: Any, **options: Any) -> Any:
+                options["extra_arguments"] = [*options.get("extra_arguments", ()), f"--ext={kernel.__name__}"]
+                options["env"] = os.environ | {kernel.STATUS_VARIABLE: str(status_file)}
                 return super().start_kernel(stderr=subprocess.DEVNULL, **options)  # cells' output comes by socket
 
         try:
-            return papermill.execute_notebook(
+            notebook = papermill.execute_notebook(
                 _read(path),
                 None,
                 parameters,
@@ -92,16 +104,14 @@ def run(path: Path, parameters: dict[str, Any]) -> Any:
                 stderr_file=sys.stderr,
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename in ("AbkitError", "Stopped"):
-                raise (Stopped if error.ename == "Stopped" else AbkitError)(error.evalue) from None
+            status = json.loads(status_file.read_text())
+            if "error" in status:
+                error_type = Stopped if status["exit_code"] == Stopped.exit_code else AbkitError
+                raise error_type(status["error"]) from None
             raise AbkitError(f"{path}, cell {error.exec_count}: {error.ename}: {error.evalue}") from None
         except (KeyboardInterrupt, DeadKernelError, asyncio.CancelledError):
             raise Stopped(INTERRUPTED) from None
-
-
-def was_declined(notebook: Any) -> bool:
-    """Whether it stopped short of spending, so that there is something to ask the user."""
-    return any(DECLINED in output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
+        return Executed(notebook, json.loads(status_file.read_text()).get("needs_consent", False))
 
 
 def require_kind(output: Path, *suffixes: str) -> None:

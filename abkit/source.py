@@ -5,23 +5,24 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from abkit.analysis import commands
+from abkit.analysis.graded import graded_runs
 from abkit.analysis.money import PARTS, Account, account
+from abkit.analysis.observed import observed
 from abkit.analysis.origin import with_origin
 from abkit.errors import AbkitError
 from abkit.files import experiment, harbor, results
 from abkit.files.frame import tidy
+from abkit.files.ledger import RUN, Key, read_ledger
 from abkit.files.plan import Plan, read_plan
 from abkit.files.price_list import read_prices
-from abkit.files.prices import plain_model
 from abkit.files.results import Row
 from abkit.files.transcript import SUMMARY, Transcript, parse
 
 Place = str | os.PathLike[str]
-Key = tuple[str, int, str]  # task, repetition, arm
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,12 @@ def read_source(source: Place | Sequence[Place]) -> Source:
         raise AbkitError(
             f"{absent[0]}: no such file or folder. Give an experiment folder, a results file or Harbor jobs."
         )
-    folder, plan, context = None, None, {}
+    folder, plan = None, None
+    context: dict[str, Any] = {}
     warnings: list[str] = []
     if len(places) != 1:
         found, beside = harbor.read_jobs(places), places[0].parent
+        context = {"arms": list(dict.fromkeys(row["cond"] for row, _ in found))}
     else:
         file = places[0] / results.NAME if places[0].is_dir() else places[0]
         beside = file.parent
@@ -86,40 +89,17 @@ def read_source(source: Place | Sequence[Place]) -> Source:
 
 
 def _rows(file: Path, given: Path, plan: Plan | None) -> tuple[list[Row], list[str]]:
+    if plan:
+        graded = graded_runs(file.parent, RUN, read_ledger(file.parent).values(), plan)
+        return [dict(row) for row in graded.rows.values()], graded.warnings()
     if file.exists():
         rows, warnings = results.read_results(file)
-        if not rows and not plan:
+        if not rows:
             raise AbkitError(f"{file}: a header, but no runs. Add one row per run.")
         return rows, warnings
-    if plan:
-        return [], []
     if harbor.is_job(given):
         raise AbkitError(f"{given}: one Harbor job is one arm. Give two or more job folders, the baseline first.")
     raise AbkitError(f"{file}: no results yet. Run `abkit collect`, or give the folder that holds {results.NAME}.")
-
-
-def observed(run: Transcript) -> Row:
-    """The columns of results.csv that a transcript supplies."""
-    shell = [call for call in run.calls if call.tool == "Bash"]
-    main = next((request for request in run.requests if not request.thread), None)
-    flags = {
-        "scripted": run.scripted,
-        "bare": run.bare,
-        "denied": bool(run.denied),
-        "subagent_model": main
-        and any(r.thread and plain_model(r.model) != plain_model(main.model) for r in run.requests),
-        "worktree": any(call.input.get("isolation") == "worktree" for call in run.calls),
-        "price_guessed": run.price_guessed,
-    }
-    return run.summary() | {
-        "model": run.model,
-        "cli_version": run.cli_version,
-        "commands": len(shell),
-        "filtered": sum(call.filtered for call in shell),
-        "reruns": len(commands.reruns(run)),
-        "first_read": main.cache_read if main else None,
-        "flags": " ".join(flag for flag, raised in flags.items() if raised),
-    }
 
 
 def _disagrees(row: Row, run: Transcript) -> bool:

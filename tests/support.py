@@ -28,6 +28,18 @@ ABKIT_NO_BACK_OFF = [
 ]
 
 
+def cut_short(folder, runs):
+    """Make a stored experiment as it was after this many runs."""
+    header, *rows = (folder / "results.csv").read_text().splitlines(keepends=True)
+    (folder / "results.csv").write_text("".join([header, *rows[:runs]]))
+    later = [attempt for attempt in read_ledger(folder).values() if attempt.purpose == "run"][runs:]
+    lines = (folder / "ledger.jsonl").read_text().splitlines(keepends=True)
+    (folder / "ledger.jsonl").write_text("".join(line for line in lines if json.loads(line)["id"] < later[0].id))
+    for attempt in later:
+        for path in folder.glob(f"*/{attempt.task}-{attempt.rep}-{attempt.arm}.*"):
+            path.unlink()
+
+
 def made_up_runs(ratio=1.0, tasks=8, reps=6, noise=0.05, seed=0, ok=lambda task, rep, arm: 1, arms="AB"):
     """`ratio` is a number, or one for each task."""
     random, ratios = np.random.default_rng(seed), np.broadcast_to(ratio, tasks)

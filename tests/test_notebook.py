@@ -17,7 +17,7 @@ def test_a_bare_run_all_works_and_spends_nothing(path, serve, monkeypatch):
     assert not any(cell.outputs or "def " in cell.source for cell in cells)
     stand_in, before = serve(agent()), contents(EXAMPLE)
     monkeypatch.chdir(path.parent)
-    assert notebook.run(path, {}).cells[-1 if path.stem != "collect" else -2].outputs
+    assert notebook.run(path, {}).notebook.cells[-1 if path.stem != "collect" else -2].outputs
     assert stand_in.seen == [] and contents(EXAMPLE) == before
 
 
@@ -49,3 +49,13 @@ def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
     assert page.count("<style>") == 1 and page.count("<img alt=") == page.count("<img") == 2
     headings = [heading.split()[0] for heading in re.findall(r"<h2[^>]*>([^<]+)", page)]
     assert headings == ["Success", "Cost", "Task", "Cost", "Paired", "Turns,", "Why", "Checks", "Provenance"]
+
+
+@pytest.mark.parametrize(("error", "code"), [("OutOfBudget", 3), ("AbkitError", 2)])
+def test_an_error_in_a_notebook_keeps_its_message_and_exit_code(tmp_path, error, code):
+    imports = "from abkit.harness.books import OutOfBudget\nfrom abkit import AbkitError"
+    cell = nbformat.v4.new_code_cell(f"{imports}\nraise {error}('No money is left.')")
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=metadata), tmp_path / "stops.ipynb")
+    done = abkit("notebook", tmp_path / "stops.ipynb", "-o", tmp_path / "out.ipynb")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (code, "No money is left.")

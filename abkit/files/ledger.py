@@ -1,9 +1,10 @@
-"""Read and append to ledger.jsonl: every start of the agent, and what it cost."""
+"""Read and append to ledger.jsonl: every start of the agent, what it cost, and the row that it was graded to."""
 
 import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -12,11 +13,14 @@ from abkit.files.schema import check_format
 from abkit.files.text import FORMAT, MB, read_text
 
 NAME = "ledger.jsonl"
+RUN, PILOT, WARM_UP = "run", "pilot", "warm-up"
+
+Key = tuple[str, int, str]  # task, repetition, arm
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """Written once before the agent starts, with no cost, and again when it is settled."""
+    """One start of the agent. It is written before that start, when its cost is known, and when it is graded."""
 
     id: int
     purpose: str  # run, pilot or warm-up
@@ -31,6 +35,22 @@ class Attempt:
     outcome: str = ""
     void: str = ""  # why it does not count
     ended: float | None = None
+    design: str = ""  # of a pilot run: a hash of what its cost depends on
+    row: dict[str, Any] | None = None  # as in results.csv
+
+    @property
+    def key(self) -> Key:
+        return self.task, self.rep, self.arm
+
+
+def key_of(row: dict[str, Any]) -> Key:
+    """Return the key of a row of results."""
+    return row["task"], row["rep"], row["cond"]
+
+
+def results_folder(experiment: Path, purpose: str) -> Path:
+    """Return the folder that holds the results, transcripts and logs of the measured runs, or of the pilot."""
+    return experiment / "pilot" if purpose == PILOT else experiment
 
 
 def read_ledger(folder: Path) -> dict[int, Attempt]:

@@ -2,17 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from abkit.analysis.graded import graded_runs
 from abkit.errors import Stopped
-from abkit.files import results
-from abkit.files.ledger import Attempt, append_ledger, read_ledger
+from abkit.files import results, verify_log
+from abkit.files.ledger import PILOT, RUN, WARM_UP, Attempt, Key, append_ledger, read_ledger, results_folder
+from abkit.files.plan import read_plan
+from abkit.files.price_list import read_prices
 from abkit.files.results import Row
-from abkit.files.transcript import Transcript
-
-RUN, PILOT, WARM_UP = "run", "pilot", "warm-up"
+from abkit.files.transcript import Transcript, parse
+from abkit.harness import snapshot, tree
 
 
 class OutOfBudget(Stopped):
@@ -23,17 +24,45 @@ class Books:
     def __init__(self, folder: Path, budget_usd: float) -> None:
         self.folder, self.budget_usd = folder, budget_usd
         self.attempts = read_ledger(folder)
-        self.rows = {purpose: self._read(purpose) for purpose in (RUN, PILOT)}
-        booked = {(a.purpose, a.task, a.rep, a.arm) for a in self.attempts.values() if not a.void}
-        unbooked = [
-            row for purpose, rows in self.rows.items() for key, row in rows.items() if (purpose, *key) not in booked
-        ]
-        self._unbooked_usd = sum(row["cost_usd"] or 0 for row in unbooked)  # should the ledger have been lost
+        self.prices = read_prices(folder)
         self._reserved: dict[int, float] = {}
         self._changed = threading.Condition()
+        self._read_rows()
+
+    def _read_rows(self) -> None:
+        plan = read_plan(self.folder)
+        self._graded = {purpose: graded_runs(self.folder, purpose, self.history(), plan) for purpose in (RUN, PILOT)}
+        self.rows = {purpose: graded.rows for purpose, graded in self._graded.items()}
+        unbooked = [graded.rows[key] for graded in self._graded.values() for key in graded.unchecked]
+        self._unbooked_usd = sum(row["cost_usd"] or 0 for row in unbooked)  # should the ledger have been lost
+
+    def rebuild_tables(self) -> list[str]:
+        """Write results.csv again where it departs from the ledger, and return what was done, in sentences."""
+        self._read_rows()
+        done = []
+        for purpose, graded in self._graded.items():
+            if not (differences := graded.differences()):
+                continue
+            path = self.home(purpose) / results.NAME
+            done += [*differences, f"Rebuilt {path} from the ledger, for free."]
+            if graded.table_is_altered:
+                kept = self.folder / "void" / f"{purpose}-results-{time.strftime('%Y%m%d-%H%M%S')}.csv"
+                kept.parent.mkdir(exist_ok=True)
+                kept.write_bytes(path.read_bytes())
+                done.append(f"The file as you saved it is {kept}.")
+            results.write_results(path, list(graded.rows.values()))
+        return done
 
     def home(self, purpose: str) -> Path:
-        return self.folder / "pilot" if purpose == PILOT else self.folder
+        return results_folder(self.folder, purpose)
+
+    def snapshot(self, attempt: Attempt) -> Path:
+        return self.folder / snapshot.FOLDER / f"{attempt.id:04}-{attempt.started:.0f}.tar"
+
+    def read(self, attempt: Attempt) -> Transcript:
+        """Parse an attempt's transcript. One that was never written reads as empty."""
+        path = self.transcript(attempt)
+        return parse(path, prices=self.prices) if path.exists() else Transcript()
 
     def transcript(self, attempt: Attempt) -> Path:
         if attempt.void or attempt.purpose == WARM_UP:
@@ -52,14 +81,10 @@ class Books:
         with self._changed:
             return list(self.attempts.values())
 
-    def unfinished(self) -> list[Attempt]:
-        """Attempts that were cut off before they were settled, or before they had their row."""
-        return [
-            a
-            for a in self.history()
-            if not a.outcome
-            or (a.purpose != WARM_UP and not a.void and (a.task, a.rep, a.arm) not in self.rows[a.purpose])
-        ]
+    def ungraded(self) -> list[Attempt]:
+        """Return the runs and pilot runs that were started, and are neither void nor graded."""
+        runs = [attempt for attempt in self.history() if attempt.purpose != WARM_UP and not attempt.void]
+        return [attempt for attempt in runs if attempt.key not in self.rows[attempt.purpose]]
 
     def reserve(self, lane: int, usd: float) -> None:
         """Set aside the most that a lane's next runs can cost, waiting while other lanes may yet free some."""
@@ -75,14 +100,23 @@ class Books:
                 self._changed.wait()
             self._reserved[lane] = usd
 
-    def open(self, purpose: str, task: str, rep: int, arm: str, position: int, lane: int) -> Attempt:
+    def open(self, purpose: str, key: Key, position: int, lane: int, design: str = "") -> Attempt:
+        """Book an attempt that is about to start."""
         with self._changed:
-            attempt = Attempt(
-                max(self.attempts, default=0) + 1, purpose, task, rep, arm, position, lane, round(time.time(), 2)
-            )
-            for stale in (self.transcript(attempt), self.artifact(attempt, "diff")) if purpose != WARM_UP else ():
-                stale.unlink(missing_ok=True)
+            number = max(self.attempts, default=0) + 1
+            attempt = Attempt(number, purpose, *key, position, lane, round(time.time(), 2), design=design)
+            if purpose != WARM_UP:
+                self.transcript(attempt).unlink(missing_ok=True)
+                for suffix in ("diff", verify_log.SUFFIX):
+                    self.artifact(attempt, suffix).unlink(missing_ok=True)
             return self._write(attempt)
+
+    def adopt(self, key: Key, run: Transcript) -> None:
+        """Book a finished run that only its files tell of."""
+        ended = run.last_request_at or 0
+        started = round(ended - (run.duration_ms or 0) / 1000, 2)
+        attempt = Attempt(max(self.attempts, default=0) + 1, RUN, *key, 0, 0, started, ended=ended)
+        self.settle(attempt, run, run.outcome)
 
     def settle(self, attempt: Attempt, run: Transcript, outcome: str, void: str = "") -> Attempt:
         """Book its cost. The transcript of a void attempt makes way for the next."""
@@ -101,29 +135,38 @@ class Books:
             path.replace(self.transcript(settled))
         return settled
 
-    def record(self, purpose: str, row: Row) -> None:
+    def record(self, attempt: Attempt, row: Row) -> None:
+        """Store a graded attempt's row: in the ledger, which is the record, and then in results.csv."""
+        if row["cost_usd"]:
+            row = row | {"cost_usd": round(row["cost_usd"], 9)}
         with self._changed:
-            rows = self.rows[purpose] | {(row["task"], row["rep"], row["cond"]): row}
-            results.write_results(self.home(purpose) / results.NAME, list(rows.values()))
-            self.rows[purpose] = rows
+            self._write(replace(attempt, row=row))
+            self.rows[attempt.purpose] = self.rows[attempt.purpose] | {attempt.key: row}
+            self._write_table(attempt.purpose)
+        self.snapshot(attempt).unlink(missing_ok=True)
 
-    def discard_pilots(self, is_stale: Callable[[Row], bool]) -> None:
-        """Their spend stays on the books."""
-        if stale := {key for key, row in self.rows[PILOT].items() if is_stale(row)}:
-            for a in self.history():
-                if a.purpose == PILOT and not a.void and (a.task, a.rep, a.arm) in stale:
-                    self.settle(a, Transcript(cost_estimated=a.cost_estimated), a.outcome, "the design changed")
-            self.rows[PILOT] = {key: row for key, row in self.rows[PILOT].items() if key not in stale}
-            results.write_results(self.home(PILOT) / results.NAME, list(self.rows[PILOT].values()))
+    def void(self, attempts: list[Attempt], reason: str) -> None:
+        """Make way for these attempts to be run again. Their spend stays on the books."""
+        for attempt in attempts:
+            self.settle(attempt, Transcript(cost_estimated=attempt.cost_estimated), attempt.outcome, reason)
+
+    def discard_pilots(self, stale: set[Key]) -> None:
+        """Void the pilot runs with these keys."""
+        pilots = [attempt for attempt in self.history() if attempt.purpose == PILOT and not attempt.void]
+        self.void([attempt for attempt in pilots if attempt.key in stale], "the design changed")
+        self.rows[PILOT] = {key: row for key, row in self.rows[PILOT].items() if key not in stale}
+        if stale:
+            self._write_table(PILOT)
+
+    def remove_spent_snapshots(self) -> None:
+        """Remove the snapshots once no run is waiting to be graded."""
+        if not self.ungraded():
+            tree.remove(self.folder / snapshot.FOLDER)
+
+    def _write_table(self, purpose: str) -> None:
+        results.write_results(self.home(purpose) / results.NAME, list(self.rows[purpose].values()))
 
     def _write(self, attempt: Attempt) -> Attempt:
         append_ledger(self.folder, attempt)
         self.attempts[attempt.id] = attempt
         return attempt
-
-    def _read(self, purpose: str) -> dict[tuple[str, int, str], Row]:
-        path = self.home(purpose) / results.NAME
-        return {
-            (row["task"], row["rep"], row["cond"]): row
-            for row in (results.read_results(path)[0] if path.exists() else ())
-        }

@@ -7,11 +7,12 @@ from abkit.analysis.compare import compare_all
 from abkit.analysis.looks import looks_for, schedule
 from abkit.analysis.rule import MIN_PAIRS
 from abkit.analysis.words import count, dollars
-from abkit.errors import DECLINED, AbkitError
+from abkit.errors import AbkitError
 from abkit.files import results
+from abkit.files.ledger import RUN
 from abkit.files.plan import Plan, write_plan
 from abkit.harness import freeze
-from abkit.harness.books import RUN, OutOfBudget
+from abkit.harness.books import OutOfBudget
 from abkit.harness.offer import cautions, offer
 from abkit.harness.order import Pair, pairs_left
 from abkit.harness.runner import Runner
@@ -44,7 +45,7 @@ def collect(experiment: str | Path, *, spend: bool | Callable[[], bool] = False,
             say(offer(runner, _left(session, plan, plan.target)), *cautions(runner, plan.target))
             if is_extension:
                 say("This extends the experiment. That is recorded, and its intervals will be wider.")
-            if not agrees(spend):
+            if not session.agrees_to_pay(RUN, spend):
                 return
             require_separate(runner.lanes)
             write_plan(session.folder, plan)
@@ -62,14 +63,6 @@ def collect(experiment: str | Path, *, spend: bool | Callable[[], bool] = False,
             f"{dollars(books.spent)} spent in all."
         )
         rig.clear()
-
-
-def agrees(spend: bool | Callable[[], bool]) -> bool:
-    """Only a real True: the text "no" is truthy."""
-    agreed = (spend() if callable(spend) else spend) is True
-    if not agreed and not callable(spend):
-        say(DECLINED)
-    return agreed
 
 
 def _plan_in_force(session: Session) -> Plan | None:

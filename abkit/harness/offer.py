@@ -6,7 +6,8 @@ from statistics import fmean
 from abkit.analysis.advice import pairs_to_keep
 from abkit.analysis.words import count, dollars, duration
 from abkit.errors import AbkitError
-from abkit.harness.books import RUN, Books, OutOfBudget
+from abkit.files.ledger import RUN
+from abkit.harness.books import Books, OutOfBudget
 from abkit.harness.order import Pair
 from abkit.harness.runner import Runner
 

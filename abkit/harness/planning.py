@@ -8,20 +8,22 @@ from abkit.analysis.describe import measured
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.forecast import noise_of
 from abkit.analysis.outlook import Outlook, ceiling, outlook
-from abkit.analysis.words import count
+from abkit.analysis.words import count, percent
+from abkit.consent import agrees
 from abkit.errors import AbkitError
 from abkit.files.frame import tidy
+from abkit.files.ledger import PILOT, Key
 from abkit.files.plan import write_plan
 from abkit.files.schema import nearest
 from abkit.harness import freeze
-from abkit.harness.books import PILOT
 from abkit.harness.check import Check
-from abkit.harness.collection import agrees
 from abkit.harness.offer import offer
 from abkit.harness.order import pairs_left
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session, say
 from abkit.source import Place, Source, read_source
+
+LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is never chosen for the user
 
 
 def plan(
@@ -48,12 +50,21 @@ def plan(
             check = session.check()
             if not _pilot(session, check, _chosen(session, str(pilot_tasks)), pilot_reps, spend):
                 return None
-        own = session.books.home(PILOT) if session.books.rows[PILOT] else session.folder
-        found = _outlook(session, read_source(source or own), effect)
+        found = _outlook(session, read_source(source) if source else _own_runs(session), effect)
         say(found)
         if session.has_begun:
             say("Collection has begun, so the frozen plan stays. To extend it, raise `reps` in experiment.toml.")
             return found
+        if "reps" not in session.rig.config.model_fields_set and _chance(found) < LEAST_CHANCE:
+            refusal = (
+                f"{session.rig.experiment.file}: nothing was frozen, because the chance of the right verdict is only "
+                f"{percent(_chance(found))}. Raise budget_usd, add tasks, or plan for a larger effect. "
+                "To go on all the same, set `reps` in this file."
+            )
+            if spend is False:
+                say(refusal)
+                return found
+            raise AbkitError(refusal)
         say(
             f"To freeze: {count(found.reps, 'repetition')} (`reps` in experiment.toml overrides that), "
             "and the thresholds."
@@ -78,15 +89,46 @@ def _chosen(session: Session, wanted: str) -> list[str]:
 
 def _pilot(session: Session, check: Check, tasks: list[str], reps: int, spend: bool | Callable[[], bool]) -> bool:
     """Run what is missing of it. False if the user declines."""
-    designs = {task: freeze.pilot_design(session.rig, task) for task in session.rig.starts}
-    session.books.discard_pilots(lambda row: row.get("design") != designs.get(row["task"]))
-    if pairs := list(pairs_left(tasks, [session.rig.experiment.baseline], reps, session.books.rows[PILOT])):
+    stale = _stale_pilots(session)
+    done = session.books.rows[PILOT].keys() - stale
+    if pairs := list(pairs_left(tasks, [session.rig.experiment.baseline], reps, done)):
         runner = Runner(session.rig, session.books, check)
+        repeated = stale & {(pair.task, pair.rep, session.rig.experiment.baseline) for pair in pairs}
         say("The pilot runs the baseline alone, and never enters the verdict.", offer(runner, pairs))
-        if not agrees(spend):
+        if repeated:
+            say(f"This replaces {count(len(repeated), 'pilot run')} whose prompt, model, effort or rules have changed.")
+        if not session.agrees_to_pay(PILOT, spend):
             return False
+        session.books.discard_pilots(repeated)
         runner.run(PILOT, pairs, len(pairs))
     return True
+
+
+def _stale_pilots(session: Session) -> set[Key]:
+    """Return the pilot runs that were made with another prompt, model, effort or rules than today's."""
+    designs = {task: freeze.pilot_design(session.rig, task) for task in session.rig.starts}
+    return {
+        key
+        for key, row in session.books.rows[PILOT].items()
+        if row["task"] not in designs or row.get("design") not in (None, "", designs[row["task"]])
+    }
+
+
+def _own_runs(session: Session) -> Source:
+    """Return the pilot's runs that still fit the design, or else the measured runs."""
+    current = session.books.rows[PILOT].keys() - _stale_pilots(session)
+    if not current:
+        return read_source(session.folder)
+    pilot = read_source(session.books.home(PILOT))
+    is_current = [key in current for key in pilot.runs[["task", "rep", "cond"]].itertuples(index=False)]
+    accounts = {key: account for key, account in pilot.accounts.items() if key in current}
+    return replace(pilot, runs=pilot.runs[is_current], accounts=accounts)
+
+
+def _chance(found: Outlook) -> float:
+    """Return the chance of the right verdict at the chosen size."""
+    chances = next(option.chances for option in found.options if option.reps == found.reps)
+    return chances.keep if found.effect > 0 else chances.leave_off
 
 
 def _outlook(session: Session, source: Source, effect: float) -> Outlook:

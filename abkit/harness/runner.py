@@ -12,11 +12,11 @@ from tqdm import tqdm
 
 from abkit.errors import Stopped
 from abkit.files.experiment import TTL_SECONDS
-from abkit.files.ledger import Attempt
+from abkit.files.ledger import PILOT, WARM_UP, Attempt
 from abkit.files.prices import price_of
-from abkit.files.transcript import Transcript, parse
-from abkit.harness import freeze
-from abkit.harness.books import WARM_UP, Books
+from abkit.files.transcript import Transcript
+from abkit.harness import freeze, snapshot
+from abkit.harness.books import Books
 from abkit.harness.check import Check
 from abkit.harness.grade import DISK_FILLED, STOPPED, claim_workspace, grade, met_full_disk
 from abkit.harness.lane import Lane
@@ -46,7 +46,10 @@ class Runner:
 
     def worst_case(self, arm: str) -> float:
         """The most that one run can cost, with its warm-up."""
-        cap, price = self.rig.config.agent.max_budget_usd, price_of(self.rig.experiment.model_of(arm))
+        cap, price = (
+            self.rig.config.agent.max_budget_usd,
+            price_of(self.rig.experiment.model_of(arm), self.books.prices),
+        )
         write = price.write_1h if self.rig.config.cache.ttl == "1h" else price.write_5m
         first_call = (1.5 * self.check.arms[arm].tokens * write + 500 * price.output) / 1e6
         run = max((1 + OVERSHOOT) * cap, cap + first_call, *(attempt.cost_usd or 0 for attempt in self.books.history()))
@@ -120,7 +123,7 @@ class Runner:
             > WARM_SHARE * TTL_SECONDS[self.rig.config.cache.ttl]
         ):
             attempt, failure = self.attempt(lane, WARM_UP, pair, arm, 0)
-            if failure or parse(self.books.transcript(attempt)).tools:
+            if failure or self.books.read(attempt).tools:
                 lane.prepare(self.rig.starts[pair.task])
             return failure
         return ""
@@ -129,14 +132,20 @@ class Runner:
         """Start the agent once and book its cost. Returns why it is void, if it is and may be tried again."""
         lane.need_space()
         self.rig.processes.sleep(0)
-        attempt = self.books.open(purpose, pair.task, pair.rep, arm, position, lane.number)
+        design = freeze.pilot_design(self.rig, pair.task) if purpose == PILOT else ""
+        attempt = self.books.open(purpose, (pair.task, pair.rep, arm), position, lane.number, design)
         path = self.books.transcript(attempt)
         if purpose == WARM_UP:
             ended = lane.run_agent(arm, WARM_UP_PROMPT, path, max_turns=1)
         else:
             claim_workspace(lane, attempt)
             ended = lane.run_agent(arm, self.rig.starts[pair.task].task.prompt, path)
-        run = parse(path) if path.exists() else Transcript()
+            start = self.rig.starts[pair.task]
+            files = lane.workspace.saved(start) / "files"
+            snapshot.save(
+                files, lane.workspace.path, self.books.snapshot(attempt), start.commit, self.rig.scrubber.secrets
+            )
+        run = self.books.read(attempt)
         outcome = "limit" if ended.ended == "timeout" and run.outcome == "interrupted" and run.requests else run.outcome
         void, stop = self.judge(lane, arm, run, ended, path)
         attempt = self.books.settle(attempt, run, outcome, void)

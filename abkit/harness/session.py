@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.files.experiment import read_experiment
+from abkit.files.ledger import RUN
 from abkit.files.plan import Plan, PlannedArm, read_plan
-from abkit.harness import freeze
-from abkit.harness.books import RUN, Books
+from abkit.harness import freeze, recovery
+from abkit.harness.books import Books
 from abkit.harness.check import Check, check_arms
-from abkit.harness.grade import recover
 from abkit.harness.lane import Lane
 from abkit.harness.process import Halted
 from abkit.harness.rig import Rig, open_rig
@@ -28,6 +29,10 @@ class Session:
         self.rig, self.folder = rig, rig.experiment.folder
         self.books = Books(self.folder, rig.config.budget_usd)
         self.plan: Plan | None = read_plan(self.folder)
+        recovery.settle_open_attempts(self.books)
+        if self.plan:
+            recovery.book_forgotten_runs(self.books, self.plan)
+        say(*self.books.rebuild_tables())
         if self.plan and not self.has_begun and (replanning or self.plan.effect is None):
             self.plan = None  # nothing rests on it
         rig.held_to = self.plan
@@ -35,7 +40,7 @@ class Session:
     @property
     def has_begun(self) -> bool:
         """Whether any measured run has been paid for."""
-        return bool(self.books.rows[RUN]) or any(attempt.purpose == RUN for attempt in self.books.unfinished())
+        return bool(self.books.rows[RUN]) or any(attempt.purpose == RUN for attempt in self.books.ungraded())
 
     def require_unchanged(self, on_this_machine: bool) -> None:
         """The design always counts. The machine's CLI and tools count only if more is to be run."""
@@ -52,14 +57,21 @@ class Session:
         )
 
     def mend(self) -> None:
-        """Before anything else touches a workspace, which may hold a paid run's work."""
-        if not (left := self.books.unfinished()):
-            return
-        if any(attempt.purpose == RUN for attempt in left):
+        """Grade what a crash left ungraded, before anything else touches a workspace that may hold its work."""
+        if any(attempt.purpose == RUN for attempt in self.books.ungraded()):
             self.require_unchanged(on_this_machine=False)
         arms = self.plan.arms if self.plan else {self.rig.experiment.baseline: PlannedArm()}
-        lanes = {number: Lane(self.rig, number) for number in {attempt.lane for attempt in left}}
-        recover(lanes, self.books, arms)
+        recovery.grade_finished_runs(self.rig, self.books, arms)
+
+    def agrees_to_pay(self, purpose: str, spend: Spend) -> bool:
+        """Show any finished runs that were lost, and ask. Only on a yes do they make way to be run again."""
+        lost = [attempt for attempt in self.books.ungraded() if attempt.purpose == purpose]
+        if lost:
+            say(recovery.describe_loss(lost))
+        if not agrees(spend):
+            return False
+        self.books.void(lost, "its files are gone")
+        return True
 
     def check(self, show: Callable[[object], None] = say) -> Check:
         lane = Lane(self.rig)
@@ -76,7 +88,10 @@ def open_session(place: str | Path, replanning: bool = False) -> Iterator[Sessio
         with open_rig(read_experiment(place)) as rig:
             session = Session(rig, replanning)
             session.mend()
-            yield session
+            try:
+                yield session
+            finally:
+                session.books.remove_spent_snapshots()
     except (KeyboardInterrupt, Halted):
         raise Stopped(INTERRUPTED) from None
 
@@ -86,7 +101,8 @@ def check(place: str | Path) -> None:
     with open_session(place) as session:
         rig = session.rig
         if session.plan and session.has_begun:
-            for change in freeze.changes(session.plan.fingerprint, freeze.versions(rig), whole=False):
+            now = freeze.design(rig) | freeze.setups(rig)
+            for change in freeze.changes(session.plan.fingerprint, now, whole=False):
                 print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         session.check(print)
         print(f"Tasks: all {len(rig.starts)} fail at the start, and pass with their solution where they have one.")

@@ -3,8 +3,7 @@
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -69,21 +68,6 @@ class Workspace:
         self._stamp.unlink(missing_ok=True)
         tree.sync(self.saved(start) / "files", self._listing(start), self.path, trusted_before, lambda _: True)
         self._stamp.write_text(start.key)
-
-    @contextmanager
-    def set_aside(self) -> Iterator[None]:
-        """Free the workspace's path for a moment, and then bring its work back."""
-        aside, notes = self.path.with_name("aside"), self.notes.read_text()
-        tree.remove(aside)
-        self.notes.unlink()
-        self.path.rename(aside)
-        try:
-            yield
-        finally:
-            tree.remove(self.path)
-            self._stamp.unlink(missing_ok=True)
-            aside.rename(self.path)
-            self.notes.write_text(notes)
 
     def put_back(self, start: Start) -> list[str]:
         """Restore the protected files, and name those that the agent had changed, added or removed."""

@@ -44,7 +44,7 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int) -> None:
     fresh = (commit for commit in draft.candidates(repo, "HEAD") if not commit.sha.startswith(tuple(known)))
     kept, tried, last_log = 0, 0, ""
     with open_rig(experiment) as rig:
-        if Books(experiment.folder, 0).unfinished():  # the workspace may hold a paid run's work
+        if Books(experiment.folder, 0).ungraded():  # the workspace may hold a paid run's work
             raise AbkitError(
                 f"{experiment.folder}: a collection was cut off here. Run `abkit check` on it first, which is free."
             )

@@ -174,7 +174,15 @@ def test_a_budget_too_small_for_one_pair_is_refused(project, serve):
         abkit.collect(project.folder, spend=True)
 
 
-def test_resuming_refuses_a_changed_design_but_not_a_moved_branch_and_records_an_extension(tmp_path, serve):
+def test_the_users_prices_set_the_worst_case(project, serve):
+    serve(agent())
+    prices = "input = 1\noutput = 1\ncache_read = 1\nwrite_5m = 9000\nwrite_1h = 1\n"
+    (project.folder / "prices.toml").write_text(f"format = 1\n[models.claude-sonnet-5-5]\n{prices}")
+    with pytest.raises(AbkitError, match=r"next pair could cost \$[34]\d\d"):
+        abkit.collect(project.folder, spend=True)
+
+
+def test_resuming_refuses_a_changed_design_but_not_a_moved_branch_and_records_an_extension(tmp_path, serve, capsys):
     project = Project(tmp_path)
     commit(project.repo, {"calc.py": "def add(a, b):\n    return a - b\n"})
     serve(agent(FIX))
@@ -195,6 +203,10 @@ def test_resuming_refuses_a_changed_design_but_not_a_moved_branch_and_records_an
     commit(project.repo, {"calc.py": "def add(a, b):\n    return a + b\n"})
     abkit.collect(project.folder, spend=True)
     assert (len(project.rows), read_plan(project.folder).extensions) == (4, [2])
+    project.set(agent={"model": "claude-haiku-5-5"})
+    check(project.folder)
+    assert "STALE: since these results were measured, arm A: model changed" in capsys.readouterr().out
+    project.set(agent={})
     project.task("add", "Fix add, differently.")
     with pytest.raises(AbkitError, match="task add: the prompt changed"):
         abkit.collect(project.folder, spend=True)

@@ -14,7 +14,7 @@ from abkit.errors import Stopped
 from abkit.files import results
 from abkit.harness.lane import Lane
 from abkit.harness.rig import cache_folder
-from tests.support import FIX, ROOT, agent, is_task, wait_for
+from tests.support import FIX, ROOT, agent, commit, contents, is_task, wait_for
 from tests.support import abkit as run_abkit
 
 
@@ -76,20 +76,57 @@ def test_a_signal_to_papermill_stops_the_agent(project, gate, serve, name):
     resume(project, gate, stand_in, paid=3)
 
 
-@pytest.mark.parametrize("workspace", ["kept", "lost"])
-def test_a_kill_during_verify_does_not_pay_for_the_run_again(project, gate, serve, workspace):
+BUILD = "mkdir -p dist && printf '\\0\\377' > dist/app && printf '\\0' > logo.png && env > env.txt && rm CLAUDE.md"
+IS_BUILT = '[ -s dist/app -a -s logo.png -a ! -e CLAUDE.md ] && grep -q "=$SHOP_TOKEN" env.txt'
+TOKEN = "shop-0123456789abcdef"
+
+
+def kill_in_second_verify(project, gate, serve, monkeypatch):
+    """The agent writes an ignored file, a binary one and a secret, and verify needs them all."""
+    monkeypatch.setenv("SHOP_TOKEN", TOKEN)
     project.set(
-        verify=f"[ -e {gate}/database ] && bin/verify || exit 1; {wait_in_second_run(gate)}",
+        commit=commit(project.repo, {".gitignore": "dist/\n", "calc.py": "def add(a, b):\n    return a - b\n"}),
+        verify=f"[ -e {gate}/database ] && {IS_BUILT} && rm logo.png && bin/verify || exit 1; "
+        + wait_in_second_run(gate),
         reset=f"touch {gate}/database",
     )
+    stand_in, collector = serve(agent(BUILD, FIX)), start(project)
+    wait_for((gate / "waiting").exists)
+    collector.kill()
+    collector.communicate()
+    wait_for(lambda: not project.processes())
+    (gate / "database").unlink()
+    return stand_in
+
+
+@pytest.mark.parametrize("workspace", ["kept", "lost"])
+def test_a_kill_during_verify_does_not_pay_for_the_run_again(project, gate, serve, monkeypatch, workspace):
+    stand_in = kill_in_second_verify(project, gate, serve, monkeypatch)
+    assert not any(TOKEN.encode() in data for _, data in contents(project.folder).values() if data)
+    if workspace == "lost":
+        shutil.rmtree(cache_folder())
+    resume(project, gate, stand_in, paid=2)
+    assert not (project.folder / "pending").exists()
+
+
+def test_work_that_is_gone_is_shown_and_paid_for_again_only_with_consent(project, gate, serve, monkeypatch, capsys):
+    stand_in = kill_in_second_verify(project, gate, serve, monkeypatch)
+    shutil.rmtree(cache_folder())
+    shutil.rmtree(project.folder / "pending")
+    before = contents(project.folder)
+    abkit.collect(project.folder)
+    assert "1 finished run are gone or incomplete: add repetition 1 of B ($0." in capsys.readouterr().err
+    assert contents(project.folder) == before
+    resume(project, gate, stand_in, paid=3)
+
+
+def test_work_that_only_the_workspace_holds_is_graded(project, gate, serve):
+    project.set(verify=f"bin/verify || exit 1; {wait_in_second_run(gate)}")
     stand_in, collector = serve(agent(FIX)), start(project)
     wait_for((gate / "waiting").exists)
     collector.kill()
     collector.communicate()
-    (gate / "database").unlink()
-    if workspace == "lost":
-        wait_for(lambda: not project.processes())
-        shutil.rmtree(cache_folder())
+    shutil.rmtree(project.folder / "pending")
     resume(project, gate, stand_in, paid=2)
 
 

@@ -5,7 +5,7 @@ import pytest
 import abkit
 from abkit.analysis import forecast
 from abkit.files.plan import read_plan
-from tests.support import FIX, agent, made_up_runs
+from tests.support import FIX, agent, contents, made_up_runs
 from tests.support import abkit as run_abkit
 
 
@@ -21,7 +21,9 @@ def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, serve, monke
     project.task("sum", "Fix add, reworded.")
     with pytest.raises(abkit.AbkitError, match="run `abkit plan` again"):
         abkit.collect(project.folder, spend=True)
+    before = contents(project.folder)
     project.task("add", "Fix add, reworded too.")
+    assert abkit.plan(project.folder, pilot_tasks="add") is None and contents(project.folder) == before
     abkit.plan(project.folder, pilot_tasks="add", spend=True)
     abkit.collect(project.folder, spend=True)
     assert len(abkit.load(project.folder)) == 4 and sum(a.purpose == "pilot" for a in project.attempts) == 3 + 2
@@ -37,3 +39,15 @@ def test_earlier_runs_stand_in_for_a_pilot_and_the_chosen_size_is_frozen(project
     done = run_abkit("plan", project.folder, "--from", project.root / "earlier.csv", "--json", "--yes")
     assert json.loads(done.stdout)["reps"] == read_plan(project.folder).reps == 4
     assert project.attempts == []
+
+
+def test_a_size_that_cannot_answer_is_frozen_only_if_it_was_set_by_hand(project, monkeypatch):
+    monkeypatch.setattr(forecast, "DRAWS", 10)
+    made_up_runs(noise=0.5).to_csv(project.root / "earlier.csv", index=False)
+    del project.config["reps"]
+    project.set(budget_usd=20)
+    with pytest.raises(abkit.AbkitError, match=r"nothing was frozen.*only 0%. Raise budget_usd"):
+        abkit.plan(project.folder, source=project.root / "earlier.csv", spend=True)
+    assert read_plan(project.folder) is None
+    project.set(reps=2)
+    assert abkit.plan(project.folder, source=project.root / "earlier.csv", spend=True).frozen

@@ -1,0 +1,24 @@
+"""Tell `abkit notebook` how a notebook's cells ended. IPython loads this as an extension of the kernel."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from abkit import consent
+from abkit.errors import AbkitError
+
+STATUS_VARIABLE = "ABKIT_NOTEBOOK_STATUS"
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """After each cell, write its error and any refusal to spend to the file that the launcher named."""
+    path = Path(os.environ.pop(STATUS_VARIABLE))
+
+    def write_status(result: Any) -> None:
+        status: dict[str, Any] = {"needs_consent": consent.was_withheld.is_set()}
+        if isinstance(result.error_in_exec, AbkitError):
+            status |= {"error": str(result.error_in_exec), "exit_code": result.error_in_exec.exit_code}
+        path.write_text(json.dumps(status))
+
+    shell.events.register("post_run_cell", write_status)

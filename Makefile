@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOK := $(BIN)/abkit notebook $(if $(YES),--yes)
 
-.PHONY: help report plan collect lab demo test test-browser lint bench
+.PHONY: help report plan collect lab demo test test-browser test-lowest lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -30,6 +30,9 @@ test: .venv/.dev ## Run the tests
 test-browser: .venv/.dev ## Work the notebooks and the report in Chromium (from PATH, or CHROMIUM=path)
 	$(BIN)/pytest -q -m browser
 
+test-lowest: .venv-lowest/.ready ## Run the tests with the lowest versions that pyproject.toml allows
+	.venv-lowest/bin/pytest -q -n 3 --dist worksteal
+
 lint: .venv/.dev ## Run ruff and mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -38,7 +41,8 @@ lint: .venv/.dev ## Run ruff and mypy
 bench: .venv/.dev ## Run the benchmarks (all, or ONLY="calibration speed")
 	$(BIN)/python -m benchmarks $(ONLY)
 
-INSTALL := .uv/bin/uv pip install --quiet --compile-bytecode --python .venv --constraints constraints.txt --editable
+UV_INSTALL := .uv/bin/uv pip install --quiet --compile-bytecode
+INSTALL := $(UV_INSTALL) --python .venv --constraints constraints.txt --editable
 
 .uv/bin/uv:
 	$(PYTHON) -m venv .uv
@@ -51,4 +55,12 @@ INSTALL := .uv/bin/uv pip install --quiet --compile-bytecode --python .venv --co
 
 .venv/.dev: .venv/.base
 	$(INSTALL) ".[dev]"
+	@touch $@
+
+# The tests need only the CLI from claude-agent-sdk, whose own dependencies would raise the versions.
+.venv-lowest/.ready: pyproject.toml constraints.txt | .uv/bin/uv
+	$(PYTHON) -m venv --clear --without-pip .venv-lowest
+	$(UV_INSTALL) --python .venv-lowest --resolution lowest-direct --editable .
+	$(UV_INSTALL) --python .venv-lowest --constraints constraints.txt --no-deps claude-agent-sdk
+	$(UV_INSTALL) --python .venv-lowest playwright pytest pytest-xdist uv
 	@touch $@

@@ -1,12 +1,19 @@
-"""Kill collection at 50 seeded moments, with 429s, 529s and cut streams mixed in, and resume each time."""
+"""Kill collection at 50 seeded moments, with 429s, 529s and cut streams mixed in, and resume each time.
 
+The tasks write binary and ignored files that verify needs. After a kill, the cache folder may be deleted, and an older
+results.csv saved over the current one.
+"""
+
+import fcntl
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
 from collections import Counter
 
+from abkit.harness.rig import cache_folder
 from abkit.standin.server import Reply
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
@@ -14,10 +21,37 @@ from tests.support import ABKIT_NO_BACK_OFF, FIX, Project, agent, is_task, wait_
 
 KILLS = 50
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+BUILD = r"mkdir dist && printf '\0\377' > dist/app && printf '\0\376' > logo.png"
+VERIFY = "sleep 0.4; [ -s dist/app -a -s logo.png ] && bin/verify"
+
+
+def is_unlocked(cache):
+    """Return whether every process of the killed collection has gone: each holds the lock on its workspaces."""
+    (workspaces,) = cache.iterdir()
+    handle = os.open(workspaces, os.O_RDONLY)
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(handle)
+
+
+def meddle(project, chance, tally):
+    """Do what people do between a crash and the next try."""
+    if chance.random() < 0.6:
+        tally["cache folders deleted"] += 1
+        shutil.rmtree(cache_folder())
+    table = project.folder / "results.csv"
+    if chance.random() < 0.6 and table.exists():
+        tally["older tables restored"] += 1
+        lines = table.read_text().splitlines(keepends=True)
+        table.write_text("".join(lines[: chance.randrange(1, len(lines))]))
 
 
 def trial(seed):
-    chance, weather, model, tally = random.Random(seed), random.Random(-seed), agent("ls", FIX, delay_s=0.05), Counter()
+    chance, weather, model, tally = random.Random(seed), random.Random(-seed), agent(BUILD, FIX, delay_s=0.05), Counter()
 
     def unreliable(conversation):
         if (luck := weather.random()) < 0.15:
@@ -27,9 +61,9 @@ def trial(seed):
         return model(conversation)
 
     with scratch(unreliable) as (root, stand_in):
-        project, jobs = Project(root), str(chance.choice([1, 2]))
+        project, jobs = Project(root, {".gitignore": "dist/\n"}), str(chance.choice([1, 2]))
         project.task("sum")
-        project.set(verify="sleep 0.2; bin/verify", sandbox={"mode": chance.choice(["auto", "off"])})
+        project.set(verify=VERIFY, sandbox={"mode": chance.choice(["auto", "off"])})
         os.environ["CLAUDE_CODE_MAX_RETRIES"] = str(chance.choice([0, 1]))
         command = [*ABKIT_NO_BACK_OFF, "collect", project.folder, "--yes", "--jobs", jobs]
         collector = subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
@@ -40,6 +74,9 @@ def trial(seed):
         tally["killed before the end"] += collector.wait() != 0
         before = project.rows
         wait_for(lambda: not project.processes(), seconds=10)
+        wait_for(lambda: is_unlocked(cache_folder()), seconds=30)
+        tally["finished but not yet graded"] += any(project.folder.glob("pending/*.tar"))
+        meddle(project, chance, tally)
         subprocess.run(command, check=True, capture_output=True)
 
         rows, booked = project.rows, project.attempts

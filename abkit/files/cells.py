@@ -6,19 +6,14 @@ from collections.abc import Iterable
 
 _EMPTY = {"", "null", "none", "nan", "na", "n/a", "#n/a", "-", "–", "—"}
 _TRUE = (
-    "true yes y t pass passed ok success vrai oui wahr ja verdadero verdadeiro vero sí waar sant sand sann tosi igaz"
+    "true yes y t pass passed ok success vrai oui wahr ja verdadero verdadeiro vero sí waar sant sand sann tosi igaz "
+    "prawda pravda истина doğru"
 )
-_FALSE = "false no n f fail failed failure faux non falsch nein falso onwaar falskt falsk usann epätosi hamis"
+_FALSE = (
+    "false no n f fail failed failure faux non falsch nein falso onwaar falskt falsk usann epätosi hamis "
+    "fałsz nepravda ложь yanlış yanliş"
+)
 _TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
-# Excel's plain "CSV" uses the local code page, which we read as Windows-1252: know those spellings too.
-for _page, _yes, _no in [
-    ("cp1250", "PRAWDA", "FAŁSZ"),
-    ("cp1250", "PRAVDA", "NEPRAVDA"),
-    ("cp1251", "ИСТИНА", "ЛОЖЬ"),
-    ("cp1254", "DOĞRU", "YANLIŞ"),
-]:
-    for _word, _truth in ((_yes, True), (_no, False)):
-        _TRUTHS[_word.lower()] = _TRUTHS[_word.encode(_page).decode("cp1252").lower()] = _truth
 
 _DECORATION = re.compile(r"US\$|USD|\$|[\s'’]", re.I)
 _GROUPED = {
@@ -29,6 +24,10 @@ _PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
+def is_empty(cell: str) -> bool:
+    return cell.lower() in _EMPTY
+
+
 def truth(cell: str) -> bool | None:
     word = cell.lower()
     if word in _EMPTY:
@@ -36,7 +35,8 @@ def truth(cell: str) -> bool | None:
     if re.fullmatch(r"[01]([.,]0*)?", word):
         return word[0] == "1"
     if word not in _TRUTHS:
-        raise ValueError("Write 1 or 0, or true or false")
+        advice = "" if word.isascii() else ", or save the file as CSV UTF-8"
+        raise ValueError(f"Write 1 or 0, or true or false{advice}")
     return _TRUTHS[word]
 
 

@@ -8,6 +8,8 @@ from abkit.errors import AbkitError
 
 MB = 1_000_000
 FORMAT = 1  # of every file that abkit stores
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_WINDOWS = ("cp1250", "cp1251", "cp1252", "cp1254")
 
 
 def encoding_of(head: bytes) -> str:
@@ -23,8 +25,16 @@ def encoding_of(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_text(path: Path, limit: int = MB) -> str:
-    """The file's text with plain newlines, from any Unicode encoding or from Windows-1252."""
+def decode(data: bytes) -> str:
+    """Return the text in these bytes, which may be in any Unicode encoding or a common Windows code page."""
+    import chardet  # not at the top, so that commands that decode nothing start fast
+
+    found = chardet.detect(data, max_bytes=len(data) or 1, include_encodings=_UNICODE + _WINDOWS)
+    return data.decode(found["encoding"] or "utf-8", errors="replace")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    """Return the file's content, unless it is larger than `limit` bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -32,12 +42,15 @@ def read_text(path: Path, limit: int = MB) -> str:
         raise AbkitError(f"{path}: cannot read it ({error.strerror}). Check the path.") from None
     if len(data) > limit:
         raise AbkitError(f"{path}: larger than the limit of {limit // MB} MB. Check the path, or cut the file down.")
+    return data
+
+
+def read_text(path: Path, limit: int = MB) -> str:
+    """Return the file's text, with plain newlines."""
+    data = read_bytes(path, limit)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise AbkitError(f"{path}: an Office or zip file, not text. Save it as plain text (a table as CSV UTF-8).")
-    try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = decode(data)
     if "\0" in text:
         raise AbkitError(f"{path}: not a text file. Save it as UTF-8 text.")
     # Files joined with `cat` carry a byte-order mark at each seam, and DOS tools end them with Ctrl-Z.

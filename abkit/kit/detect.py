@@ -8,6 +8,7 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from abkit.files.text import MB, decode
 from abkit.harness import protect
 from abkit.harness.repository import git_text
 
@@ -117,6 +118,6 @@ def _python_setup(repo: Path) -> str | None:
 
 
 def _text(path: Path) -> str:
-    return (
-        path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() and path.stat().st_size < 1e6 else ""
-    )
+    if not path.is_file() or path.stat().st_size > MB:
+        return ""
+    return decode(path.read_bytes())

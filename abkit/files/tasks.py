@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import yaml
 from pydantic import field_validator
 
 from abkit.errors import AbkitError
+from abkit.files.front_matter import LINE_WIDTH, read_fields
 from abkit.files.schema import Model, validate
 from abkit.files.text import read_text
 
@@ -64,10 +66,15 @@ def read_task(path: Path) -> Task:
         closing = re.compile(r"^[ \t]*(---|\.\.\.)[ \t]*$", re.M).search(text, opening.end())
         if not closing:
             raise AbkitError(f"{path}, line 1: the front matter is never closed. Add a line of --- before the prompt.")
-        fields, prompt = _fields(text[: closing.start()], path), text[closing.end() :]
+        fields, prompt = read_fields(text[: closing.start()], path), text[closing.end() :]
     elif stray := re.search(r"^[ \t]*(---|—|–)[ \t-]*\n\s*(kind|commit|solution|verify|protect):", text, re.M):
         line = text.count("\n", 0, stray.start()) + 1
         raise AbkitError(f"{path}, line {line}: front matter must open the file, between lines of three plain hyphens.")
+    elif key_line := _unopened_key_line(text):
+        raise AbkitError(
+            f"{path}, line {key_line}: this looks like front matter, which must stand between two lines of ---. "
+            "Add them. If it is part of the prompt, put both lines above it."
+        )
     prompt = prompt.strip()
     if not prompt:
         raise AbkitError(f"{path}: the prompt is empty. Write the task below the front matter.")
@@ -80,7 +87,8 @@ def read_task(path: Path) -> Task:
 
 
 def task_text(task: Task) -> str:
-    front = yaml.safe_dump(task.front.model_dump(exclude_defaults=True), sort_keys=False, allow_unicode=True, width=999)
+    fields = task.front.model_dump(exclude_defaults=True)
+    front = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=LINE_WIDTH)
     return f"---\n{front}---\n{task.prompt}\n"
 
 
@@ -88,29 +96,13 @@ def _is_task(path: Path) -> bool:
     return path.suffix.lower() == ".md" and path.stem.lower() != "readme" and not path.name.startswith((".", "~$"))
 
 
-def _fields(header: str, path: Path) -> dict[str, Any]:
-    """Every value stays text, so that the commit 1234e56 is not a number."""
-    try:
-        header = re.sub(r"^[ \t]*---", "", header.replace("\t", " ").replace("\xa0", " "), count=1, flags=re.M)
-        node, fields = yaml.compose(header, yaml.BaseLoader), yaml.load(header, yaml.BaseLoader) or {}
-    except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        raise AbkitError(
-            f"{path}, line {mark.line + 1 if mark else 1}: the front matter is not valid YAML "
-            f"({getattr(error, 'problem', 'unreadable')}). Write `key: value`, with the value in 'single quotes'."
-        ) from None
-    if not isinstance(fields, dict):
-        raise AbkitError(
-            f"{path}, line 2: the front matter must be lines of `key: value`, with a space after the colon."
-        )
-    seen = set()
-    for key, value in node.value if node and fields else ():
-        place = f"{path}, line {key.start_mark.line + 1}"
-        if key.value in seen:
-            raise AbkitError(f"{place}: {key.value} is given twice. Keep one.")
-        if re.match(r"[\[' ]*[“”‘’]", str(fields[key.value])):
-            raise AbkitError(f"{place}: {key.value} is in curly quotes. Replace them with straight ones.")
-        seen.add(key.value)
-        if value.value in ("", "~", "null"):
-            del fields[key.value]
-    return fields
+def _unopened_key_line(text: str) -> int | None:
+    """Return the line of a key that opens the file, or that stands among other settings above a line of hyphens."""
+    lines = text.split("\n")
+    settings = list(takewhile(re.compile(r"\s|$|#|- |[\w-]+:|[-—–]+\s*$").match, lines))
+    is_rule = re.compile(r"\s*(---+|[—–][-—–]*)\s*$").match
+    for index, line in enumerate(settings):
+        is_key = line.partition(":")[0].strip() in FrontMatter.model_fields and ":" in line
+        if is_key and (not re.search(r"\w", "".join(lines[:index])) or any(map(is_rule, settings[index:]))):
+            return index + 1
+    return None

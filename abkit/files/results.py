@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from abkit.errors import AbkitError
-from abkit.files import cells
+from abkit.files import cells, columns, extra_rows
+from abkit.files.columns import COLUMNS as COLUMNS
+from abkit.files.columns import COUNTS as COUNTS
+from abkit.files.columns import MORE_COUNTS, REQUIRED
+from abkit.files.columns import TRUTHS as TRUTHS
 from abkit.files.text import MB, read_text, write_text
 
 NAME = "results.csv"
 SIZE_LIMIT = 50 * MB
-COUNTS = ("input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms")
-COLUMNS = ("task", "rep", "cond", "cost_usd", *COUNTS, "is_error", "ok")
-REQUIRED = ("task", "cond", "cost_usd", "ok")
-MORE_COUNTS = ("position", "commands", "filtered", "reruns", "first_read", "claimed_input", "claimed_saved", "recalls")
-TRUTHS = ("is_error", "ok", "acted", "cost_estimated")
 
 _FORMULA = re.compile(r"'*[=+\-@\t]")
 
@@ -36,26 +35,34 @@ def artifact_path(folder: Path, task: str, rep: int, arm: str, suffix: str) -> P
 
 
 def read_results(path: Path) -> tuple[list[Row], list[str]]:
-    """The runs, and a warning for each thing that had to be tidied."""
-    text = read_text(path, SIZE_LIMIT)
+    """Return the runs of a CSV file or an Excel workbook, and a warning for each thing that had to be tidied."""
+    is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
+    text = _sheet_of_runs(path) if is_workbook else read_text(path, SIZE_LIMIT)
     if not text.strip():
         raise AbkitError(f"{path}: the file is empty. It needs a header and one row per run.")
     delimiter, header, start = _find_header(text, path)
     records = list(_records(text, path, delimiter, header, start))
+    warnings = []
+    if summaries := extra_rows.summaries([record for _, record in records]):
+        warnings.append(extra_rows.summaries_warning([records[place][1]["task"] for place in summaries]))
+        for place in reversed(summaries):
+            del records[place]
+    warnings += _rename_own_columns([record for _, record in records], header)
     mark = cells.decimal_mark((record["cost_usd"] for _, record in records), delimiter)
     rows = [(line, _typed(record, mark, f"{path}, line {line}")) for line, record in records]
     _refuse_lookalikes(rows, path)
     numbered = any(row.get("rep") is not None for _, row in rows)
     kept = _without_repeats(rows, path) if numbered else _numbered_in_order([row for _, row in rows])
-    repeats = len(rows) - len(kept)
-    return kept, [f"{repeats} repeated row{'s were' if repeats > 1 else ' was'} dropped."] if repeats else []
+    if len(kept) < len(rows):
+        warnings.append(extra_rows.copies_warning(len(rows) - len(kept)))
+    return kept, warnings
 
 
 def write_results(path: Path, rows: Sequence[Row]) -> None:
-    columns = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    names = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([columns, *([_cell(name, row.get(name)) for name in columns] for row in rows)])
+    writer.writerows([names, *([_cell(name, row.get(name)) for name in names] for row in rows)])
     write_text(path, out.getvalue())
 
 
@@ -68,22 +75,41 @@ def _cell(name: str, value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def _names(fields: list[str]) -> list[str]:
-    return [re.sub(r"[\s-]+", "_", field.strip().strip('"').lower()) for field in fields]
+def _sheet_of_runs(path: Path) -> str:
+    """Return the workbook's one sheet of runs as CSV. If it has none, return the sheet that comes nearest."""
+    from abkit.files.workbook import read_sheets  # not at the top, because it imports pandas
+
+    sheets = read_sheets(path, SIZE_LIMIT)
+    found = {name: _required_in(_likeliest_header(text)[1]) for name, text in sheets.items()}
+    complete = [name for name in sheets if found[name] == len(REQUIRED)]
+    if len(complete) > 1:
+        raise AbkitError(
+            f"{path}: the sheets {', '.join(map(repr, complete))} all hold runs. "
+            "Put all the runs on one sheet and remove the others, or save one as CSV."
+        )
+    return sheets[max(sheets, key=lambda name: found[name])] if sheets else ""
+
+
+def _required_in(header: list[str]) -> int:
+    return len(set(REQUIRED) & set(header))
+
+
+def _likeliest_header(text: str) -> tuple[str, list[str], int]:
+    candidates = [
+        (delimiter, columns.plain_names(line[:10_000].split(delimiter)), number)
+        for number, line in enumerate(text.split("\n", 30)[:30], 1)
+        for delimiter in ",;\t|"
+    ]
+    return max(candidates, key=lambda found: _required_in(found[1]))
 
 
 def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
     """The delimiter, the column names and their line, which may follow a title or Excel's `sep=;`."""
-    candidates = [
-        (delimiter, _names(line[:10_000].split(delimiter)), number)
-        for number, line in enumerate(text.split("\n", 30)[:30], 1)
-        for delimiter in ",;\t|"
-    ]
-    delimiter, header, line = max(candidates, key=lambda found: len(set(REQUIRED) & set(found[1])))
+    delimiter, header, line = _likeliest_header(text)
     if missing := [name for name in REQUIRED if name not in header]:
         raise AbkitError(
             f"{path}, line {line}: no column named {', '.join(missing)}. "
-            f"A results file is a CSV table whose header names at least {', '.join(REQUIRED)}."
+            f"A results file is a table whose header names at least {', '.join(REQUIRED)}."
         )
     if twice := [name for name, times in Counter(header).items() if name and times > 1]:
         raise AbkitError(f"{path}, line {line}: the column {twice[0]} is there twice. Keep one.")
@@ -104,7 +130,7 @@ def _records(text: str, path: Path, delimiter: str, header: list[str], start: in
                 raise csv.Error("a quoted cell swallows whole rows")
             fields = [field.strip() for field in fields]
             is_note = lines[line - 1] in preamble or (lines[line - 1].startswith("#") and not any(fields[1:]))
-            if any(fields) and not is_note and _names(fields[:width]) != header[:width]:
+            if any(fields) and not is_note and columns.plain_names(fields[:width]) != header[:width]:
                 if len(fields) < width or any(fields[len(header) :]):
                     raise AbkitError(
                         f"{path}, line {line}: the header has {width} cells, and this line {len(fields)}. "
@@ -117,6 +143,18 @@ def _records(text: str, path: Path, delimiter: str, header: list[str], start: in
         raise AbkitError(
             f"{path}, line {line}: not valid CSV ({error}). Look for a quote that is never closed."
         ) from None
+
+
+def _rename_own_columns(records: list[Row], header: list[str]) -> list[str]:
+    """Rename each column of text that has the name of an optional column of numbers, and return the warnings."""
+    warnings = []
+    for name in header:
+        if name in columns.OPTIONAL_NUMBERS and columns.holds_own_text(name, (record[name] for record in records)):
+            new_name = columns.own_name(name, header)
+            for record in records:
+                record[new_name] = record.pop(name)
+            warnings.append(columns.renamed_warning(name, new_name))
+    return warnings
 
 
 def _typed(record: Row, mark: str, place: str) -> Row:
@@ -171,27 +209,9 @@ def _without_repeats(rows: list[tuple[int, Row]], path: Path) -> list[Row]:
 
 
 def _numbered_in_order(rows: list[Row]) -> list[Row]:
-    """Runs with costs in whole cents can be equal by chance, so there only wholesale copying counts as a repeat."""
-    kept: list[Row] = []
-    at = 0
-    while at < len(rows):
-        if len(kept) > 2 and rows[at] == kept[0] and rows[at : at + len(kept)] == kept:
-            at += len(kept)
-        else:
-            kept.append(rows[at])
-            at += 1
-    distinct = list({tuple(row.items()): row for row in kept}.values())
-    if len(distinct) <= len(kept) / 2:
-        kept = distinct
-    kept = list({tuple(row.items()) if _is_unique(row) else at: row for at, row in enumerate(kept)}.values())
+    kept = [rows[place] for place in extra_rows.without_copies(rows)]
     seen: Counter[tuple[str, str]] = Counter()
     for row in kept:
         seen[row["task"], row["cond"]] += 1
         row["rep"] = seen[row["task"], row["cond"]]
     return kept
-
-
-def _is_unique(row: Row) -> bool:
-    """Whether it is too detailed for another run to equal it."""
-    cost = row["cost_usd"] or 0
-    return bool(round(cost, 3) != cost or row.get("duration_ms") or row.get("output"))

@@ -6,6 +6,7 @@ tool calls that came between. Those tokens are paid for once when they are writt
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from abkit.analysis import commands
 from abkit.files.prices import PRICES, Price, Prices, plain_model, price_of
@@ -67,33 +68,38 @@ class Account:
         return sum(charge.result_tokens * charge.rate for charge in self.charges if charge.tool == "Bash")
 
 
+class _Turn(NamedTuple):
+    request: Request
+    price: Price
+    charges: list[Charge]
+
+
 def account(run: Transcript, prices: Prices = PRICES) -> Account:
     books = Account(run.cost_usd or 0, asked=run.answer.rstrip(" \n*_`)\"'").endswith(("?", "？")))
-    price, output_usd = _prices(run, prices), _output_tokens(run)
-    output_usd = [tokens * price[r.model].output / 1e6 for r, tokens in zip(run.requests, output_usd, strict=True)]
-    threads: dict[str, list[tuple[Request, list[Charge]]]] = defaultdict(list)
-    for request, usd in zip(run.requests, output_usd, strict=True):
+    threads: dict[str, list[_Turn]] = defaultdict(list)
+    for request, price, tokens in zip(run.requests, _prices(run, prices), _output_tokens(run), strict=True):
+        usd = tokens * price.output / 1e6
         books.output += usd
         books.prose += usd * request.prose_chars / max(request.output_chars, 1)
-        turn = (usd + request.context * price[request.model].cache_read / 1e6) / max(len(request.calls), 1)
+        turn = (usd + request.context * price.cache_read / 1e6) / max(len(request.calls), 1)
         charges = [
-            Charge(c.tool, commands.family(c), c.command[:300], c.filtered, c.cut, turn_usd=turn) for c in request.calls
+            Charge(c.tool, commands.family(c), c.command, c.filtered, c.cut, turn_usd=turn) for c in request.calls
         ]
         books.charges += charges
-        threads[request.thread].append((request, charges))
+        threads[request.thread].append(_Turn(request, price, charges))
     for place, repeats in commands.reruns(run).items():
         books.charges[place].is_rerun, books.charges[place].repeats = True, repeats
     for turns in threads.values():
-        _charge_context(books, turns, price)
+        _charge_context(books, turns)
     return books
 
 
-def _charge_context(books: Account, turns: list[tuple[Request, list[Charge]]], prices: dict[str, Price]) -> None:
+def _charge_context(books: Account, turns: list[_Turn]) -> None:
     """Walk back from the last request, adding up what one token in the context has yet to cost."""
-    later, prompt_tokens = 0.0, turns[0][0].context
+    later, prompt_tokens = 0.0, turns[0].request.context
     for index in reversed(range(len(turns))):
-        request, price = turns[index][0], prices[turns[index][0].model]
-        before, charges = turns[index - 1]
+        request, price, _ = turns[index]
+        before, _, charges = turns[index - 1]
         old = before.context if index and before.context <= request.context else 0  # else compacted: it starts anew
         read_rate = price.cache_read / 1e6
         fresh = request.context - request.cache_read
@@ -134,18 +140,20 @@ def _output_tokens(run: Transcript) -> list[float]:
     return [totals[m] * (r.output_chars + 1) / weights[m] for m, r in zip(models, run.requests, strict=True)]
 
 
-def _prices(run: Transcript, prices: Prices) -> dict[str, Price]:
-    """Older CLIs charged one-hour cache writes at the five-minute price: use whichever gives the reported total."""
-    listed = {request.model: price_of(request.model, prices) for request in run.requests}
+def _prices(run: Transcript, prices: Prices) -> list[Price]:
+    """Return each request's price.
+
+    Older CLIs charged one-hour cache writes at the five-minute price: use whichever gives the reported total.
+    """
+    listed = [price_of(request.model, prices, request.context) for request in run.requests]
     if run.cost_estimated or not any(request.write_1h for request in run.requests):
         return listed
-    older = {model: price._replace(write_1h=price.write_5m) for model, price in listed.items()}
+    older = [price._replace(write_1h=price.write_5m) for price in listed]
     outputs = _output_tokens(run)
 
-    def gap(table: dict[str, Price]) -> float:
-        parts = zip(run.requests, outputs, strict=True)
-        return abs(
-            sum(r.input_cost(table[r.model]) + n * table[r.model].output / 1e6 for r, n in parts) - (run.cost_usd or 0)
-        )
+    def gap(candidate: list[Price]) -> float:
+        parts = zip(run.requests, candidate, outputs, strict=True)
+        total = sum(request.input_cost(price) + tokens * price.output / 1e6 for request, price, tokens in parts)
+        return abs(total - (run.cost_usd or 0))
 
     return older if gap(older) < 0.1 * gap(listed) else listed

@@ -110,8 +110,10 @@ class StandIn:
         with self._lock:
             usage: dict[str, Any] = self.cache.meter(body) | {"output_tokens": tokens_in(content) + 1}
         if not reply.cut:
-            counts = usage["input_tokens"], usage["output_tokens"], usage["cache_read_input_tokens"]
-            prices = zip((*counts, *usage["cache_creation"].values()), price_of(body["model"]), strict=True)
+            fresh, read = usage["input_tokens"], usage["cache_read_input_tokens"]
+            counts = fresh, usage["output_tokens"], read, *usage["cache_creation"].values()
+            context = fresh + read + usage["cache_creation_input_tokens"]
+            prices = zip(counts, price_of(body["model"], context=context), strict=True)
             self.served_usd.append(sum(tokens * price for tokens, price in prices) / 1e6)
         return {
             "id": SCRIPTED_ID + _id(),

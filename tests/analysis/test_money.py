@@ -1,6 +1,8 @@
 import pytest
 
+from abkit.analysis.money import account
 from abkit.analysis.outlook import ceiling
+from abkit.files.transcript import Request, Transcript
 from tests.scripted import scripted_run
 
 STEPS = [("pytest", "x" * 8000, False), ("git status", "clean", False), ("ls", "a", False)]
@@ -25,3 +27,13 @@ def test_the_ceiling_is_what_removing_all_output_really_saves(tmp_path):
         scripted_run(tmp_path / "run", [(s[0], "", False) for s in STEPS]),
     )
     assert ceiling([full]).bash_output == pytest.approx(1 - silent.total / full.total, abs=0.02)
+
+
+def test_each_request_is_priced_by_its_own_context():
+    requests = [Request(thread, "claude-haiku-5-5", input=tokens) for thread, tokens in (("", 50_000), ("x", 200_000))]
+    assert account(Transcript(requests=requests)).prompt == pytest.approx(0.05 * 0.1 + 0.2 * 0.5)
+
+
+def test_a_long_command_is_kept_whole(tmp_path):
+    command = "pytest " + "tests/test_export.py " * 30
+    assert scripted_run(tmp_path / "run", [(command, "ok", False)]).charges[0].command == command

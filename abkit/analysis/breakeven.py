@@ -9,7 +9,7 @@ from statistics import fmean
 
 import pandas as pd
 
-from abkit.analysis.commands import prefix
+from abkit.analysis.commands import main_step, prefix
 from abkit.analysis.describe import by_pair
 from abkit.analysis.estimate import Interval
 from abkit.analysis.money import Account, Charge
@@ -36,7 +36,7 @@ class Family:
     saved_usd: float  # before re-runs
     break_even: float
     rerun_rate: Interval  # over the baseline's
-    commands: dict[str, str]  # prefix: the shortest command seen with it
+    commands: dict[str, str]  # prefix: the shortest step seen with it
 
     @property
     def keep(self) -> bool:
@@ -101,7 +101,8 @@ def families(pairs: list[Pair]) -> list[Family]:
         kinds = {(fetch.charge.family, prefix(fetch.charge.command)) for fetch in fetches}
         alike = [f.rerun_usd is not None for f in plain if (f.charge.family, prefix(f.charge.command)) in kinds]
         rate = _difference(len(seen), len(fetches), sum(alike), len(alike))
-        commands = sorted({fetch.charge.command for fetch in fetches} - {""}, key=lambda text: (-len(text), text))
+        steps = {main_step(fetch.charge.command) for fetch in fetches}
+        commands = sorted(steps - {""}, key=lambda text: (-len(text), text))
         starts = {prefix(command): command for command in commands}
         return Family(name, len(fetches), saved, max(saved, 0) / (len(fetches) * rerun_usd or math.inf), rate, starts)
 

@@ -1,6 +1,7 @@
 """Recognise tool calls: their family, and whether they fetch again what the agent already had."""
 
 import re
+from functools import lru_cache
 from pathlib import PurePosixPath
 
 from abkit.files.transcript import Call, Transcript
@@ -17,9 +18,22 @@ _FAMILIES = {
     "search": r"(grep|egrep|rg|ag|find|fd|ls|tree)\b",
     "reads": r"(cat|head|tail|sed|less|nl|wc|awk|jq)\b",
 }
-_LEAD = re.compile(
-    r"""^(cd \S+ *(&&|;) *|\w+=("[^"]*"|'[^']*'|\S*) +|timeout \d+\w? +|rtk (proxy )?|(uv|poetry) run |npx )+"""
+# A command line of several steps is named after the step whose output most likely matters. Later here wins.
+_IMPORTANCE = ("other", "search", "reads", "git", "builds", "logs", "tests")
+_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
+# One step runs up to &&, ||, ; or a line's end, except in a here-document, quotes, $(...), a comment or an escape.
+_STEP = re.compile(
+    r"""(?:<<-? *["']?(\w+)["']?.*?\n\s*\1(?=\n|$)|'[^']*'|"(?:\\.|[^"\\])*"|\$\([^()]*\)|(?<!\S)#[^\n]*|\\."""
+    r"|\|(?!\|)\s*|(?!&&|\|\|)[^;\n])+|&&|\|\|",
+    re.S,
 )
+_FETCHES_NOTHING = re.compile(
+    r"(cd|pushd|popd|export|unset|set|source|\.|echo|printf|true|exit|for|done|fi)( |$)|#|\w+=\S*$|$"
+)
+_LEAD = re.compile(
+    rf"^(\w+=({_WORD})? +|timeout \d+\w? +|rtk ((proxy|bypass|run) )?|(uv|poetry) run |(npx|env|time) )+"
+)
+_GIT_OPTIONS = re.compile(rf"^git( (-[Cc] |--(git-dir|work-tree)[ =]){_WORD}| --no-pager| -P| --no-optional-locks)+")
 _VIEW = re.compile(
     r" *(2>&1|2> */dev/null)| *\| *(head|tail|e?grep|rg|cat|less|sed|awk|cut|sort|uniq|wc|jq|python3?)\b.*", re.S
 )
@@ -28,7 +42,7 @@ _OPTIONS = re.compile(
     r""" --(limit|json|jq|tb|format|pretty|max-count|tail)[ =]('[^']*'|"[^"]*"|\S+)"""
     r"| --?(?!cached|staged)[a-zA-Z][\w-]*(?= |$)"
 )
-_RECALL = re.compile(r"\brtk (recall|proxy)\b|\bRTK_DISABLED=1|/rtk/tee/|/tool-results/")
+_RECALL = re.compile(r"\brtk (recall|proxy|bypass|run)\b|--no-compact\b|\bRTK_DISABLED=1|/rtk/tee/|/tool-results/")
 _CHANGES_FILES = re.compile(
     r"\b(sed|perl) +-\w*i|(^|[;&|] *)(mv|cp|rm|touch|mkdir|patch|tee|chmod|sleep) "
     r"|(?<![-=&\d>])>>? *(?!/dev/null)[\w./$~]"
@@ -38,15 +52,19 @@ _CHANGES_FILES = re.compile(
 _INLINE_SCRIPT_WRITES = re.compile(r"\.write(_text|FileSync)?\(|file_put_contents")
 
 
-def essence(command: str) -> str:
-    """The command without what only changes where it runs or how much of its output is shown."""
-    return _VIEW.sub("", _LEAD.sub("", " ".join(command.split()))).strip()
+def main_step(command: str) -> str:
+    """Return the step that a command line is named after, as typed: `pytest -q` in `make && pytest -q; echo done`."""
+    fetching = [step for step in _steps(command) if not _FETCHES_NOTHING.match(_essence(step))]
+    if not fetching:
+        return command
+    return max(reversed(fetching), key=lambda step: _IMPORTANCE.index(_step_family(step)))
 
 
 def prefix(command: str) -> str:
     """The words by which a list of exclusions would name it: `git diff`, `pytest`, `python -m pytest`."""
     found = re.match(
-        r"python\S* -m \S+|(git|gh|npm|pnpm|yarn|go|cargo|composer|docker|kubectl) [a-z][\w-]*|\S*", essence(command)
+        r"python\S* -m \S+|(git|gh|npm|pnpm|yarn|go|cargo|composer|docker|kubectl) [a-z][\w-]*|\S*",
+        _essence(main_step(command)),
     )
     return found.group() if found else ""
 
@@ -56,9 +74,7 @@ def family(call: Call) -> str:
         is_log = str(call.input.get("file_path", "")).endswith(".log")
         named = {"Read": "logs" if is_log else "reads", "Grep": "search", "Glob": "search"}
         return named.get(call.tool, "edits" if call.tool in _EDIT_TOOLS else "other")
-    program, _, arguments = essence(call.command).partition(" ")
-    text = f"{PurePosixPath(program).name} {arguments}"
-    return next((name for name, pattern in _FAMILIES.items() if re.match(pattern, text)), "other")
+    return _step_family(main_step(call.command))
 
 
 def reruns(transcript: Transcript) -> dict[int, int | None]:
@@ -68,24 +84,63 @@ def reruns(transcript: Transcript) -> dict[int, int | None]:
     last_filtered = None
     threaded = [(request.thread, call) for request in transcript.requests for call in request.calls]
     for place, (thread, call) in enumerate(threaded):
-        path = str(call.input.get("file_path", "")) if call.tool == "Read" else ""
-        fetched = _OPTIONS.sub("", essence(call.command))
-        key = (thread, fetched, path, str(call.input.get("offset", "")), str(call.input.get("limit", "")))
-        if _edits(call):
+        if call.tool in _EDIT_TOOLS and not call.failed:
             seen.clear()
-        elif key in seen:
-            found[place] = seen[key]
-        elif _RECALL.search(call.command or path):
-            found[place] = last_filtered
-        elif call.command or path:
-            seen[key] = place
+        path = str(call.input.get("file_path", "")) if call.tool == "Read" else ""
+        main = path or main_step(call.command)
+        for step in (path,) if path else _steps(call.command):
+            key = (thread, *_fetched(call, step))
+            if not path and _changes_files(step):
+                seen.clear()
+            elif step == main and seen.get(key, place) != place:
+                found[place] = seen[key]
+            elif _RECALL.search(step):
+                found.setdefault(place, last_filtered)
+            else:
+                seen.setdefault(key, place)
         if call.filtered and place not in found:
             last_filtered = place
     return found
 
 
-def _edits(call: Call) -> bool:
-    if call.tool in _EDIT_TOOLS:
-        return not call.failed
-    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", call.command)
-    return bool(_CHANGES_FILES.search(unquoted) or _INLINE_SCRIPT_WRITES.search(call.command))
+@lru_cache(maxsize=4096)
+def _steps(command: str) -> tuple[str, ...]:
+    """Return the parts of a command line that run one after another. A pipeline is one step."""
+    steps = [found.group().strip() for found in _STEP.finditer(command)]
+    return tuple(_unwrapped(step) for step in steps if step not in ("", "&&", "||"))
+
+
+def _unwrapped(step: str) -> str:
+    """Return the step without the keyword or brackets of a loop, a condition or a subshell around it."""
+    step = re.sub(r"^((do|then|else)\s+|\(\s*)+", "", step)
+    return step.removesuffix(")") if step.count(")") > step.count("(") else step
+
+
+@lru_cache(maxsize=4096)
+def _essence(step: str) -> str:
+    """Return the step without what only changes where it runs or how much of its output is shown."""
+    bare = _LEAD.sub("", " ".join(step.replace("\\\n", " ").split()))
+    return _VIEW.sub("", _GIT_OPTIONS.sub("git", bare)).strip()
+
+
+@lru_cache(maxsize=4096)
+def _step_family(step: str) -> str:
+    program, _, arguments = _essence(step).partition(" ")
+    text = f"{PurePosixPath(program).name} {arguments}"
+    return next((name for name, pattern in _FAMILIES.items() if re.match(pattern, text)), "other")
+
+
+def _fetched(call: Call, step: str) -> tuple[str, ...]:
+    """Return what two fetches of the same thing have in common. The step of a Read call is its path."""
+    if call.tool == "Read":
+        return step, str(call.input.get("offset", "")), str(call.input.get("limit", ""))
+    fetched = _OPTIONS.sub("", _essence(step))
+    if "$" in step:  # an earlier step may have set the variable
+        steps = _steps(call.command)
+        return fetched, *steps[: steps.index(step)]
+    return (fetched,)
+
+
+def _changes_files(step: str) -> bool:
+    unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", f"{step}\n{_essence(step)}")
+    return any(map(_CHANGES_FILES.search, unquoted.splitlines())) or bool(_INLINE_SCRIPT_WRITES.search(step))

@@ -129,7 +129,7 @@ def _records(text: str, path: Path, delimiter: str, header: list[str], start: in
             if any(field.count("\n") and field.count(delimiter) >= width - 1 for field in fields):
                 raise csv.Error("a quoted cell swallows whole rows")
             fields = [field.strip() for field in fields]
-            is_note = lines[line - 1] in preamble or (lines[line - 1].startswith("#") and not any(fields[1:]))
+            is_note = lines[line - 1] in preamble or (lines[line - 1].startswith(("#", "```")) and not any(fields[1:]))
             if any(fields) and not is_note and columns.plain_names(fields[:width]) != header[:width]:
                 if len(fields) < width or any(fields[len(header) :]):
                     raise AbkitError(

@@ -30,6 +30,7 @@ def read(tmp_path):
         FRENCH.encode("utf-8-sig"),
         FRENCH.replace("1 200", "1.200").replace("VRAI", "WAHR").replace("FAUX", "FALSCH").encode("cp1252"),
         "sep=;\n" + FRENCH,
+        f"```csv\n{CLEAN}```\n",
         CLEAN.replace(",", "\t").encode("utf-16"),
         "Our results,,,,,\n\n" + CLEAN + ",,,,,\n\n",
         CLEAN.replace(HEADER, "Task, Rep, Cond, Cost USD, Input, OK\n"),
@@ -37,7 +38,18 @@ def read(tmp_path):
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("0.68", '"0,68"').replace("1.234", '"1,234"'),
     ],
-    ids=["French", "German", "sep line", "Unicode text", "title", "spaced", "formatted", "spare columns", "quoted"],
+    ids=[
+        "French",
+        "German",
+        "sep line",
+        "fence",
+        "Unicode text",
+        "title",
+        "spaced",
+        "formatted",
+        "spare columns",
+        "quoted",
+    ],
 )
 def test_a_spreadsheets_file_reads_like_a_clean_one(read, saved):
     assert read(saved) == read(CLEAN)

@@ -51,7 +51,12 @@ def meddle(project, chance, tally):
 
 
 def trial(seed):
-    chance, weather, model, tally = random.Random(seed), random.Random(-seed), agent(BUILD, FIX, delay_s=0.05), Counter()
+    chance, weather, model, tally = (
+        random.Random(seed),
+        random.Random(-seed),
+        agent(BUILD, FIX, delay_s=0.05),
+        Counter(),
+    )
 
     def unreliable(conversation):
         if (luck := weather.random()) < 0.15:

@@ -1,6 +1,5 @@
 """Read text as people save it, and write it so that a crash never leaves half a file."""
 
-import codecs
 import os
 from pathlib import Path
 
@@ -10,19 +9,6 @@ MB = 1_000_000
 FORMAT = 1  # of every file that abkit stores
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WINDOWS = ("cp1250", "cp1251", "cp1252", "cp1254")
-
-
-def encoding_of(head: bytes) -> str:
-    """The Unicode encoding that a file's first bytes show."""
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if len(head) >= 4 and head[0] and head[2] and not (head[1] or head[3]):
-        return "utf-16-le"
-    if len(head) >= 4 and head[1] and head[3] and not (head[0] or head[2]):
-        return "utf-16-be"
-    return "utf-8-sig"
 
 
 def decode(data: bytes) -> str:

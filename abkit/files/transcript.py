@@ -16,7 +16,7 @@ import msgspec
 
 from abkit.errors import AbkitError
 from abkit.files.hooks import Hook, text_of
-from abkit.files.prices import PRICES, Price, Prices, price_of
+from abkit.files.prices import PRICES, Price, Prices, is_priced, price_of
 from abkit.files.text import MB
 
 LINE_LIMIT = 64 * MB
@@ -35,7 +35,13 @@ _LIMIT_TEXT = re.compile(
     r"prompt is too long|usage policy|content filter|output token maximum|context (window|limit)", re.I
 )
 _USAGE_LIMIT_TEXT = re.compile(r"usage limit|hit your [\w -]*limit|limit reached|out of (extra )?usage", re.I)
-_CUT = re.compile(r"\[full output:|rtk recall |\d+ (more )?(lines|matches|files) (cut|omitted|truncated|hidden)", re.I)
+# The ways in which a filter says that it left something out, RTK's among them.
+_CUT = re.compile(
+    r"\[(full (output|diff)|see remaining):|rtk (recall|bypass) |\+\d+ (more|hidden)\b|(\.\.\. \(?|\[)\d+ more\b"
+    r"|\d+ (more )?(lines|matches|files?(\(s\))?|chars|KB) (cut|omitted|truncated|hidden|elided|not shown)"
+    r"|\d+ truncated\)|omitted \d+ frame|(changes|output) truncated|details omitted",
+    re.I,
+)
 
 Event = dict[str, Any]
 
@@ -396,9 +402,10 @@ class _Reader:
             run.cache_create += request.write_5m + request.write_1h
             run.turns += not request.thread
         unpriced = unbilled if run.cost_usd else run.requests
-        estimate = sum(request.least_cost(price_of(request.model, prices)) for request in unpriced)
+        estimate = sum(request.least_cost(price_of(request.model, prices, request.context)) for request in unpriced)
         run.cost_estimated = run.cost_usd is None or estimate > 0
         if estimate:
+            run.price_guessed |= not all(is_priced(request.model, prices) for request in unpriced)
             run.cost_usd = round((run.cost_usd or 0) + estimate, 9)
         if result is not None:
             run.answer = str(result.get("result") or "")

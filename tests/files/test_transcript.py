@@ -206,3 +206,13 @@ def test_a_hook_has_acted_only_if_the_result_shows_it(read, answer, shown, acted
 def test_the_reported_faults_give_their_outcomes(shared):
     names = ("content-filter", "empty-error-after-success")
     assert [parse(shared / "faults" / f"{name}.jsonl").outcome for name in names] == ["limit", "completed"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_cut"),
+    [("a\n[full diff: rtk git diff --no-compact]", True), ("a\n[12 more lines]", True), ("12 lines", False)],
+)
+def test_a_filters_marker_shows_a_cut(read, text, is_cut):
+    content = [{"type": "tool_result", "tool_use_id": "t1", "content": text}]
+    user = {"type": "user", "message": {"content": content}, "tool_result_meta": [{"id": "t1", "input_changed": True}]}
+    assert read(RUN[0], user).calls[0].cut == is_cut

@@ -2,8 +2,12 @@
 
 import os
 import re
+import shlex
 import subprocess
-from pathlib import Path
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
 
 from abkit.errors import AbkitError
 from abkit.harness import tree
@@ -44,8 +48,9 @@ def git(
         said = done.stderr.decode(errors="replace").strip()
         if "No space left" in said:
             raise OSError(28, "No space left on device", str(folder))
-        hint = " A partial clone lacks old files: use a full clone." if re.search("promisor|lazy fetch", said) else ""
-        raise AbkitError(f"{folder}: `git {args[0]}` failed: {said}{hint}")
+        if re.search("promisor|lazy fetch", said):
+            _refuse_partial_clone(folder)
+        raise AbkitError(f"{folder}: `git {args[0]}` failed: {said}")
     return done.stdout
 
 
@@ -62,8 +67,33 @@ def top_level(folder: Path) -> Path | None:
     return Path(top).resolve() if top else None
 
 
-def _init(folder: Path) -> None:
-    git(folder, "init", "--quiet", "--template=", "--initial-branch=main")
+def _refuse_partial_clone(folder: Path) -> None:
+    """Raise an error with the command that completes the repository, if it was cloned with --filter."""
+    settings = git_text(folder, "config", "--get-regexp", r"^remote\..*\.promisor$", check=False)
+    if remote := re.search(r"^remote\.(.+)\.promisor true$", settings, re.M):
+        command = shlex.join(["git", "-C", str(folder), "fetch", "--refetch", "--no-filter", remote[1]])
+        raise AbkitError(
+            f"{folder}: this is a partial clone, and it lacks files that a workspace needs. "
+            f"abkit never writes to your repository, so fetch them with `{command}`."
+        ) from None
+
+
+@contextmanager
+def _reading_from(source: Path) -> Iterator[None]:
+    """Explain the failure of a git command that runs elsewhere but reads the objects of `source`."""
+    try:
+        yield
+    except AbkitError:
+        _refuse_partial_clone(source)
+        raise
+
+
+def _object_format(folder: Path) -> str:
+    return git_text(folder, "rev-parse", "--show-object-format")
+
+
+def _init(folder: Path, object_format: str = "sha1") -> None:
+    git(folder, "init", "--quiet", "--template=", "--initial-branch=main", f"--object-format={object_format}")
     # Runs start from copies, so the index must not depend on inodes.
     with (folder / ".git" / "config").open("a") as config:
         config.write("[core]\n\ttrustctime = false\n\tcheckStat = minimal\n[gc]\n\tauto = 0\n")
@@ -134,9 +164,12 @@ class Repository:
             tree.overlay(target, {path: None})
         if snapshot:
             tree.remove(target / ".git")
-            _init(target)
+            _init(target, _object_format(self.objects))
             git(target, "add", "--force", "--all")
             git(target, "commit", "--quiet", "--allow-empty", "--message=Start")
+            _copy_nearest_tag(self.objects, commit, target)
+        else:
+            _copy_tags(self.objects, commit, target)
         tree.overlay(target, dict.fromkeys(exclude))
         hidden = [
             name
@@ -171,23 +204,69 @@ class Repository:
         return filled
 
     def changes(self, start: str, end: str) -> dict[str, Blob | None]:
-        """The files that differ at `end`; None for one that it deletes."""
+        """Return the files that differ at `end`, as git would check them out; None for one that it deletes."""
         fields = names(git(self.objects, "diff-tree", "-r", "-z", "--no-renames", start, end))
-        files: dict[str, Blob | None] = {}
-        for about, name in zip(fields[::2], fields[1::2], strict=True):
-            mode, sha = int(about.split()[1], 8), about.split()[3]
-            if mode != _SUBMODULE and not self.is_private(name):
-                data = git(self.objects, "cat-file", "blob", sha) if mode else b""
-                files[name] = Blob(mode, _large_file(self.folder, name, data)) if mode else None
+        modes = {name: int(about.split()[1], 8) for about, name in zip(fields[::2], fields[1::2], strict=True)}
+        modes = {name: mode for name, mode in modes.items() if mode != _SUBMODULE and not self.is_private(name)}
+        contents = _checked_out(self.objects, end, [name for name, mode in modes.items() if mode])
+        files: dict[str, Blob | None] = dict.fromkeys(modes)
+        for name, data in contents.items():
+            files[name] = Blob(modes[name], _large_file(self.folder, name, data))
         return files
+
+
+def _checked_out(source: Path, commit: str, wanted: list[str]) -> dict[str, bytes]:
+    """Return these files under the commit's own .gitattributes: line endings, encoding and $Id$. A link is its text."""
+    objects = git_text(source, "rev-parse", "--path-format=absolute", "--git-path", "objects")
+    with tempfile.TemporaryDirectory() as folder, _reading_from(source):
+        scratch = Path(folder)
+        _init(scratch, _object_format(source))
+        (scratch / ".git" / "objects" / "info" / "alternates").write_bytes(os.fsencode(objects))
+        git(scratch, "config", "core.symlinks", "false")
+        git(scratch, "read-tree", commit)
+        # Git passes over an attributes file that a partial clone lacks, unless it must also write it.
+        rules = [name for name in names(git(scratch, "ls-files", "-z")) if PurePosixPath(name).name == ".gitattributes"]
+        listed = b"\0".join(map(os.fsencode, [*rules, *wanted]))
+        git(scratch, "checkout-index", "--force", "-z", "--stdin", input=listed)
+        return {name: (scratch / name).read_bytes() for name in wanted}
+
+
+def _copy_tags(source: Path, commit: str, target: Path) -> None:
+    """Copy the tags of the commit and its ancestors, without their messages: one written later may tell of the fix."""
+    shape = "--format=%(refname:lstrip=2) %(objecttype) %(taggerdate:unix)"
+    tags = [
+        line.split(b" ") for line in git(source, "for-each-ref", shape, "--merged", commit, "refs/tags").splitlines()
+    ]
+    if not tags:
+        return
+    asked = b"".join(b"refs/tags/%s^{commit}\n" % name for name, _, _ in tags)
+    commits = git(source, "cat-file", "--batch-check=%(objectname)", input=asked).split()
+    script = []
+    for (name, kind, date), tagged in zip(tags, commits, strict=True):
+        if kind == b"tag":  # `git describe` reads only annotated tags, and prefers the newest
+            tagger = b"dev <dev@example.com> %s +0000" % (date or b"0")
+            script.append(b"tag %s\nfrom %s\ntagger %s\ndata 0\n" % (name, tagged, tagger))
+        else:
+            script.append(b"reset refs/tags/%s\nfrom %s\n" % (name, tagged))
+    git(target, "fast-import", "--quiet", input=b"".join(script))
+    git(target, "pack-refs")
+
+
+def _copy_nearest_tag(source: Path, commit: str, target: Path) -> None:
+    """Give a snapshot's one commit the tag that `git describe` starts from."""
+    if annotated := git_text(source, "describe", "--abbrev=0", commit, check=False):
+        git(target, "tag", "--message=", "--", annotated)
+    elif plain := git_text(source, "describe", "--tags", "--abbrev=0", commit, check=False):
+        git(target, "tag", "--", plain)
 
 
 def _fetch(source: Path, commit: str, target: Path, shallow: bool) -> None:
     """Only what the commit can reach arrives: no later object, and no ref, remote or alternate that leads back."""
-    _init(target)
+    _init(target, _object_format(source))
     upload = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
     depth = "--depth=1" if shallow else "--update-shallow"
-    git(target, "fetch", "--quiet", "--keep", "--no-tags", "--no-write-fetch-head", upload, depth, source, commit)
+    with _reading_from(source):
+        git(target, "fetch", "--quiet", "--keep", "--no-tags", "--no-write-fetch-head", upload, depth, source, commit)
     git(target, "reset", "--quiet", "--hard", commit)
     for leftover in (target / ".git" / "logs", *target.glob(".git/objects/pack/*.keep")):
         tree.remove(leftover)

@@ -1,5 +1,6 @@
 import contextlib
 import hashlib
+import re
 import shutil
 import subprocess
 
@@ -167,3 +168,74 @@ def test_secrets_in_a_copied_folder_are_known_to_the_scrubber(project):
     project.set(copy=["secrets"])
     with open_rig(read_experiment(project.folder)) as rig:
         assert rig.scrubber.text("key whsec-0123456789") == "key [redacted]"
+
+
+def test_a_workspace_has_the_tags_up_to_its_start_and_no_word_of_the_fix(project):
+    git(project.repo, "tag", "-m", "Before the real fix", "v1", project.start)
+    git(project.repo, "tag", "-m", "A tag of a tag", "nested/é", "v1")
+    git(project.repo, "tag", "-m", "The real fix", "v2", project.solution)
+    start = commit(project.repo, {"more.txt": "more"})
+    git(project.repo, "tag", "light")
+    git(project.repo, "tag", "-m", "Later", "v3", commit(project.repo, {}))
+    git(project.repo, "tag", "a-file", f"{start}:calc.py")
+    project.set(commit=start)
+    with prepared(project.folder) as (workspace, _):
+        assert git(workspace.path, "tag").split() == ["light", "nested/é", "v1", "v2"]
+        for options in ([], ["--tags"]):
+            assert git(workspace.path, "describe", *options) == git(project.repo, "describe", *options, start)
+    project.set(commit=project.start)
+    with prepared(project.folder) as (workspace, _):
+        assert git(workspace.path, "tag").split() == ["nested/é", "v1"]
+        assert git(workspace.path, "cat-file", "--batch-all-objects", "--batch-check").count(" commit ") == 1
+        assert "real fix" not in git(workspace.path, "tag", "-n9")
+
+
+@pytest.mark.parametrize(("kind", "options"), [(["-m", "Release"], []), ([], ["--tags"])])
+def test_a_snapshot_has_the_nearest_tag(project, kind, options):
+    git(project.repo, "tag", *kind, "v1", project.start)
+    project.task("add", commit=commit(project.repo, {"calc.py": "broken again"}), solution=project.solution)
+    with prepared(project.folder) as (workspace, _):
+        assert git(workspace.path, "describe", *options) == "v1"
+
+
+def test_a_solutions_files_are_as_git_would_check_them_out_at_that_commit(project):
+    (project.repo / "link.bat").symlink_to("calc.py")
+    rules = "*.bat text eol=crlf\n*.c ident\n"
+    solution = commit(project.repo, {"a/run.bat": "one\ntwo\n", "id.c": "$Id$\n", ".gitattributes": rules})
+    commit(project.repo, {".gitattributes": ""})
+    project.task("add", solution=solution)
+    with prepared(project.folder) as (_, start):
+        assert start.fix["a/run.bat"] == (0o100644, b"one\r\ntwo\r\n")
+        assert start.fix["id.c"].data.decode() == f"$Id: {git(project.repo, 'rev-parse', f'{solution}:id.c')} $\n"
+        assert start.fix["link.bat"] == (0o120000, b"calc.py")
+
+
+def test_a_sha256_repository_works_with_its_history_and_as_a_snapshot(project, capsys):
+    shutil.rmtree(project.repo / ".git")
+    git(project.repo, "init", "-q", "--object-format=sha256")
+    broken, fixed = ({"calc.py": f"def add(a, b):\n    return a {sign} b\n"} for sign in "-+")
+    project.set(commit=commit(project.repo, broken))
+    git(project.repo, "tag", "-m", "Release", "v1")
+    solution = commit(project.repo, fixed)
+    project.task("add", solution=solution, verify="git describe && bin/verify")
+    project.task("again", solution=solution, commit=commit(project.repo, broken))
+    prove_tasks(project.folder)
+    assert len(solution) == 64 and capsys.readouterr().out.count("ok   ") == 2
+
+
+@pytest.mark.parametrize("left_out", ["blob:none", "tree:0"])
+@pytest.mark.parametrize("checked_out", ["start", "solution"])
+def test_a_partial_clone_is_mended_by_the_command_in_the_message(project, left_out, checked_out, capsys):
+    origin = project.repo.rename(project.root / "origin")
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    clone = ["clone", "-q", "--no-checkout", "--origin=up", f"--filter={left_out}", origin.as_uri(), project.repo]
+    git(project.root, *clone)
+    git(project.repo, "checkout", "-q", getattr(project, checked_out))
+    project.task("add", solution=project.solution)
+    before = contents(project.repo)
+    with pytest.raises(AbkitError, match="partial clone") as refusal:
+        prove_tasks(project.folder)
+    assert contents(project.repo) == before
+    subprocess.run(re.search("`(.+)`", str(refusal.value))[1], shell=True, check=True)
+    prove_tasks(project.folder)
+    assert "ok   add" in capsys.readouterr().out

@@ -22,10 +22,11 @@ def bundled_cli() -> Path:
 
 
 def clean_environment(home: Path) -> dict[str, str]:
-    """None of this machine's settings or credentials."""
+    """None of this machine's settings or credentials, and workspaces that go when `home` goes."""
     home.mkdir(exist_ok=True)
     path = os.pathsep.join([str(bundled_cli().parent), str(Path(sys.executable).parent), os.environ["PATH"]])
-    return {"PATH": path, "HOME": str(home), "LANG": "C.UTF-8", "SHELL": shutil.which("bash") or "/bin/sh"}
+    folders = {"HOME": str(home), "XDG_CACHE_HOME": str(home / "cache")}
+    return folders | {"PATH": path, "LANG": "C.UTF-8", "SHELL": shutil.which("bash") or "/bin/sh"}
 
 
 def lay_out(scratch: Path) -> Path:

@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 
 import pytest
@@ -7,7 +8,7 @@ from abkit.harness import runner
 from abkit.harness.sandbox import bubblewrap
 from abkit.standin.server import StandIn
 from example.demo import clean_environment
-from tests.support import SHARED, Project
+from tests.support import SHARED, Project, write_files
 
 
 @pytest.fixture
@@ -25,6 +26,20 @@ def machine(tmp_path, monkeypatch):
 @pytest.fixture
 def project(tmp_path, machine):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def export(machine, monkeypatch):
+    """Set variables as a user would: in the environment, or under `env` in Claude Code's settings."""
+
+    def set_variables(variables, place="environment"):
+        if place == "settings":
+            write_files(machine, {".claude/settings.json": json.dumps({"env": variables})})
+        else:
+            for name, value in variables.items():
+                monkeypatch.setenv(name, value)
+
+    return set_variables
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Drive the Claude Code CLI. No other module knows its flags, its variables or its settings files."""
+"""Drive the Claude Code CLI. Its flags, variables and settings files are known here, and its login in login.py."""
 
 import contextlib
 import difflib
@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 from typing import Any
-from urllib.parse import urlsplit
 
 from abkit.errors import AbkitError
 from abkit.files.experiment import Experiment
@@ -19,17 +18,38 @@ from abkit.files.text import read_text
 from abkit.harness.scrub import is_secret
 
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
-_CLOUDS = {
-    "CLAUDE_CODE_USE_BEDROCK": "Amazon Bedrock",
-    "CLAUDE_CODE_USE_VERTEX": "Google Vertex AI",
-    "CLAUDE_CODE_USE_FOUNDRY": "Microsoft Foundry",
+LANE = "ABKIT_LANE"
+# The switches that send requests to someone who bills for them, in the order in which they are looked for.
+PROVIDERS = {
+    "CLAUDE_CODE_USE_BEDROCK": "your account with Amazon Bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "your account with Google Vertex AI",
+    "CLAUDE_CODE_USE_FOUNDRY": "your account with Microsoft Foundry",
+    "CLAUDE_CODE_USE_MANTLE": "your account with Amazon Bedrock (Mantle)",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "your account with Claude Platform on AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "your account with Claude Platform on Google Cloud",
+    "CLAUDE_CODE_USE_GATEWAY": "your organisation's gateway",
 }
-_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
-_ACCESS = re.compile(
+KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+PROFILES = ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
+# Stored plans hold a hash of agent.env without these names, so a new name belongs in _FROZEN_ACCESS.
+_UNFROZEN_ACCESS = re.compile(
     r"ANTHROPIC_(API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|(\w+_)?BASE_URL|(BEDROCK|VERTEX|FOUNDRY|AWS)_\w+)"
     r"|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)|SKIP_\w+_AUTH|CLIENT_(CERT|KEY)\w*)"
 )
-_ROUTING = re.compile(r"AWS_|GOOGLE_|GCLOUD_|CLOUD_ML_|VERTEX_|(HTTPS?|NO)_PROXY|NODE_EXTRA_CA_CERTS", re.I)
+_FROZEN_ACCESS = re.compile(
+    r"ANTHROPIC_(GOOGLE_CLOUD_\w+|PROFILE|CONFIG_DIR|FEDERATION_RULE_ID|IDENTITY_TOKEN(_FILE)?|SCOPE"
+    r"|(ORGANIZATION|SERVICE_ACCOUNT|WORKSPACE)_ID|SMALL_FAST_MODEL_AWS_REGION)"
+    r"|CLAUDE_CODE_(CUSTOM_OAUTH_URL|SKIP_GOOGLE_CREDENTIAL_CHECK)|CLAUDE_SECURESTORAGE_CONFIG_DIR"
+)
+# How to connect, whoever pays.
+_CONNECTION = re.compile(
+    r"CLAUDE_CODE_(MAX_RETRIES|CERT_STORE|PROXY_RESOLVES_HOSTS|AWS_CHAIN_RESOLVE_TIMEOUT_MS"
+    r"|DISABLE_(BEDROCK_CONTENT_TYPE_GUARD|SELF_NAMED_CERT_DROP))"
+)
+_MODELS = re.compile(r"ANTHROPIC_(DEFAULT_[A-Z]+_MODEL(_SUPPORTED_CAPABILITIES)?|SMALL_FAST_MODEL)")
+_ROUTING = re.compile(
+    r"AWS_|GOOGLE_|GCLOUD_|CLOUD_ML_|CLOUDSDK_|AZURE_|VERTEX_|(HTTPS?|NO)_PROXY|NODE_EXTRA_CA_CERTS", re.I
+)
 # Inherited variables that would change the agent or a tool, or lead a command back to the user's own checkout.
 _UNWANTED = re.compile(
     r"(CLAUDE|ANTHROPIC_|DISABLE_|FORCE_PROMPT|ENABLE_(PROMPT|TOOL)|BASH_|MAX_\w*TOKENS|MCP_|OTEL_|RTK_|CAVEMAN_|ABKIT_|JPY_)\w*"
@@ -48,18 +68,6 @@ _OWN_FLAGS = {
     "--max-budget-usd": "agent.max_budget_usd",
     **dict.fromkeys(["--output-format", "--input-format", "--setting-sources", "--fallback-model"], ""),
 }
-
-
-@dataclass(frozen=True)
-class Payer:
-    name: str
-    host: str = ""
-    notional: bool = False
-    uses_login: bool = False
-
-    def __str__(self) -> str:
-        note = " Its dollars are notional: list prices, not a bill." if self.notional else ""
-        return f"{self.name}{f', through {self.host}' if self.host else ''}.{note}"
 
 
 @dataclass(frozen=True)
@@ -150,36 +158,73 @@ def login_folder() -> Path:
 
 def is_access(name: str) -> bool:
     """Whether a variable says who pays, or where the requests go."""
-    return bool(_ACCESS.fullmatch(name))
+    return bool(_UNFROZEN_ACCESS.fullmatch(name) or _FROZEN_ACCESS.fullmatch(name))
 
 
-def inherited(experiment: Experiment) -> dict[str, str]:
-    """The user's environment without what would change a run, then `agent.env`."""
-    kept = {
-        k: v
-        for k, v in os.environ.items()
-        if is_access(k) or k == "CLAUDE_CODE_MAX_RETRIES" or not _UNWANTED.fullmatch(k)
+def inherited(experiment: Experiment, lane: int | None = None) -> dict[str, str]:
+    """Return the user's environment without what would change a run, then `agent.env`, expanded for the lane."""
+    agent = experiment.config.agent
+    env = with_variables(_passed_on(experiment, lane), agent.env)
+    unused = {"subscription": (*KEYS, *PROVIDERS, *PROFILES), "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",)}
+    return {name: value for name, value in env.items() if name not in unused.get(agent.auth, ())}
+
+
+def _passed_on(experiment: Experiment, lane: int | None) -> dict[str, str]:
+    """Return the variables that `agent.env` is added to."""
+
+    def connects(name: str) -> bool:
+        return is_access(name) or bool(_CONNECTION.fullmatch(name))
+
+    env = {name: value for name, value in _variables_in_settings().items() if connects(name) or _ROUTING.match(name)}
+    env |= {name: value for name, value in os.environ.items() if connects(name) or not _UNWANTED.fullmatch(name)}
+    env["ABKIT_EXPERIMENT"] = str(experiment.folder)
+    if lane is not None:
+        env[LANE] = str(lane)
+    return env
+
+
+def model_variables() -> dict[str, str]:
+    """Return the user's variables that say which model an alias means. A cloud account may serve no other."""
+    return {
+        name: value for name, value in {**_variables_in_settings(), **os.environ}.items() if _MODELS.fullmatch(name)
     }
-    env = with_variables(
-        _access_in_settings() | kept | {"ABKIT_EXPERIMENT": str(experiment.folder)}, experiment.config.agent.env
-    )
-    unused = {"subscription": (*_KEYS, *_CLOUDS), "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",)}.get(
-        experiment.config.agent.auth, ()
-    )
-    return {name: value for name, value in env.items() if name not in unused}
 
 
-def _user_settings() -> dict[str, Any]:
+def unknown_variables(experiment: Experiment) -> list[str]:
+    """Return a warning for each $NAME in `agent.env` or an arm's `env` that is left as it is written."""
+    config = experiment.config
+    tables = [("agent.env", config.agent.env, _passed_on(experiment, 1))]
+    known_to_arms = inherited(experiment, 1) | pinned(experiment)
+    tables += [(f"arms.{name}.env", arm.env, known_to_arms) for name, arm in config.arms.items()]
+    warnings = []
+    for table, variables, known in tables:
+        for name, value in variables.items():
+            for unknown in _unexpanded(value, {*known, *os.environ}):
+                shown = "a $NAME" if is_secret(name) else unknown  # it may be a part of a password
+                warnings.append(
+                    f"{table}.{name} holds {shown}, which abkit cannot expand and passes on as it is written: "
+                    "export that variable, correct its name, or write $$ for a dollar sign."
+                )
+    return list(dict.fromkeys(warnings))
+
+
+def _unexpanded(value: str, known: set[str]) -> list[str]:
+    """Return each unknown $NAME and ${NAME}, and each form that only a shell knows, such as ${NAME:-default}."""
+    written = re.findall(r"\$\$|\$[A-Za-z_]\w*|\$\{[^}]*\}|\$\([^)]*\)", value, re.ASCII)
+    return [text for text in written if text != "$$" and text.strip("${}") not in known]
+
+
+def user_settings() -> dict[str, Any]:
     path = login_folder() / "settings.json"
     with contextlib.suppress(AbkitError):  # the CLI ignores a broken one too
         return read_json(path)
     return {}
 
 
-def _access_in_settings() -> dict[str, str]:
+def _variables_in_settings() -> dict[str, str]:
     """Teams often set their gateway or cloud in the user's settings, which a run does not otherwise read."""
-    env = _user_settings().get("env")
-    return {k: str(v) for k, v in (env.items() if isinstance(env, dict) else ()) if is_access(k) or _ROUTING.match(k)}
+    env = user_settings().get("env")
+    return {name: str(value) for name, value in env.items()} if isinstance(env, dict) else {}
 
 
 def with_variables(env: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
@@ -202,25 +247,10 @@ def pinned(experiment: Experiment) -> dict[str, str]:
     return env | dict.fromkeys(ttls, experiment.config.cache.ttl)
 
 
-def payer(experiment: Experiment, env: Mapping[str, str]) -> Payer:
-    host = urlsplit(env.get("ANTHROPIC_BASE_URL", "")).hostname or ""
-    if cloud := next(
-        (name for switch, name in _CLOUDS.items() if env.get(switch, "0").lower() not in ("", "0", "false")), ""
-    ):
-        return Payer(f"your account with {cloud}")
-    if key := next((name for name in _KEYS if env.get(name)), ""):
-        return Payer(f"the key in {key}", host)
-    if experiment.config.agent.auth == "api-key":
-        raise AbkitError(f'{experiment.file}: agent.auth is "api-key", but ANTHROPIC_API_KEY is not set. Export it.')
-    if experiment.config.agent.auth == "auto" and _user_settings().get("apiKeyHelper"):
-        raise AbkitError(
-            f"{login_folder() / 'settings.json'}: your key comes from apiKeyHelper, "
-            "which an isolated run does not use. "
-            'Export it as ANTHROPIC_API_KEY, or set agent.auth = "subscription".'
-        )
-    if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
-        return Payer("the subscription behind CLAUDE_CODE_OAUTH_TOKEN", host, notional=True)
-    return Payer("the subscription that Claude Code is logged in to", host, notional=True, uses_login=True)
+def fixed_agent_env(experiment: Experiment) -> dict[str, str]:
+    """Return the part of `agent.env` that a plan freezes."""
+    env = experiment.config.agent.env
+    return fixed_part({name: value for name, value in env.items() if not _UNFROZEN_ACCESS.fullmatch(name)})
 
 
 def fixed_part(variables: Mapping[str, str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from abkit.files.plan import Plan
 from abkit.files.text import MB
 from abkit.harness import claude, shell
 from abkit.harness.check import Check
-from abkit.harness.rig import Rig, digest
+from abkit.harness.rig import MODELS, RTK_CONFIG, Rig, digest
 
 CLI_VERSION = "the version of Claude Code"
 
@@ -45,7 +45,7 @@ def design(rig: Rig) -> dict[str, str]:
         "the order of the arms": ", ".join(config.arms),
         "stop_early": json.dumps(config.stop_early),
         "cache": f"{config.cache.regime} {config.cache.ttl}",
-        "agent.env": digest(claude.fixed_part(claude.without_access(agent.env))),
+        "agent.env": digest(claude.fixed_agent_env(rig.experiment)),
         **{
             f"agent.{key}": json.dumps(getattr(agent, key))
             for key in ("tools", "max_turns", "max_budget_usd", "timeout_s")
@@ -69,6 +69,8 @@ def design(rig: Rig) -> dict[str, str]:
         found[f"arm {name}: rules"] = digest(setup.rules)
         found[f"arm {name}: settings"] = digest(setup.settings, setup.mcp)
         found[f"arm {name}: env and args"] = digest(claude.fixed_part(arm.env), arm.args, arm.placebo)
+    if rig.models:
+        found[MODELS] = digest(rig.models)
     return found
 
 
@@ -83,6 +85,9 @@ def pilot_design(rig: Rig, task: str) -> str:
 def setups(rig: Rig) -> dict[str, str]:
     """What depends on the machine, and so can change under a running collection."""
     programs = {f"arm {arm}: a hook program or plugin": digest(*_programs(rig, arm)) for arm in rig.config.arms}
+    for arm in rig.config.arms:
+        if rtk_config := rig.rtk_config(arm):
+            programs[RTK_CONFIG.format(arm=arm)] = digest(rtk_config)
     return versions(rig) | programs | {"the sandbox": "on" if rig.sandboxed else "off"}
 
 

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 from abkit.harness.scrub import Scrubber
@@ -24,13 +25,25 @@ KEPT_BYTES = 500_000  # of each end of a log
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-def end_marked(mark: str, descendants_too: bool = False) -> None:
-    """Kill the processes that carry this keeper's mark in their environment, however far they have detached."""
+def end_marked(mark: str, cwd: str, since: float, descendants_too: bool = False) -> None:
+    """Kill the processes of the command that started in `cwd` at `since`, however far they have detached.
+
+    They carry the keeper's mark in their environment. macOS hides that, so there an orphan is known by its working
+    folder and its age.
+    """
     import psutil
 
+    def is_unmarked_orphan(process: psutil.Process) -> bool:
+        is_new_orphan = process.ppid() == 1 and process.create_time() >= since and not process.terminal()
+        return is_new_orphan and Path(process.cwd()).is_relative_to(cwd)
+
     for _ in range(20):
-        found = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get(MARK) == mark]
-        found += psutil.Process().children(recursive=True) if descendants_too else []
+        found = psutil.Process().children(recursive=True) if descendants_too else []
+        for process in psutil.process_iter(["environ"]):
+            environment = process.info["environ"] or {}
+            with contextlib.suppress(psutil.Error):
+                if environment.get(MARK) == mark or (not environment and is_unmarked_orphan(process)):
+                    found += [process, *process.children(recursive=True)]
         alive = False
         for process in found:
             with contextlib.suppress(psutil.Error):
@@ -39,6 +52,13 @@ def end_marked(mark: str, descendants_too: bool = False) -> None:
         if not alive:
             return
         time.sleep(0.02)
+
+
+def started_at(pid: int) -> float:
+    """Return when a process started, by the clock that `end_marked` reads."""
+    import psutil
+
+    return float(psutil.Process(pid).create_time())
 
 
 def _prctl(option: int, value: int) -> None:
@@ -170,7 +190,7 @@ class Keeper:
             if self.child.poll() is None:
                 self.signal(signal.SIGKILL)
             if not self.job["sandboxed"] and (self.ended or not self.job["may_linger"]):
-                end_marked(self.job["env"][MARK], descendants_too=True)
+                end_marked(self.job["env"][MARK], self.job["cwd"], started_at(os.getpid()), descendants_too=True)
         log = self.scrubber.text(self.log.decode(errors="replace"))
         return {"code": self.child.returncode, "ended": self.ended, "log": log}
 

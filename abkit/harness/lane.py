@@ -2,13 +2,12 @@
 
 import os
 import shutil
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from abkit.errors import AbkitError, Stopped
 from abkit.files.tasks import Task
-from abkit.harness import claude, home, rtk, sandbox, tree
+from abkit.harness import claude, home, login, rtk, sandbox, tree
 from abkit.harness.process import Exit, Halted
 from abkit.harness.rig import Rig
 from abkit.harness.walls import walls_of
@@ -21,6 +20,7 @@ FULL_BYTES = 1_000_000
 class Lane:
     def __init__(self, rig: Rig, number: int = 1) -> None:
         self.rig, self.number = rig, number
+        self.env = claude.inherited(rig.experiment, number)
         self.folder = rig.root / f"lane-{number}"
         self.folder.mkdir(exist_ok=True)
         self.workspace = Workspace(self.folder, rig.experiment, self._set_up)
@@ -44,16 +44,21 @@ class Lane:
         setup: claude.Setup | None = None,
         stand_in: dict[str, str] | None = None,
     ) -> Exit:
-        """With `stand_in`, every variable that could lead to a paid API is replaced."""
+        """With `stand_in`, every variable that could lead to a paid API is replaced, and there is no login."""
         rig, agent = self.rig, self.rig.config.agent
         self._clean()
-        env = rig.arm_env(arm) if stand_in is None else claude.without_access(rig.arm_env(arm)) | stand_in
+        env = rig.arm_env(arm, self.env)
+        if stand_in is not None:
+            env = claude.without_access(env) | stand_in
+        if rtk_config := rig.rtk_config(arm):
+            rtk.install(rtk_config, home.config_folders(self.home))
         extra = sandbox.Walls([], [self.files, *map(Path, filter(os.path.isabs, rig.cli))], [])
-        if not rig.payer.uses_login:
+        if stand_in is None and rig.payer.login:
+            variables, walls = login.lend(rig.payer.login, env, self.home, rig.sandboxed)
+            env, extra = env | variables, extra + walls
+        else:
             env["CLAUDE_CONFIG_DIR"] = str(self.config)
             (self.config / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
-        else:
-            extra = self._with_login(env, extra)
         flags = claude.arguments(
             rig.experiment,
             arm,
@@ -67,14 +72,14 @@ class Lane:
         return self._confined([*rig.cli, *flags], env, timeout_s or agent.timeout_s, extra, prompt, transcript)
 
     def claims(self, arm: str) -> dict[str, int]:
-        env = claude.without_access(self.rig.arm_env(arm))
+        env = claude.without_access(self.rig.arm_env(arm, self.env))
         return rtk.claims(self.home, lambda command: self._confined(["sh", "-c", command], env, 30))
 
     def verify(self, start: Start) -> Exit:
         """With a new home, so that nothing the agent left there can help, and with no key to spend."""
         self._clean()
         done = self._confined(
-            ["sh", "-c", start.verify], claude.without_access(self.rig.env), self.rig.config.verify_timeout_s
+            ["sh", "-c", start.verify], claude.without_access(self.env), self.rig.config.verify_timeout_s
         )
         if done.ended == "stopped":
             raise Halted
@@ -96,22 +101,12 @@ class Lane:
 
     @cached_property
     def _walls(self) -> sandbox.Walls:
-        return walls_of(self.rig)
+        return walls_of(self.rig, self.env)
 
     def _clean(self) -> None:
         home.mirror(self.home, [self.rig.experiment.path(path) for path in self.rig.config.sandbox.writable])
         for folder in (self.tmp, self.config, self.files):
             tree.empty(folder)
-
-    def _with_login(self, env: dict[str, str], extra: sandbox.Walls) -> sandbox.Walls:
-        """The CLI must read and renew the login where it lies. All else in that folder is hidden."""
-        login = claude.login_folder()
-        if "CLAUDE_CONFIG_DIR" in os.environ:
-            env["CLAUDE_CONFIG_DIR"] = str(login)
-        elif login.is_dir():
-            (self.home / ".claude").symlink_to(login)
-        others = [path for path in login.glob("*") if not path.name.startswith((".credentials", ".claude.json"))]
-        return replace(extra, scratch=others, writable=[login])
 
     def _confined(
         self,
@@ -124,11 +119,8 @@ class Lane:
     ) -> Exit:
         rig, cwd = self.rig, self.workspace.path
         tmp = sandbox.TMP if rig.sandboxed else self.tmp
-        env = (
-            rtk.variables(self.home)
-            | env
-            | {"HOME": str(self.home), "TMPDIR": str(tmp), "ABKIT_LANE": str(self.number)}
-        )
+        env = rtk.variables(self.home) | env | home.variables(self.home, env)
+        env |= {"TMPDIR": str(tmp), claude.LANE: str(self.number)}
         if rig.sandboxed:
             own = sandbox.Walls([], [], [cwd, self.home, self.config])
             argv = (self._walls + own + (extra or own)).wrap(argv, cwd, self.tmp)
@@ -142,7 +134,7 @@ class Lane:
 
     def _as_user(self, key: str, command: str, task: Task) -> None:
         """Outside the sandbox, on files that no agent has touched: these need the user's caches and services."""
-        env = claude.without_access(self.rig.env) | {"ABKIT_LANE": str(self.number)}
+        env = claude.without_access(self.env) | {claude.LANE: str(self.number)}
         done = self.rig.processes.run(["sh", "-c", command], self.workspace.path, env, SETUP_TIMEOUT_S, may_linger=True)
         if done.ended == "stopped":
             raise Halted

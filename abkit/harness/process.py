@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abkit.files.transcript import LAST_EVENT, WORKING_EVENT
-from abkit.harness.keeper import MARK, end_marked
+from abkit.harness.keeper import MARK, end_marked, started_at
 from abkit.harness.scrub import Scrubber
 
 RESULT_GRACE_S = 10.0  # a CLI that has printed its result gets this long to exit
@@ -74,6 +74,7 @@ class Processes:
         command, pipe = [sys.executable, "-P", "-m", "abkit.harness.keeper"], subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[self.lock]) as keeper:
             assert keeper.stdin and keeper.stdout
+            since = started_at(keeper.pid)
             with self._guard:
                 if self.halting.is_set():
                     raise Halted
@@ -86,7 +87,7 @@ class Processes:
                 with self._guard:
                     self._keepers.discard(keeper)
         if not answer:  # the keeper itself was killed
-            end_marked(mark)
+            end_marked(mark, str(cwd), since)
             return Exit(-1, "stopped", "")
         return Exit(**json.loads(answer))
 

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import stat
 import subprocess
 import time
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from abkit.files import experiment as experiment_file
 from abkit.files.experiment import Experiment
 from abkit.files.plan import Plan
 from abkit.files.tasks import Task
-from abkit.harness import claude, protect, sandbox, tree
+from abkit.harness import claude, login, protect, rtk, sandbox, tree
+from abkit.harness.payer import Payer, find_payer
 from abkit.harness.process import Processes
 from abkit.harness.repository import Repository
 from abkit.harness.scrub import Scrubber, secrets_in
@@ -29,10 +31,58 @@ from abkit.harness.workspace import Start
 STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
 _MADE_BY_US = "made-by-abkit"
+_SHARED_TMP = Path("/var/tmp")  # unlike /tmp, it is on disk and outlasts a restart
+# Keys that a plan's fingerprint has only if there was such a thing to freeze.
+MODELS = "a model variable, such as ANTHROPIC_DEFAULT_HAIKU_MODEL,"
+RTK_CONFIG = "the RTK config of arm {arm}"
 
 
 def cache_folder() -> Path:
+    """Return the folder of all workspaces. Its path has no dot-folder, since many tools pass over the files in one."""
+    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if chosen.is_absolute():
+        folder = (chosen / "abkit").resolve()
+        if not any(part.startswith(".") for part in folder.parts):
+            return folder
+    return _private_tmp()
+
+
+def former_cache_folder() -> Path:
+    """Return where the first release kept its workspaces."""
     return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abkit").resolve()
+
+
+def _private_tmp() -> Path:
+    return _SHARED_TMP.resolve() / f"abkit-{os.getuid()}"
+
+
+def _root_of(experiment: Experiment) -> Path:
+    """Return the folder of this experiment's lanes: the former one, while a paid run's work may lie there."""
+    name = digest(str(experiment.folder))
+    root, former = cache_folder() / name, former_cache_folder() / name
+    if former != root and (former / _MADE_BY_US).exists():
+        if (experiment.folder / "ledger.jsonl").exists() and any(former.glob("lane-*")):
+            return former
+        tree.remove(former)  # or it would be chosen as soon as there is a ledger
+    if root.parent == _private_tmp():
+        _make_private(root.parent)
+    return root
+
+
+def _make_private(folder: Path) -> None:
+    """Make a folder that only the user can enter, in a place where anyone could have made it first."""
+    fix = "set XDG_CACHE_HOME to a folder of yours with no dot-folder in its path."
+    try:
+        os.mkdir(folder, 0o700)
+    except FileExistsError:
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+            raise AbkitError(
+                f"{folder}: abkit keeps its workspaces here, but this is not a folder that only you can write to. "
+                f"Remove it, or {fix}"
+            ) from None
+    except OSError as error:
+        raise AbkitError(f"{folder}: abkit cannot keep its workspaces here ({error.strerror}), so {fix}") from None
 
 
 def digest(*parts: Any) -> str:
@@ -51,10 +101,10 @@ def digest(*parts: Any) -> str:
 
 @contextmanager
 def open_rig(experiment: Experiment) -> Iterator["Rig"]:
-    root = cache_folder() / digest(str(experiment.folder))
     with ExitStack() as stack:
         try:
             _lock(stack, experiment.folder, 2, "another abkit command is working on this experiment")
+            root = _root_of(experiment)
             if root.exists() and any(root.iterdir()) and not (root / _MADE_BY_US).exists():
                 raise AbkitError(
                     f"{root}: abkit keeps its workspaces here, but did not make this folder. Move it away."
@@ -87,6 +137,7 @@ class Rig:
         self.experiment, self.config, self.root = experiment, experiment.config, root
         self.held_to: Plan | None = None
         self.env = claude.inherited(experiment)
+        self._models = claude.model_variables()
         self.setups = {arm: claude.read_setup(experiment, arm) for arm in self.config.arms}
         self.scrubber = Scrubber(secrets_in(self._variables()), self._paths())
         self.processes = Processes(self.scrubber, lock)
@@ -94,8 +145,8 @@ class Rig:
         self.sandboxed = mode != "off" and sandbox.bubblewrap() is not None
         if mode == "required" and not self.sandboxed:
             raise AbkitError(
-                f'{experiment.file}: sandbox.mode is "required", but bubblewrap does not work here. '
-                'Install it (apt install bubblewrap), or run abkit in a container with mode "off".'
+                f'{experiment.file}: sandbox.mode is "required", and there can be no sandbox. {sandbox.problem()} '
+                'In a container, set mode = "off".'
             )
 
     @cached_property
@@ -111,8 +162,10 @@ class Rig:
         return [os.path.abspath(found), *rest]
 
     @cached_property
-    def payer(self) -> claude.Payer:
-        return claude.payer(self.experiment, self.env)
+    def payer(self) -> Payer:
+        return find_payer(
+            self.experiment, self.env, lambda: login.kind(self.cli, self.env | claude.pinned(self.experiment))
+        )
 
     @cached_property
     def private(self) -> list[Path]:
@@ -158,8 +211,31 @@ class Rig:
         key = digest(task.name, commit, solution, shape, self.repository.private, self.copied)
         return Start(task, commit, solution, verify, key, self.repository)
 
-    def arm_env(self, arm: str) -> dict[str, str]:
-        return claude.with_variables(self.env | claude.pinned(self.experiment), self.config.arms[arm].env)
+    def arm_env(self, arm: str, lane_env: dict[str, str] | None = None) -> dict[str, str]:
+        """Return the agent's variables. Without a lane's own, $ABKIT_LANE is left as it is written."""
+        env = self.models | (lane_env or self.env) | claude.pinned(self.experiment)
+        return claude.with_variables(env, self.config.arms[arm].env)
+
+    def unknown_variables(self) -> list[str]:
+        """Return one sentence of warning for each $NAME in `agent.env` or an arm's `env` that cannot be expanded."""
+        return claude.unknown_variables(self.experiment)
+
+    @property
+    def models(self) -> dict[str, str]:
+        """The user's variables that say which model an alias means."""
+        return self._models if self._is_planned(MODELS) else {}
+
+    def rtk_config(self, arm: str) -> Path | None:
+        """Return the arm's own RTK config, which lies beside its settings file."""
+        settings = self.config.arms[arm].settings
+        if not settings or not self._is_planned(RTK_CONFIG.format(arm=arm)):
+            return None
+        file = self.experiment.path(settings).parent / rtk.CONFIG
+        return file if file.is_file() else None
+
+    def _is_planned(self, key: str) -> bool:
+        """Return whether runs may have this part: an experiment that was frozen without it goes on without it."""
+        return self.held_to is None or key in self.held_to.fingerprint
 
     def cli_version(self) -> str:
         said = self._version([*self.cli, "--version"], self.arm_env(self.experiment.baseline), "agent.command")

@@ -1,4 +1,4 @@
-"""Give RTK its own databases for each run, and read from them what it claims to have saved."""
+"""Give RTK its own config and databases for each run, and read what it claims to have saved."""
 
 import contextlib
 import json
@@ -6,7 +6,17 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
+from abkit.harness import tree
 from abkit.harness.process import Exit
+
+CONFIG = "rtk/config.toml"  # under a config folder
+
+
+def install(config: Path, folders: list[Path]) -> None:
+    """Copy an arm's config into each of the run's config folders, as RTK reads another on each system."""
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+        tree.clear_way(folder, CONFIG).write_bytes(config.read_bytes())
 
 
 def variables(home: Path) -> dict[str, str]:

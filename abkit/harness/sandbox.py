@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,11 +12,50 @@ TMP = Path("/tmp")
 _BASE = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --die-with-parent --new-session --cap-drop ALL".split()
 
 
-@cache
 def bubblewrap() -> str | None:
-    """Its path, if it is installed and this system lets it work."""
-    path = shutil.which("bwrap")
-    return path if path and subprocess.run([path, *_BASE, "true"], capture_output=True).returncode == 0 else None
+    """Return its path, if it is installed and this system lets it work."""
+    return None if problem() else shutil.which("bwrap")
+
+
+def problem() -> str:
+    """Return why there can be no sandbox and what to do, in whole sentences. It is empty if bubblewrap works."""
+    if path := shutil.which("bwrap"):
+        return _failure_of(path)
+    if sys.platform != "linux":
+        return "The sandbox needs bubblewrap, which runs only on Linux. Run abkit in a container."
+    return "bubblewrap is not installed. Install it (apt install bubblewrap), or run abkit in a container."
+
+
+@cache
+def _failure_of(path: str) -> str:
+    try:
+        done = subprocess.run([path, *_BASE, "true"], capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        return f"bubblewrap is installed, but {path} cannot be run ({error.strerror}). Install it again."
+    if done.returncode == 0:
+        return ""
+    said = " ".join(done.stderr.split()) or f"exit {done.returncode}"
+    return (
+        f"bubblewrap is installed, but fails ({said}). Let it make user namespaces "
+        "(Ubuntu 24.04 needs an AppArmor profile for bwrap), or run abkit in a container."
+    )
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A file or folder that appears at another path, without its `hidden` entries."""
+
+    source: Path
+    target: Path
+    writable: bool = False
+    hidden: list[Path] = field(default_factory=list)
+
+    def flags(self) -> list[str]:
+        flags = ["--bind" if self.writable else "--ro-bind", str(self.source), str(self.target)]
+        for entry in self.hidden:
+            place = str(self.target / entry.name)
+            flags += ["--tmpfs", place] if entry.is_dir() else ["--ro-bind", os.devnull, place]
+        return flags
 
 
 @dataclass(frozen=True)
@@ -24,6 +64,7 @@ class Walls:
     needed: list[Path]  # readable even inside a hidden folder, or in /tmp, which is replaced
     writable: list[Path]
     scratch: list[Path] = field(default_factory=list)  # hidden, and what is written there is thrown away
+    moved: list[Mount] = field(default_factory=list)
 
     def __add__(self, other: "Walls") -> "Walls":
         return Walls(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
@@ -51,4 +92,5 @@ class Walls:
                 sealed += [] if path in self.scratch else ["--remount-ro", str(path)]
             else:
                 mounts += ["--ro-bind", os.devnull, str(path)]
+        mounts += [flag for mount in self.moved for flag in mount.flags()]
         return [str(bubblewrap()), *_BASE, *mounts, *sealed, "--chdir", str(cwd), "--", *argv]

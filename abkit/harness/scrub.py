@@ -9,6 +9,7 @@ SHORTEST_SECRET = 8
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH|COOKIE|CUSTOM_HEADERS|DSN", re.I)
 _NOT_SECRET_NAME = re.compile(r"AUTHOR(?!IZ)|_(SOCK|FILE|PATH|DIR|TOKENS)$|^XAUTH", re.I)
+_LANE = r"\$ABKIT_LANE\b|\$\{ABKIT_LANE\}"
 _SHAPES = (
     r"sk-ant-[\w-]{8,}",
     r"\bsk[-_](?:proj-|live_)?[A-Za-z0-9_]{24,}",
@@ -32,10 +33,15 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
     return sorted({v for v in values + words if len(v) >= SHORTEST_SECRET and not re.fullmatch(r"[a-z]{,11}", v)})
 
 
+def _in_any_lane(secret: str) -> str:
+    """Return a pattern for the secret, as it is written and with any lane's number in place of $ABKIT_LANE."""
+    return rf"(?:\d+|{_LANE})".join(map(re.escape, re.split(_LANE, secret)))
+
+
 class Scrubber:
     def __init__(self, secrets: list[str], paths: dict[str, str]) -> None:
         self.secrets, self.paths = secrets, paths
-        self._secret = re.compile("|".join([*map(re.escape, sorted(secrets, key=len, reverse=True)), *_SHAPES]))
+        self._secret = re.compile("|".join([*map(_in_any_lane, sorted(secrets, key=len, reverse=True)), *_SHAPES]))
         # Claude Code also names its own folders after a path, with a hyphen for every other sign.
         dashed = {re.sub(r"[^a-zA-Z0-9]", "-", path): name for path, name in paths.items() if path.count("/") > 1}
         self._names = paths | {path: "-" + name.strip("/$~") for path, name in dashed.items()}

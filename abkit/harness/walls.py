@@ -4,28 +4,28 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from abkit.harness import claude, shell
-from abkit.harness.rig import Rig, cache_folder
+from abkit.harness import login, shell
+from abkit.harness.rig import Rig, cache_folder, former_cache_folder
 from abkit.harness.sandbox import Walls
 
 _RESULTS = (".html", ".ipynb", ".diff", ".patch")
 
 
-def walls_of(rig: Rig) -> Walls:
-    """The same for every arm, so that they tell the agent nothing."""
+def walls_of(rig: Rig, env: dict[str, str]) -> Walls:
+    """Return a lane's walls, given its variables. All arms have the same, so that they tell the agent nothing."""
     here = rig.experiment
-    hidden = [*rig.repository.places(), *rig.private, here.folder, cache_folder()]
-    hidden += [claude.login_folder(), Path.home() / ".claude.json"]
-    needed = [Path.home(), *(path for arm in rig.setups for path in _needed_by(rig, arm))]
-    needed += [path for start in rig.starts.values() for path in shell.paths(start.verify, rig.env)]
+    hidden = [*rig.repository.places(), *rig.private, here.folder, cache_folder(), former_cache_folder()]
+    hidden += login.places(env)
+    needed = [Path.home(), *(path for arm in rig.setups for path in _needed_by(rig, arm, env))]
+    needed += [path for start in rig.starts.values() for path in shell.paths(start.verify, env)]
     needed += [_installation(path.parent, here.repo) for path in needed if path.parent.name in ("bin", ".bin")]
     if here.folder != here.repo:  # a hook may need the files beside it
         needed += [path for path in here.folder.iterdir() if path.suffix not in _RESULTS]
     return Walls(hidden, needed, [here.path(path) for path in rig.config.sandbox.writable])
 
 
-def _needed_by(rig: Rig, arm: str) -> Iterator[Path]:
-    here, env = rig.experiment, rig.arm_env(arm)
+def _needed_by(rig: Rig, arm: str, lane_env: dict[str, str]) -> Iterator[Path]:
+    here, env = rig.experiment, rig.arm_env(arm, lane_env)
     yield from map(here.path, rig.config.arms[arm].files)
     yield from (
         Path(value) for name, value in env.items() if name.endswith(("_FILE", "_CREDENTIALS")) and value[:1] == "/"

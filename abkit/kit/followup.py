@@ -16,7 +16,7 @@ from abkit.analysis.words import listing
 from abkit.errors import AbkitError
 from abkit.files.experiment import NAME, Experiment, read_experiment
 from abkit.files.text import read_text, write_text
-from abkit.harness import claude
+from abkit.harness import claude, rtk
 from abkit.harness.rig import STORED
 from abkit.harness.session import say
 from abkit.kit.init import TEMPLATES
@@ -79,8 +79,8 @@ def _write_restricted_hooks(folder: Path, setup: claude.Setup, prefixes: list[st
         if command not in setup.tool_hooks:
             return entry
         if "rtk hook" in command:
-            write_text(folder / "restricted" / "rtk" / "config.toml", breakeven.rtk_config(prefixes))
-            return entry | {"command": f'export XDG_CONFIG_HOME="{restricted}"; {command}'}
+            write_text((folder / SETTINGS).parent / rtk.CONFIG, breakeven.rtk_config(prefixes))
+            return entry
         write_text(folder / "restricted" / "excluded.txt", "\n".join(prefixes) + "\n")
         shutil.copyfile(TEMPLATES / "gate.py", folder / "restricted" / "gate.py")
         return entry | {"command": f'python3 "{restricted}/gate.py" {shlex.quote(command)}'}

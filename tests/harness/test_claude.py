@@ -1,42 +1,36 @@
-import json
-
 import pytest
 
-from abkit.errors import AbkitError
 from abkit.files.experiment import read_experiment
 from abkit.harness import claude
-from tests.support import write_files
+from abkit.harness.rig import open_rig
 
 
-@pytest.mark.parametrize(
-    ("variables", "payer"),
-    [
-        ({"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}, "Amazon Bedrock"),
-        ({"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_VERTEX_PROJECT_ID": "p", "CLOUD_ML_REGION": "r"}, "Vertex"),
-        (
-            {"ANTHROPIC_BASE_URL": "https://me:pw@gateway.example", "ANTHROPIC_AUTH_TOKEN": "t"},
-            "through gateway.example.",
-        ),
-    ],
-)
 @pytest.mark.parametrize("place", ["environment", "settings"])
-def test_who_pays_passes_through(project, machine, monkeypatch, variables, payer, place):
-    everything = variables | {"CLAUDE_CODE_EFFORT_LEVEL": "max"}
-    if place == "settings":
-        write_files(machine, {".claude/settings.json": json.dumps({"env": everything})})
-    for name, value in everything.items() if place == "environment" else ():
-        monkeypatch.setenv(name, value)
-    experiment = read_experiment(project.folder)
-    env = claude.inherited(experiment)
-    assert variables.items() <= env.items() and "CLAUDE_CODE_EFFORT_LEVEL" not in env
-    assert payer in str(claude.payer(experiment, env))
-    assert not any(name.startswith(("CLAUDE", "ANTHROPIC")) for name in claude.without_access(env))
+def test_what_a_connection_needs_reaches_a_run_and_the_check_and_nothing_else_does(project, export, place):
+    needed = {
+        "CLAUDE_CODE_CERT_STORE": "system",
+        "CLAUDE_CODE_PROXY_RESOLVES_HOSTS": "1",
+        "ANTHROPIC_DEFAULT_HAIKU_MODEL": "our-haiku",
+        "ANTHROPIC_SMALL_FAST_MODEL": "our-haiku",
+        "AZURE_TENANT_ID": "t",
+    }
+    export(needed | {"CLAUDE_CODE_EFFORT_LEVEL": "max", "ANTHROPIC_MODEL": "opus"}, place)
+    with open_rig(read_experiment(project.folder)) as rig:
+        env = claude.without_access(rig.arm_env("B"))
+    assert needed.items() <= env.items() and not {"CLAUDE_CODE_EFFORT_LEVEL", "ANTHROPIC_MODEL"} & set(env)
 
 
-def test_a_key_helper_is_not_silently_swapped_for_a_login(project, machine):
-    write_files(machine, {".claude/settings.json": '{"apiKeyHelper": "vault read"}'})
-    with pytest.raises(AbkitError, match="apiKeyHelper"):
-        claude.payer(read_experiment(project.folder), {})
+def test_each_variable_that_cannot_be_expanded_gets_one_warning(project):
+    known = "$HOME/${ABKIT_LANE}/$ABKIT_EXPERIMENT costs $5 or $$NONE"
+    project.set(agent={"env": {"FINE": known, "URL": "db/$ABKIT_LAME/$ABKIT_LAME", "DB_PASSWORD": "my$ecret"}})
+    project.treat(env={"FINE": "$URL", "PORT": "${HOME:-80}", "DAY": "$(date)"})
+    with open_rig(read_experiment(project.folder)) as rig:
+        assert [warning.partition(",")[0] for warning in rig.unknown_variables()] == [
+            "agent.env.URL holds $ABKIT_LAME",
+            "agent.env.DB_PASSWORD holds a $NAME",
+            "arms.B.env.PORT holds ${HOME:-80}",
+            "arms.B.env.DAY holds $(date)",
+        ]
 
 
 def test_rules_as_text_and_in_a_file_are_joined_since_the_cli_would_keep_only_one(project):

@@ -5,6 +5,9 @@ import json
 import pytest
 
 import abkit
+from abkit.files.experiment import read_experiment
+from abkit.harness.lane import Lane
+from abkit.harness.rig import open_rig
 from tests.support import FIX, Project, agent, contents, hook, is_task, rewriting, write_files
 
 KEY = "sk-ant-api03-not-a-real-key-0123456789"
@@ -158,3 +161,42 @@ def test_the_sandbox_hides_a_repository_that_has_the_experiment_at_its_root(proj
     project.set(repo=".", tasks=str(project.tasks))
     abkit.collect(project.folder, spend=True)
     assert stand_in.seen[-1].results[0].failed
+
+
+def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_sandbox, serve):
+    def note(who):
+        return f'echo "{who} $URL $OWN" >> seen'
+
+    stand_in = serve(agent(note("agent")))
+    project.treat(hook(note("hook")), env={"OWN": "$URL/${ABKIT_LANE}"})
+    project.set(agent={"env": {"URL": "db/$ABKIT_LANE"}}, setup=note("setup"), reset=note("reset"))
+    project.set(verify=f"{note('verify')}; cat seen")
+    with open_rig(read_experiment(project.folder)) as rig:
+        for number in (1, 2):
+            lane, start, url = Lane(rig, number), rig.starts["add"], f"db/{number}"
+            lane.prepare(start)
+            lane.run_agent("B", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env)
+            assert [line.split() for line in lane.verify(start).log.splitlines()] == [
+                ["setup", url],
+                ["reset", url],
+                ["hook", url, f"{url}/{number}"],
+                ["agent", url, f"{url}/{number}"],
+                ["verify", url],
+            ]
+
+
+def test_a_run_has_its_arms_rtk_config_and_never_the_users(project, either_sandbox, serve, machine, export):
+    folders = [".config", "Library/Application Support", "xdg"]
+    write_files(machine, {f"{folder}/rtk/config.toml": "user " for folder in folders})
+    write_files(machine, {f"{folder}/other/config.toml": "other " for folder in folders})
+    export({"XDG_CONFIG_HOME": str(machine / "xdg")})
+    write_files(project.folder, {"rtk/config.toml": "arm "})
+    project.treat(hook("true"))
+    stand_in = serve(agent('cat {~/.config,~/Library/App*,"$XDG_CONFIG_HOME"}/*/config.toml'))
+    with open_rig(read_experiment(project.folder)) as rig:
+        lane = Lane(rig)
+        lane.prepare(rig.starts["add"])
+        for arm, expected in (("B", ["other", "arm"]), ("A", ["other"])):
+            lane.run_agent(arm, "Fix add", lane.folder / "run.jsonl")
+            assert stand_in.seen[-1].results[0].text.split() == expected * 3
+    assert [(machine / folder / "rtk/config.toml").read_text() for folder in folders] == ["user "] * 3

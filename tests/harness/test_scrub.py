@@ -24,3 +24,8 @@ SCRUBBER = Scrubber(secrets_in(VARIABLES.items()), {"/home/me": "~"})
 )
 def test_secrets_and_paths_go_and_the_rest_stays(text, expected):
     assert SCRUBBER.value({"a": [text, 1]}) == {"a": [expected, 1]}
+
+
+def test_a_secret_that_holds_the_lanes_number_is_removed_in_every_lane():
+    scrubber = Scrubber(["hunter-${ABKIT_LANE}-two", "swordfish.$ABKIT_LANE"], {})
+    assert scrubber.text("hunter-12-two swordfish.3 swordfish.$ABKIT_LANE") == "[redacted] [redacted] [redacted]"

@@ -40,6 +40,7 @@ def test_a_real_rtk_honours_the_block_that_the_report_offers(example, capsys):
     toml.write_text(toml.read_text().replace("\nprobe = [", '\nprobe = ["git status"] # '))
     check(restricted)
     assert "excluded, and left alone: cat logs/" in capsys.readouterr().out
+    assert json.loads((restricted / "restricted" / "settings.json").read_text()) == hook("rtk hook claude")
     (restricted / "restricted" / "rtk" / "config.toml").write_text("[hooks\n")
     with pytest.raises(AbkitError, match="still rewrites `cat logs/"):
         check(restricted)

@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from abkit.harness import snapshot
 from abkit.harness.scrub import Scrubber
 
 MARK = "ABKIT_KEEPER"
@@ -177,6 +178,11 @@ class Keeper:
             self.interrupt("disk")
             self.ended = "disk"
 
+    def save_work(self, start: str, archive: str, commit: str) -> None:
+        """Take the snapshot here, where it is taken even if the harness has been killed."""
+        with contextlib.suppress(OSError):  # the workspace still has the work
+            snapshot.save(Path(start), Path(self.job["cwd"]), Path(archive), commit, self.job["secrets"])
+
     def run(self) -> dict[str, Any]:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: os.dup2(os.open(os.devnull, os.O_RDONLY), 0))  # as if the pipe had closed
@@ -191,6 +197,8 @@ class Keeper:
                 self.signal(signal.SIGKILL)
             if not self.job["sandboxed"] and (self.ended or not self.job["may_linger"]):
                 end_marked(self.job["env"][MARK], self.job["cwd"], started_at(os.getpid()), descendants_too=True)
+        if self.job["snapshot"]:
+            self.save_work(**self.job["snapshot"])
         log = self.scrubber.text(self.log.decode(errors="replace"))
         return {"code": self.child.returncode, "ended": self.ended, "log": log}
 

@@ -43,6 +43,7 @@ class Lane:
         timeout_s: float | None = None,
         setup: claude.Setup | None = None,
         stand_in: dict[str, str] | None = None,
+        snapshot: dict[str, str] | None = None,
     ) -> Exit:
         """With `stand_in`, every variable that could lead to a paid API is replaced, and there is no login."""
         rig, agent = self.rig, self.rig.config.agent
@@ -69,7 +70,9 @@ class Lane:
             max_usd=agent.max_budget_usd,
         )
         transcript.parent.mkdir(parents=True, exist_ok=True)
-        return self._confined([*rig.cli, *flags], env, timeout_s or agent.timeout_s, extra, prompt, transcript)
+        return self._confined(
+            [*rig.cli, *flags], env, timeout_s or agent.timeout_s, extra, prompt, transcript, snapshot
+        )
 
     def claims(self, arm: str) -> dict[str, int]:
         env = claude.without_access(self.rig.arm_env(arm, self.env))
@@ -116,6 +119,7 @@ class Lane:
         extra: sandbox.Walls | None = None,
         prompt: str = "",
         transcript: Path | None = None,
+        snapshot: dict[str, str] | None = None,
     ) -> Exit:
         rig, cwd = self.rig, self.workspace.path
         tmp = sandbox.TMP if rig.sandboxed else self.tmp
@@ -125,7 +129,7 @@ class Lane:
             own = sandbox.Walls([], [], [cwd, self.home, self.config])
             argv = (self._walls + own + (extra or own)).wrap(argv, cwd, self.tmp)
         return rig.processes.run(
-            argv, cwd, env, timeout_s, input=prompt, transcript=transcript, sandboxed=rig.sandboxed
+            argv, cwd, env, timeout_s, input=prompt, transcript=transcript, sandboxed=rig.sandboxed, snapshot=snapshot
         )
 
     def _set_up(self, task: Task) -> None:

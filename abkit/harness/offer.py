@@ -7,6 +7,7 @@ from abkit.analysis.advice import pairs_to_keep
 from abkit.analysis.words import count, dollars, duration
 from abkit.errors import AbkitError
 from abkit.files.ledger import RUN
+from abkit.harness import sandbox
 from abkit.harness.books import Books, OutOfBudget
 from abkit.harness.order import Pair
 from abkit.harness.runner import Runner
@@ -40,7 +41,7 @@ def offer(runner: Runner, pairs: list[Pair]) -> str:
     if not rig.sandboxed:
         lines.append(
             "WARNING: there is no sandbox. The agent runs with your rights: it can read the tasks' answers and change "
-            "any file of yours. Install bubblewrap, or run abkit in a container."
+            f"any file of yours. {sandbox.problem()}".strip()
         )
     return "\n".join(lines)
 

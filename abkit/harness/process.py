@@ -54,6 +54,7 @@ class Processes:
         transcript: Path | None = None,
         sandboxed: bool = False,
         may_linger: bool = False,
+        snapshot: dict[str, str] | None = None,
     ) -> Exit:
         mark = uuid.uuid4().hex
         job = {
@@ -65,6 +66,7 @@ class Processes:
             "transcript": transcript and str(transcript),
             "sandboxed": sandboxed,
             "may_linger": may_linger,
+            "snapshot": snapshot,
             "grace_s": RESULT_GRACE_S,
             "last_event": LAST_EVENT,
             "working_event": WORKING_EVENT,

@@ -70,7 +70,7 @@ def _secure_work(lane: Lane, books: Books, attempt: Attempt) -> bool:
     if snapshot.can_restore(archive, start.commit, secrets):
         return True
     saved = lane.workspace.saved(start)
-    if not (grade.notes_on(lane, attempt) and (saved / "ready").exists() and lane.workspace.path.is_dir()):
+    if not (grade.notes_on(lane, attempt) and lane.workspace.is_built(start) and lane.workspace.path.is_dir()):
         return False
     snapshot.save(saved / "files", lane.workspace.path, archive, start.commit, secrets, limit=math.inf)
     return True

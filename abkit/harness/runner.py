@@ -15,7 +15,7 @@ from abkit.files.experiment import TTL_SECONDS
 from abkit.files.ledger import PILOT, WARM_UP, Attempt
 from abkit.files.prices import price_of
 from abkit.files.transcript import Transcript
-from abkit.harness import freeze, snapshot
+from abkit.harness import freeze
 from abkit.harness.books import Books
 from abkit.harness.check import Check
 from abkit.harness.grade import DISK_FILLED, STOPPED, claim_workspace, grade, met_full_disk
@@ -139,12 +139,10 @@ class Runner:
             ended = lane.run_agent(arm, WARM_UP_PROMPT, path, max_turns=1)
         else:
             claim_workspace(lane, attempt)
-            ended = lane.run_agent(arm, self.rig.starts[pair.task].task.prompt, path)
             start = self.rig.starts[pair.task]
-            files = lane.workspace.saved(start) / "files"
-            snapshot.save(
-                files, lane.workspace.path, self.books.snapshot(attempt), start.commit, self.rig.scrubber.secrets
-            )
+            files, archive = lane.workspace.saved(start) / "files", self.books.snapshot(attempt)
+            snapshot = {"start": str(files), "archive": str(archive), "commit": start.commit}
+            ended = lane.run_agent(arm, start.task.prompt, path, snapshot=snapshot)
         run = self.books.read(attempt)
         outcome = "limit" if ended.ended == "timeout" and run.outcome == "interrupted" and run.requests else run.outcome
         void, stop = self.judge(lane, arm, run, ended, path)

@@ -10,7 +10,7 @@ from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.files.experiment import read_experiment
 from abkit.files.ledger import RUN
 from abkit.files.plan import Plan, PlannedArm, read_plan
-from abkit.harness import freeze, recovery
+from abkit.harness import freeze, recovery, sandbox
 from abkit.harness.books import Books
 from abkit.harness.check import Check, check_arms
 from abkit.harness.lane import Lane
@@ -77,6 +77,8 @@ class Session:
         lane = Lane(self.rig)
         found = check_arms(lane)
         show(found)
+        for warning in self.rig.unknown_variables():
+            show(f"WARNING: {warning}")
         found.require_passed(self.rig)
         require_sound(lane)
         return found
@@ -107,6 +109,8 @@ def check(place: str | Path) -> None:
         session.check(print)
         print(f"Tasks: all {len(rig.starts)} fail at the start, and pass with their solution where they have one.")
         print(f"Sandbox: {'on' if rig.sandboxed else 'off, so the agent runs with your rights'}. Who pays: {rig.payer}")
+        if not rig.sandboxed and sandbox.problem():
+            print(sandbox.problem())
         print("The check passed, and nothing was spent.")
 
 

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from abkit.harness import login, shell
+from abkit.harness import login, shell, snapshot
 from abkit.harness.rig import Rig, cache_folder, former_cache_folder
 from abkit.harness.sandbox import Walls
 
@@ -14,7 +14,14 @@ _RESULTS = (".html", ".ipynb", ".diff", ".patch")
 def walls_of(rig: Rig, env: dict[str, str]) -> Walls:
     """Return a lane's walls, given its variables. All arms have the same, so that they tell the agent nothing."""
     here = rig.experiment
-    hidden = [*rig.repository.places(), *rig.private, here.folder, cache_folder(), former_cache_folder()]
+    hidden = [
+        *rig.repository.places(),
+        *rig.private,
+        here.folder,
+        here.folder / snapshot.FOLDER,
+        cache_folder(),
+        former_cache_folder(),
+    ]
     hidden += login.places(env)
     needed = [Path.home(), *(path for arm in rig.setups for path in _needed_by(rig, arm, env))]
     needed += [path for start in rig.starts.values() for path in shell.paths(start.verify, env)]

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from abkit.harness import protect, tree
 from abkit.harness.repository import Repository, git, git_text, names
 
 DIFF_LIMIT = 5_000_000
+TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ class Workspace:
     def saved(self, start: Start) -> Path:
         return self._starts / start.key
 
+    def is_built(self, start: Start) -> bool:
+        """Return whether the task's start is saved, and recent enough to be whole."""
+        ready = self.saved(start) / "ready"
+        return ready.exists() and time.time() - ready.stat().st_mtime < TRUSTED_S
+
     def keep_only(self, starts: Iterable[Start]) -> None:
         """Remove the saved starts of tasks that have since been changed or dropped."""
         for path in set(self._starts.glob("*")) - set(map(self.saved, starts)):
@@ -60,7 +67,7 @@ class Workspace:
     def restore(self, start: Start) -> None:
         """Make the workspace an exact copy of the task's start."""
         self.notes.unlink(missing_ok=True)
-        if not (self.saved(start) / "ready").exists():
+        if not self.is_built(start):
             self._build(start)
         if self.path.is_symlink() or not self.path.is_dir():
             tree.empty(self.path)

@@ -16,7 +16,7 @@ from abkit.analysis.words import listing
 from abkit.errors import AbkitError
 from abkit.files.experiment import NAME, Experiment, read_experiment
 from abkit.files.text import read_text, write_text
-from abkit.harness import claude, rtk
+from abkit.harness import claude, rtk, snapshot
 from abkit.harness.rig import STORED
 from abkit.harness.session import say
 from abkit.kit.init import TEMPLATES
@@ -43,7 +43,8 @@ def followup(place: Path, treatment: str | None) -> None:
     if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
         raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
 
-    shutil.copytree(experiment.folder, folder, ignore=lambda at, _: STORED if Path(at) == experiment.folder else ())
+    stored = (*STORED, snapshot.FOLDER)
+    shutil.copytree(experiment.folder, folder, ignore=lambda at, _: stored if Path(at) == experiment.folder else ())
     document: Any = tomlkit.parse(read_text(experiment.file))
     arms = document.unwrap()["arms"]
     arm, name = arms[c.treatment], c.treatment

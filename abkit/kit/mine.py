@@ -16,6 +16,7 @@ from abkit.files.tasks import FrontMatter, Task, task_text
 from abkit.files.text import FORMAT, read_text, write_text
 from abkit.harness import tree
 from abkit.harness.books import Books
+from abkit.harness.grade import notes_on
 from abkit.harness.lane import Lane
 from abkit.harness.repository import git_text, top_level
 from abkit.harness.rig import open_rig
@@ -44,11 +45,11 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int) -> None:
     fresh = (commit for commit in draft.candidates(repo, "HEAD") if not commit.sha.startswith(tuple(known)))
     kept, tried, last_log = 0, 0, ""
     with open_rig(experiment) as rig:
-        if Books(experiment.folder, 0).ungraded():  # the workspace may hold a paid run's work
+        lane, books = Lane(rig), Books(experiment.folder, 0)
+        if any(notes_on(lane, attempt) for attempt in books.ungraded()):  # the workspace holds a paid run's work
             raise AbkitError(
                 f"{experiment.folder}: a collection was cut off here. Run `abkit check` on it first, which is free."
             )
-        lane = Lane(rig)
         for commit in islice(fresh, TRIES_PER_TASK * limit):
             tried += 1
             command = verify or narrowed(rig.config.verify, commit.tests)

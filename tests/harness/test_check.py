@@ -129,6 +129,12 @@ def test_equal_arms_pass_as_a_placebo(project, capsys):
     assert "differs from the baseline in: nothing" in capsys.readouterr().out
 
 
+def test_a_variable_that_cannot_be_expanded_is_warned_of(project, capsys):
+    project.set(agent={"env": {"REDIS_URL": "redis://localhost/$ABKIT_LANES"}})
+    check(project.folder)
+    assert "WARNING: agent.env.REDIS_URL holds $ABKIT_LANES" in capsys.readouterr().out
+
+
 def test_a_baseline_that_is_told_to_use_the_tool_is_refused_until_that_file_is_excluded(tmp_path, machine):
     project = Project(tmp_path, {"CLAUDE.md": "Ask if unsure.\n"})
     told = {"CLAUDE.md": "@RTK.md\n", "RTK.md": "Always use `rtk git status`.\n", "calc.py": ""}

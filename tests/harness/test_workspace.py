@@ -1,5 +1,6 @@
 import contextlib
 import hashlib
+import os
 import re
 import shutil
 import subprocess
@@ -239,3 +240,11 @@ def test_a_partial_clone_is_mended_by_the_command_in_the_message(project, left_o
     subprocess.run(re.search("`(.+)`", str(refusal.value))[1], shell=True, check=True)
     prove_tasks(project.folder)
     assert "ok   add" in capsys.readouterr().out
+
+
+def test_a_start_that_is_old_enough_to_have_been_cleaned_in_part_is_built_again(project):
+    with prepared(project.folder) as (workspace, start):
+        (workspace.saved(start) / "files" / "calc.py").unlink()
+        os.utime(workspace.saved(start) / "ready", (0, 0))
+    with prepared(project.folder) as (workspace, _):
+        assert (workspace.path / "calc.py").exists()

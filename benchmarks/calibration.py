@@ -1,4 +1,6 @@
-"""How often the interval covers the truth, and how often each verdict is given: 2,000 experiments of 8 × 6 a cell."""
+"""How often the interval covers the truth, and how often each verdict is given: 2,000 experiments a cell."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +10,8 @@ from benchmarks.table import table, target
 from benchmarks.worlds import SETS, draw, in_parallel, pick, true_ratio
 
 DRAWS = 2000
+SIZES = (8, 30, 100, 500)
+GROUPINGS = {"each task": None, "2 kinds": 2, "4 kinds": 4}
 NULL, ORDER, DROP = "No effect", "No effect, going second −5%", "Cost per success −30%, success −15 points"
 UNEVEN, SPREAD = "Two tasks −40%, six +15%", "Each task its own effect, sd 25%"
 BROKEN, BROKEN_ALONE = "Six tasks −40%, two always broken", "The same, with no other failure"
@@ -56,6 +60,18 @@ def one_repetition(name, tasks):
     return 100 * np.nanmean(np.array(found, float), axis=0)
 
 
+def many_tasks(name, tasks):
+    """With no effect and 50% success: for each grouping, percent keep and percent restrict to a scope."""
+    random, found = np.random.default_rng(6), []
+    groups = [np.arange(tasks) % (kinds or tasks) for kinds in GROUPINGS.values()]
+    for _ in range(DRAWS):
+        sample = draw(pick(name, random, tasks), 6, random)
+        sample = replace(sample, ok=(random.random(sample.ok.shape) < 0.5).astype(float))
+        reasons = [rule(sample, group, Decision()).reason for group in groups]
+        found.append([(reason == "saves", reason == "saves_in_scope") for reason in reasons])
+    return dict(zip(GROUPINGS, 100 * np.mean(found, axis=0), strict=True))
+
+
 def main():
     rates = in_parallel(cell, [(name, truth) for name in SETS for truth in TRUTHS])
     shown = "{:.0f} / {:.0f} / {:.0f} ({:.1f})"
@@ -67,6 +83,16 @@ def main():
         ["Tasks", *SETS],
         *([n, *("{:.0f} / {:.1f} / {:.1f}".format(*lone[name, n]) for name in SETS)] for n in (20, 50)),
     )
+    many = in_parallel(many_tasks, [(name, tasks) for name in SETS for tasks in SIZES])
+    print("No effect, 50% success, 6 repetitions. Percent keep / restrict to a scope:")
+    table(
+        ["Tasks", "Groups", *SETS],
+        *(
+            [tasks, grouping, *("{:.1f} / {:.1f}".format(*many[name, tasks][grouping]) for name in SETS)]
+            for tasks in SIZES
+            for grouping in GROUPINGS
+        ),
+    )
 
     covered = [rates[name, truth][3] for name in SETS for truth in (NULL, UNEVEN, SPREAD, ORDER)]
     target(
@@ -77,3 +103,8 @@ def main():
         *(rates[name, truth][0] for name in SETS for truth in (NULL, ORDER, DROP)), *(rate[2] for rate in lone.values())
     )
     target(f"a tool that does nothing or drops success is kept at most 5%: {kept:.1f}", kept <= 5)
+    said_to_save = max(
+        *(rates[name, truth][:2].sum() for name in SETS for truth in (NULL, ORDER)),
+        *(rate.sum() for by_grouping in many.values() for rate in by_grouping.values()),
+    )
+    target(f"a tool that does nothing saves, overall or in a scope, at most 5%: {said_to_save:.1f}", said_to_save <= 5)

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from abkit.analysis import estimate
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.looks import EXTENSION_SHARE, distance, extension_level
+from abkit.analysis.lost import Losses
 from abkit.analysis.rule import MIN_PAIRS
 from abkit.analysis.words import change, count, dollars, listing, percent, points, span
 from abkit.files.experiment import MAX_REPS
@@ -39,6 +40,12 @@ def explain(c: Comparison) -> tuple[str, str]:
             f"The answer changes with the cost of {count(c._evidence.unknown.sum(), 'run')}, which is unknown.",
             f"{stay} meanwhile. Fill in those costs, or repeat those runs.",
         )
+    if c.reason == "lost_runs":
+        return (
+            "The answer depends on runs that one arm lacks, and they may be missing because of how they ended. "
+            + " ".join(Losses(c._evidence).sentences()),
+            f"{stay} meanwhile. Add the missing runs, failures included, with what they cost, or run them again.",
+        )
     moved = f"Cost per successful task {_moved(cost.estimate)} ({span(cost)})"
     if c.reason == "saves":
         drop = -(success.low or 0)
@@ -68,17 +75,27 @@ def explain(c: Comparison) -> tuple[str, str]:
 
 
 def _scoped(c: Comparison) -> tuple[str, str]:
-    (names, group), sample = c._evidence.groups, c._evidence.sample
-    inside = np.isin(np.array(names)[group], c.scope)[sample.task]
+    evidence = c._evidence
+    (names, group), sample = evidence.groups, evidence.sample
+    labels = evidence.tasks if evidence.is_partial else np.array(names)[group]
+    inside = np.isin(labels, c.scope)[sample.task]
     cost, overall = sample.where(inside).deciding.interval(1 - c.confidence), c._deciding
+    saving = f"On {listing(c.scope)} only, cost per successful task {_moved(cost.estimate)} ({span(cost)})."
+    saving += _unproven(cost)
+    use = f"Use {c.treatment} only on {listing(c.scope, len(c.scope))}."
+    if evidence.is_partial:
+        unmatched = listing(list(evidence.unmatched.index))
+        saving += (
+            f" {c.treatment} has no run of {unmatched}: {percent(evidence.unmatched.sum())} of the baseline's spend."
+        )
+        if inside.all():
+            return saving, f"{use} For a verdict on all tasks, run it on {unmatched} too."
     elsewhere = (
         f" Over all tasks the change is {change(overall.estimate)} ({span(overall)})." if overall.estimate else ""
     )
     return (
-        f"On {listing(c.scope)} only, cost per successful task {_moved(cost.estimate)} "
-        f"({span(cost)}).{_unproven(cost)}{elsewhere}",
-        f"Use {c.treatment} only on {listing(c.scope, len(c.scope))}. This scope was chosen from the data, "
-        "which flatters it, so confirm it with a follow-up run.",
+        saving + elsewhere,
+        f"{use} This scope was chosen from the data, which flatters it, so confirm it with a follow-up run.",
     )
 
 
@@ -146,7 +163,7 @@ def pairs_to_keep(margin: float, alpha: float) -> int:
 
 def cautions(c: Comparison, harmed: list[str]) -> Iterator[str]:
     if harmed and (c.verdict == "keep" or c.scope):
-        yield f"{c.treatment} does worse on {listing(harmed)}."
+        yield f"{c.treatment} did worse on {listing(harmed)}. The more tasks there are, the more do so by chance."
     new, ratio = c.cost_ratio_new_tasks, c.cost_ratio.estimate
     supported = {"saves": new.below(1 + c._decision.max_cost_rise)}
     supported |= dict.fromkeys(("costs_more", "saves_too_little"), new.above(1 - c._decision.min_saving))

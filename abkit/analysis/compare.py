@@ -7,11 +7,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from abkit.analysis import advice, describe, estimate
+from abkit.analysis import advice, describe, estimate, origin
+from abkit.analysis.baseline import Baseline, choose_baseline
 from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.looks import schedule, stops
-from abkit.analysis.rule import ALPHA, Ruling, rule
+from abkit.analysis.judge import deciding_look, judge, tasks_in_scope
+from abkit.analysis.lost import Losses
+from abkit.analysis.rule import ALPHA, Ruling
 from abkit.analysis.words import count, listing, percent
 from abkit.errors import AbkitError
 from abkit.files.experiment import Decision
@@ -22,7 +24,13 @@ from abkit.files.schema import nearest, validate
 SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
 _SUBSET = "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none."
 _DROP_PLAN = "For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`."
-_BASELINE_NAMES = ("a", "baseline", "control")
+_UNFINISHED = "These runs were loaded from an experiment that was unfinished, and early figures mislead."
+_LOAD_AGAIN = "Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look."
+_EXPLORATORY = "Exploratory: these runs come from a planned experiment, but are judged without its plan."
+_FIND_PLAN = (
+    "Without its plan, the experiment's looks and thresholds were not applied, and runs may be missing unseen. "
+    "For its own verdict, give the folder that holds plan.json, or the table just as `abkit.load` returns it."
+)
 
 
 def compare(
@@ -68,51 +76,65 @@ def compare_all(
                 f"{source}: plan.json has no task {run.task!r}, repetition {run.rep}, arm {run.cond!r}. "
                 "Remove such rows, or restore the plan."
             )
-    baseline, treatments, notes = _sides(arms, baseline, treatment, bool(declared))
+    chosen, treatments = _sides(arms, baseline, treatment, declared or origin.marked_baselines(runs))
+    notes = []
     if len(treatments) == 1 and len(arms) > 2 and not plan:
         notes.append(
             f"This is one of {len(arms) - 1} tools tried. If it was picked for its result, "
             "go by the report on all of them."
         )
     notes += context.get("warnings", ())
-    found = [_compare(runs, (baseline, arm), plan, wanted, ALPHA / len(treatments), notes) for arm in treatments]
     is_subset = len(runs) < context.get("rows", 0)
-    return [
-        replace(c, why=_SUBSET, next_step=_DROP_PLAN) if is_subset and c.reason == "unfinished" else c for c in found
-    ]
+    found = []
+    for arm in treatments:
+        own = runs[runs["cond"].isin((chosen.arm, arm))]
+        c = _compare(Evidence(own, (chosen.arm, arm), plan), wanted, ALPHA / len(treatments), notes)
+        if c.reason == "unfinished" and is_subset and not origin.is_unfinished(own):
+            c = replace(c, why=_SUBSET, next_step=_DROP_PLAN)
+        found.append(_with_caveats(c, chosen))
+    return found
+
+
+def _with_caveats(c: Comparison, baseline: Baseline) -> Comparison:
+    """Return the comparison with a guessed baseline or a missing plan said first, and its fix among the warnings."""
+    caveats, fixes = [], []
+    if baseline.is_guess:
+        caveats.append(f"The baseline is taken to be {baseline.arm}, which is a guess.")
+        fixes.append(f"{baseline.arm} was taken as the baseline. If it is not, name the baseline.")
+    if not c._evidence.plan and c.reason != "unfinished" and origin.had_plan(c._evidence.recorded):
+        caveats.append(_EXPLORATORY)
+        fixes.append(_FIND_PLAN)
+    return replace(c, why=" ".join([*caveats, c.why]), warnings=[*c.warnings, *fixes], _caveats=caveats)
 
 
 def _sides(
-    arms: list[str], baseline: str | None, treatment: str | None, in_order: bool
-) -> tuple[str, list[str], list[str]]:
-    """The baseline, the treatments, and a warning if the baseline had to be guessed."""
+    arms: list[str], baseline: str | None, treatment: str | None, declared: list[str]
+) -> tuple[Baseline, list[str]]:
+    """Return the baseline and the treatments."""
     baseline, treatment = (None if name is None else str(name) for name in (baseline, treatment))
     for name in (baseline, treatment):
         if name is not None and name not in arms:
             raise AbkitError(f"There is no arm named {name!r}. {nearest(name, arms)}")
-    notes = []
     if baseline is None:
-        others = [arm for arm in arms if arm != treatment]
-        likely = [arm for arm in others if in_order or len(others) == 1 or arm.lower() in _BASELINE_NAMES]
-        baseline = (likely or others)[0]
-        if not likely:
-            notes.append(
-                f"{baseline} was taken as the baseline because it comes first. If it is not, name the baseline."
-            )
-    if baseline == treatment:
+        chosen = choose_baseline([arm for arm in arms if arm != treatment], declared)
+    elif baseline == treatment:
         raise AbkitError(f"{baseline!r} is both the baseline and the treatment. Name two different arms.")
-    return baseline, [arm for arm in arms if arm != baseline and treatment in (None, arm)], notes
+    else:
+        chosen = Baseline(baseline, is_guess=False)
+    return chosen, [arm for arm in arms if arm != chosen.arm and treatment in (None, arm)]
 
 
-def _compare(
-    runs: pd.DataFrame, arms: tuple[str, str], plan: Plan | None, wanted: Decision, alpha: float, notes: list[str]
-) -> Comparison:
-    evidence, decision = Evidence(runs[runs["cond"].isin(arms)], arms, plan), plan.decision if plan else wanted
-    finished = True
+def _compare(evidence: Evidence, wanted: Decision, alpha: float, notes: list[str]) -> Comparison:
+    arms, plan = evidence.arms, evidence.plan
     if plan:
-        evidence, alpha, finished = _deciding_look(evidence, plan)
-    ruling = _rule(evidence, decision, alpha) if finished else Ruling("unfinished")
+        decision = plan.decision
+        evidence, alpha, finished = deciding_look(evidence, plan)
+    else:
+        decision, finished = wanted, not origin.is_unfinished(evidence.recorded)
+    ruling = judge(evidence, decision, alpha) if finished else Ruling("unfinished")
     scope, harmed = ([evidence.groups[0][group] for group in groups] for groups in (ruling.scope, ruling.harmed))
+    if scope and evidence.is_partial:
+        scope = tasks_in_scope(ruling, evidence)  # a kind would take in tasks that the treatment never ran
     summaries = {arm: _summary(evidence, side) for side, arm in enumerate(arms)}
     c = Comparison(ruling.verdict, ruling.reason, scope, *arms, 1 - alpha, summaries, evidence, decision)
     warnings = [SCRIPTED] if evidence.flagged("scripted").any() else []
@@ -120,38 +142,17 @@ def _compare(
         done = f"{len(evidence.recorded)} of {2 * len(plan.tasks) * plan.target} runs"
         why = f"The experiment is unfinished, with {done}, and early figures mislead."
         next_step = "Run `abkit collect` again to finish it. A verdict comes only at a planned look."
+    elif not finished:
+        why, next_step = _UNFINISHED, _LOAD_AGAIN
     else:
         if evidence.tasks and evidence.shared["ok"].notna().all():
             c = _with_effects(c, evidence.sample, alpha)
         why, next_step = fault[1:] if (fault := evidence.unsound()) else advice.explain(c)
         warnings += [*_plan_warnings(evidence, c.reason, wanted, alpha), *advice.cautions(c, harmed)]
-    return replace(c, why=why, next_step=next_step, warnings=[*warnings, *evidence.warnings(), *notes])
-
-
-def _deciding_look(evidence: Evidence, plan: Plan) -> tuple[Evidence, float, bool]:
-    """The runs and the level of the look at which collection stops, and whether it has been reached."""
-    runs, looks = evidence.recorded, schedule(plan)
-    for look, alpha in looks:
-        seen = replace(evidence, recorded=runs[runs["rep"] <= look])
-        if len(seen.recorded) < 2 * len(plan.tasks) * look:
-            return evidence, alpha, False
-        if look == looks[-1][0] or (
-            seen.tasks and stops(_rule(seen, plan.decision, alpha), seen.sample, plan.decision, look / plan.reps)
-        ):
-            break
-    return seen, alpha, True
-
-
-def _rule(evidence: Evidence, decision: Decision, alpha: float) -> Ruling:
-    if fault := evidence.unsound():
-        return Ruling(fault[0])
-    if not evidence.tasks:
-        return Ruling("too_few_runs")
-    ruling, *others = (
-        rule(sample, evidence.groups[1], decision, alpha) for sample in (evidence.sample, *evidence.extremes())
-    )
-    survives = all((other.verdict, other.scope) == (ruling.verdict, ruling.scope) for other in others)
-    return ruling if survives else Ruling("missing_costs")
+    warnings += evidence.warnings()
+    if finished and c.reason != "lost_runs":
+        warnings += Losses(evidence).sentences()
+    return replace(c, why=why, next_step=next_step, warnings=[*warnings, *notes])
 
 
 def _with_effects(c: Comparison, sample: estimate.Sample, alpha: float) -> Comparison:
@@ -210,7 +211,7 @@ def _plan_warnings(evidence: Evidence, reason: str, wanted: Decision, alpha: flo
         )
     if wanted != plan.decision:
         changed = [f"{name} {percent(value)}" for name, value in wanted if value != getattr(plan.decision, name)]
-        other = _rule(evidence, wanted, alpha)
+        other = judge(evidence, wanted, alpha)
         yield (
             "The verdict uses the plan's frozen thresholds. "
             f"With {listing(changed)} it would be {other.verdict} ({other.reason})."

@@ -51,6 +51,7 @@ class Comparison:
     why: str = ""
     next_step: str = ""
     warnings: list[str] = field(default_factory=list)
+    _caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
 
     @property
     def _deciding(self) -> Interval:

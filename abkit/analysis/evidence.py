@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from abkit.analysis.describe import measured
 from abkit.analysis.estimate import Array, Sample
 from abkit.analysis.words import count, listing
 from abkit.files.plan import Plan
@@ -22,6 +23,8 @@ FLAGS = {
     "split": "came long after the other run of the pair",
     "price_guessed": "used a model whose price the CLI had to guess",
 }
+MAX_UNMATCHED_SHARE = 0.2  # of the baseline's spend, on tasks that the treatment did not run
+UNITS_GAP = 30  # between the 20 times that a cheaper model can give, and the 100 of cents against dollars
 _NEAREST = (["task", "cond"], ["task"], ["cond"])
 
 
@@ -49,6 +52,19 @@ class Evidence:
     @cached_property
     def tasks(self) -> list[str]:
         return sorted(self.shared["task"].unique())
+
+    @cached_property
+    def unmatched(self) -> pd.Series:
+        """The share of the baseline's spend on each task that only the baseline ran."""
+        runs = self.runs[self.runs["cond"] == self.arms[0]]
+        known = runs["cost_usd"].where(runs["cost_usd"] > 0)
+        cost = known.fillna(known.groupby(runs["task"]).transform("mean")).fillna(known.mean())
+        return (cost.groupby(runs["task"]).sum() / cost.sum()).drop(self.tasks)
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the treatment lacks too much of the baseline's work for a verdict on all of it."""
+        return bool(self.unmatched.sum() > MAX_UNMATCHED_SHARE)
 
     @cached_property
     def groups(self) -> tuple[list[str], Array]:
@@ -98,7 +114,21 @@ class Evidence:
         if statistic == "mean":
             return own.fillna(task).fillna(arm)
         # With no known run of the task in this arm, the other arm's runs alone would assume that the tool does nothing.
-        return task.where(own.notna(), pd.concat([task, arm], axis=1).agg(statistic, axis=1))
+        extreme = task.where(own.notna(), pd.concat([task, arm], axis=1).agg(statistic, axis=1))
+        # If only failures lack a cost, and failures cost more, even the dearest known run can be too low.
+        return pd.concat([extreme, self.likely_costs(runs)], axis=1).agg(statistic, axis=1)
+
+    def likely_costs(self, runs: pd.DataFrame) -> pd.Series:
+        """Return the mean cost of each given run's task in its arm, adjusted for whether the run failed.
+
+        Where that arm has no known cost for the task, the other arm's is used.
+        """
+        known = measured(self.runs, "cost_usd")
+        premium = _failure_premium(known)
+        as_success = known["cost_usd"] / np.where(known["ok"] == 0, premium, 1)
+        own = runs.join(as_success.groupby([known["task"], known["cond"]]).mean().rename("_mean"), on=["task", "cond"])
+        mean = own["_mean"].fillna(runs["task"].map(as_success.groupby(known["task"]).mean()))
+        return mean * np.where(runs["ok"] == 0, premium, 1)
 
     def unsound(self) -> tuple[str, str, str] | None:
         """Why no verdict can rest on these runs, if so: the reason's code, the cause and the fix."""
@@ -138,12 +168,35 @@ class Evidence:
                 f"No run of {listing(free)} has a known cost.",
                 "Fill in `cost_usd` from the transcripts.",
             )
+        if (gap := self._cost_gap()) > UNITS_GAP or gap < 1 / UNITS_GAP:
+            dear, cheap = (treatment, baseline) if gap > 1 else (baseline, treatment)
+            yield (
+                "mixed_units",
+                f"A typical run of {dear} costs {max(gap, 1 / gap):,.0f} times as much as one of {cheap}, "
+                "which looks like a difference of units, such as cents against dollars.",
+                "Check the units: `cost_usd` must be dollars per run in both arms.",
+            )
+
+    def _cost_gap(self) -> float:
+        """Return the median task's ratio of costs per run, treatment over baseline, or 1 if it cannot show units.
+
+        Only successes count, since failing at once is cheap in any unit.
+        """
+        if len(self._declared_models) > 1:
+            return 1.0
+        passed = self.shared[~self.unknown & (self.shared["ok"] == 1)]
+        baseline, treatment = (passed[passed["cond"] == arm].groupby("task")["cost_usd"].mean() for arm in self.arms)
+        gaps = (treatment / baseline).dropna()
+        return float(gaps.median()) if len(gaps) else 1.0
+
+    @cached_property
+    def _declared_models(self) -> set[str]:
+        if self.plan:
+            return {self.plan.arms[arm].model for arm in self.arms}
+        return set(self.runs.get("declared_model", ()))
 
     def _mixed(self) -> str:
-        runs = self.runs.assign(model=self.runs["model"].map(plain_model))
-        declared = (
-            {self.plan.arms[arm].model for arm in self.arms} if self.plan else set(runs.get("declared_model", ()))
-        )
+        runs, declared = self.runs.assign(model=self.runs["model"].map(plain_model)), self._declared_models
         for column, name in (("cli_version", "Claude Code versions"), ("model", "models")):
             known = runs[runs[column] != ""]
             by_design = column == "model" and len(declared) > 1 and known.groupby("cond")[column].nunique().max() == 1
@@ -186,3 +239,10 @@ class Evidence:
     def _off_regime(self) -> pd.DataFrame:
         reads = self.runs["first_read"]
         return self.runs[reads > 0 if self.plan and self.plan.cache.regime == "cold" else reads == 0]
+
+
+def _failure_premium(runs: pd.DataFrame) -> float:
+    """Return how many times more a failure costs than a success of the same task and arm, and at least 1."""
+    failed, passed = (runs[runs["ok"] == ok].groupby(["task", "cond"])["cost_usd"].mean() for ok in (0, 1))
+    logs = np.log((failed / passed).dropna())
+    return max(float(np.exp(logs.mean())), 1.0) if len(logs) else 1.0

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from scipy.special import gammaln
@@ -40,16 +41,17 @@ def rule(sample: Sample, group: Array, decision: Decision, alpha: float = ALPHA)
         return Ruling("baseline_fails")
     cost, success = sample.deciding.interval(alpha), success_delta(sample, alpha)
     saves, holds, drops = _saves(cost, decision), _holds(success, decision), success.below(0)
-    harmed, winners, costlier = _groups(sample, group, decision, alpha)
+    harmed, helped, winners, costlier = _groups(sample, group, decision, alpha)
 
     if saves and holds:
         return Ruling("saves", harmed=harmed)
     unharmed = tuple(sorted(set(range(group.max() + 1)) - set(harmed)))
-    if harmed and unharmed:
-        rest = sample.where(np.isin(group, unharmed)[sample.task])
-        if _saves(rest.deciding.interval(alpha), decision) and _holds(success_delta(rest, alpha), decision):
-            # A group can be proven to cost more without differing from the rest. It has no place in a scope.
-            return Ruling("saves_in_scope", tuple(g for g in unharmed if g not in costlier), harmed)
+    # Some groups fail by chance, and leaving out only those flatters the rest. So the rest must also pass without the
+    # groups that did better by the same test: for a tool that does nothing, the two omissions cancel.
+    ordinary = tuple(sorted(set(unharmed) - set(helped)))
+    if harmed and all(_passes(sample, group, chosen, decision, alpha) for chosen in {unharmed, ordinary}):
+        # A group can be proven to cost more without differing from the rest. It has no place in a scope.
+        return Ruling("saves_in_scope", tuple(g for g in unharmed if g not in costlier), harmed)
     if winners and not drops:
         return Ruling("saves_in_scope", winners, harmed)
     if saves and not drops:
@@ -61,6 +63,14 @@ def rule(sample: Sample, group: Array, decision: Decision, alpha: float = ALPHA)
     return Ruling("too_wide", harmed=harmed)
 
 
+def _passes(sample: Sample, group: Array, chosen: tuple[int, ...], decision: Decision, alpha: float) -> bool:
+    """Return whether the chosen groups, taken together, save and hold."""
+    if not chosen:
+        return False
+    part = sample.where(np.isin(group, chosen)[sample.task])
+    return _saves(part.deciding.interval(alpha), decision) and _holds(success_delta(part, alpha), decision)
+
+
 def _saves(cost: Interval, decision: Decision) -> bool:
     return cost.estimate is not None and cost.estimate < 1 and cost.below(1 + decision.max_cost_rise)
 
@@ -70,22 +80,25 @@ def _holds(success: Interval, decision: Decision) -> bool:
 
 
 def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> tuple[tuple[int, ...], ...]:
-    """The harmed groups, the winning ones, and those that cost more.
+    """Return the harmed groups, those with higher success, the winning ones, and those that cost more.
 
-    The first two must differ from the rest, or an even effect would yield a scope.
+    To be harmed in cost or to win, a group must differ from the rest, or an even effect would yield a scope.
     """
     count = group.max() + 1
     if count < 2:
-        return (), (), ()
+        return (), (), (), ()
     level = alpha / count
     column_group = group[sample.task]
     runs, passes = (np.array([np.bincount(column_group, row) for row in rows]) for rows in (sample.ran, sample.ok))
     totals = np.array([np.bincount(group, row) for row in sample.means])
     rest_value, each = without_each_task(totals), ratios(sample, group)
-    harmed, winners = [], []
+    harmed, helped, winners = [], [], []
     for index, own in enumerate(each):
         no_lower = totals[3, index] >= totals[2, index] - 1e-9
-        if not no_lower and _fisher(runs[:, index], passes[:, index]) < ALPHA:
+        is_higher = totals[3, index] > totals[2, index] + 1e-9
+        if is_higher and _fisher(*runs[::-1, index], *passes[::-1, index]) < ALPHA:
+            helped.append(index)
+        if not no_lower and _fisher(*runs[:, index], *passes[:, index]) < ALPHA:
             harmed.append(index)
         elif abs(own.value - rest_value[index]) > 2 * math.sqrt(own.variance):  # else no test below can succeed
             if own.value > 0 and own.exceeds(sample.where(column_group != index).deciding, level):
@@ -98,17 +111,17 @@ def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> t
             ):
                 winners.append(index)
     costlier = [index for index, own in enumerate(each) if own.value > 0 and own.interval(level).above(1)]
-    return tuple(harmed), tuple(winners), tuple(costlier)
+    return tuple(harmed), tuple(helped), tuple(winners), tuple(costlier)
 
 
-def _fisher(runs: Array, passes: Array) -> float:
-    """One-sided: the chance of so few passes in the treatment, if the arm made no difference."""
+@cache
+def _fisher(first_runs: float, second_runs: float, first_passes: float, second_passes: float) -> float:
+    """Return the chance of so few passes in the second arm, if the arm made no difference."""
 
     def log_choose(n: float, k: float | Array) -> Array:
         return gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
 
-    total = passes.sum()
-    few = np.arange(max(total - runs[0], 0), passes[1] + 1)
-    return float(
-        np.exp(log_choose(runs[1], few) + log_choose(runs[0], total - few) - log_choose(runs.sum(), total)).sum()
-    )
+    total = first_passes + second_passes
+    few = np.arange(max(total - first_runs, 0), second_passes + 1)
+    ways = log_choose(second_runs, few) + log_choose(first_runs, total - few)
+    return float(np.exp(ways - log_choose(first_runs + second_runs, total)).sum())

@@ -242,7 +242,12 @@ class Evidence:
 
 
 def _failure_premium(runs: pd.DataFrame) -> float:
-    """Return how many times more a failure costs than a success of the same task and arm, and at least 1."""
-    failed, passed = (runs[runs["ok"] == ok].groupby(["task", "cond"])["cost_usd"].mean() for ok in (0, 1))
-    logs = np.log((failed / passed).dropna())
-    return max(float(np.exp(logs.mean())), 1.0) if len(logs) else 1.0
+    """Return how many times more a failure costs than a success of the same task and arm, and at least 1.
+
+    If no task has both in one arm, as with one repetition, runs of the same arm are compared.
+    """
+    for keys in (["task", "cond"], ["cond"]):
+        failed, passed = (runs[runs["ok"] == ok].groupby(keys)["cost_usd"].mean() for ok in (0, 1))
+        if len(logs := np.log((failed / passed).dropna())):
+            return max(float(np.exp(logs.mean())), 1.0)
+    return 1.0

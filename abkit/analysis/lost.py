@@ -22,12 +22,23 @@ class Losses:
     @cached_property
     def lost(self) -> pd.DataFrame:
         """The task, kind, repetition and arm of each run that was set aside, or that should be there and is not."""
+        if self._is_whole:
+            return self._recorded[:0]
         baseline, treatment = self.evidence.arms
         found = pd.concat([self._lost_by(baseline, treatment), self._lost_by(treatment, baseline)])
-        return found[["task", "kind", "rep", "cond"]].sort_values(["task", "rep", "cond"], ignore_index=True)
+        return found.sort_values(["task", "rep", "cond"], ignore_index=True)
+
+    @cached_property
+    def _recorded(self) -> pd.DataFrame:
+        return self.evidence.recorded[["task", "kind", "rep", "cond"]]
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether every recorded run counts, and has its partner."""
+        return bool(self.evidence.tasks) and len(self._recorded) == 2 * self.evidence.sample.pairs
 
     def _lost_by(self, arm: str, other: str) -> pd.DataFrame:
-        recorded, counted = self.evidence.recorded, self.evidence.runs
+        recorded, counted = self._recorded, self.evidence.runs
         recorded = recorded[recorded["task"].isin(counted["task"].unique())]
         theirs = recorded[recorded["cond"] == other]
         own = recorded[recorded["cond"] == arm]
@@ -49,7 +60,9 @@ class Losses:
     @cached_property
     def extra(self) -> pd.DataFrame:
         """The runs in a repetition that only one arm has, and only for some tasks, such as second tries."""
-        recorded, shared = self.evidence.recorded, self.evidence.shared
+        recorded, shared = self._recorded, self.evidence.shared
+        if self._is_whole:
+            return shared[:0]
         by_rep = recorded[recorded["task"].isin(self.evidence.tasks)].groupby("rep")
         is_extra = (by_rep["cond"].nunique() == 1) & (by_rep.size() < len(self.evidence.tasks))
         return shared[shared["rep"].isin(is_extra.index[is_extra])]

@@ -91,7 +91,7 @@ def _groups(sample: Sample, group: Array, decision: Decision, alpha: float) -> t
     column_group = group[sample.task]
     runs, passes = (np.array([np.bincount(column_group, row) for row in rows]) for rows in (sample.ran, sample.ok))
     totals = np.array([np.bincount(group, row) for row in sample.means])
-    rest_value, each = without_each_task(totals), ratios(sample, group)
+    rest_value, each = without_each_task(totals).tolist(), ratios(sample, group)
     harmed, helped, winners = [], [], []
     for index, own in enumerate(each):
         no_lower = totals[3, index] >= totals[2, index] - 1e-9

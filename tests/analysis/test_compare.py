@@ -261,3 +261,21 @@ def test_collection_gives_up_from_half_way_when_going_on_is_futile():
     found = judged(planned(runs, 12, [6, 12]))
     assert found["reason"] == "too_wide" and "stopped after 6 of 12" in found["warnings"][0]
     assert judged(planned(runs, 14, [6, 14]))["reason"] == "unfinished"
+
+
+@pytest.mark.parametrize("arm", "AB")
+def test_an_arm_in_cents_is_not_judged(arm):
+    runs = made_up_runs(0.8, noise=0.3)
+    runs.loc[runs.cond == arm, "cost_usd"] *= 100
+    found = judged(runs)
+    assert (found["verdict"], found["reason"]) == ("unknown", "mixed_units")
+    assert found["why"].startswith(f"A typical run of {arm} costs") and "Check the units" in found["next_step"]
+
+
+def test_a_much_cheaper_model_is_not_taken_for_other_units():
+    assert [judged(made_up_runs(ratio, noise=0.3))["reason"] for ratio in (1 / 20, 20)] == ["saves", "costs_more"]
+    assert judged(planned(made_up_runs(0.01), arms={"A": {"model": "x"}, "B": {"model": "y"}}))["verdict"] == "keep"
+
+
+def test_a_tool_that_fails_at_once_is_not_taken_for_other_units():
+    assert judged(made_up_runs(0.01, ok=lambda t, r, arm: arm == "A"))["reason"] == "success_drops"

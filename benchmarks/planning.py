@@ -19,7 +19,11 @@ def cell(name, ratio):
     for _ in range(TEAMS):
         tasks = pick(name, random)
         pilot = draw(tasks, 5, random)
-        runs = tidy(pd.DataFrame({"task": pilot.task, "cond": "A", "cost_usd": pilot.cost[0], "ok": pilot.ok[0]}))
+        runs = tidy(
+            pd.DataFrame(
+                {"task": pilot.task, "rep": pilot.rep, "cond": "A", "cost_usd": pilot.cost[0], "ok": pilot.ok[0]}
+            )
+        )
         noise = noise_of(runs, [str(task) for task in range(8)])
         for reps in SIZES:
             planned = chances(noise, reps, 1 - ratio, Decision())

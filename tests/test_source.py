@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -79,3 +81,10 @@ def test_a_transcript_of_some_other_run_is_ignored(script_results):
     write_events(script_results / "raw" / "t1-1-B.jsonl", result(total_cost_usd=50, is_error=True))
     comparison = abkit.compare(abkit.load(script_results))
     assert comparison.arms["B"].runs == 48 and "another cost than their row" in comparison.warnings[-1]
+
+
+@pytest.mark.parametrize("fault", ["rate-limit", "cancelled"])
+def test_trials_that_the_infrastructure_failed_decide_nothing(shared, tmp_path, fault):
+    subprocess.run([sys.executable, shared / "faults" / "make_harbor.py", tmp_path], check=True)
+    comparison = abkit.compare(abkit.load([tmp_path / fault / "baseline", tmp_path / fault / "tool"]))
+    assert (comparison.verdict, comparison.reason, comparison.arms["baseline"].runs) == ("unknown", "lost_runs", 32)

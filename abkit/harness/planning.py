@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from abkit.analysis.baseline import choose_baseline
 from abkit.analysis.describe import measured
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.forecast import noise_of
@@ -134,8 +135,8 @@ def _chance(found: Outlook) -> float:
 def _outlook(session: Session, source: Source, effect: float) -> Outlook:
     rig, runs = session.rig, tidy(source.runs)
     arms = list(runs["cond"].unique())
-    usual = [*(source.plan.arms if source.plan else ()), rig.experiment.baseline, "baseline", "control"]
-    arm = next((name for name in usual if name in arms), arms[0] if arms else "")
+    declared = [*(source.plan.arms if source.plan else ()), rig.experiment.baseline]
+    arm = choose_baseline(arms, declared).arm if arms else ""
     runs = Evidence(runs[runs["cond"] == arm], (arm, arm)).runs
     if measured(runs, "cost_usd").empty:
         raise AbkitError(

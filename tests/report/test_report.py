@@ -8,7 +8,7 @@ import pytest
 
 import abkit
 from abkit.files.results import write_results
-from tests.support import EXAMPLE, made_up_runs
+from tests.support import EXAMPLE, cut_short, made_up_runs
 
 SECTIONS = "verdict success cost tasks distributions differences effort why checks provenance".split()
 
@@ -96,11 +96,10 @@ def test_the_example_says_why_and_is_the_same_each_time():
 
 def test_an_unfinished_experiment_shows_no_comparison(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
-    rows = (tmp_path / "results.csv").read_text().splitlines(keepends=True)
-    for kept in (61, 1):
-        (tmp_path / "results.csv").write_text("".join(rows[:kept]))
+    for kept in (60, 0):
+        cut_short(tmp_path, kept)
         markup = page(tmp_path)
-        assert f"unfinished, with {kept - 1} of 72 runs" in markup and "<svg" not in markup and "<img" not in markup
+        assert f"unfinished, with {kept} of 72 runs" in markup and "<svg" not in markup and "<img" not in markup
 
 
 def test_a_comparison_draws_itself():

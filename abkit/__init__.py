@@ -17,26 +17,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from abkit.analysis.compare import compare
+    from abkit.analysis.loading.source import load
+    from abkit.analysis.verdict import compare
     from abkit.errors import AbkitError
     from abkit.harness.collection import collect
     from abkit.harness.planning import plan
+    from abkit.report.blind_review import review
     from abkit.report.explore import Explorer
-    from abkit.report.report import Report
-    from abkit.report.review import review
-    from abkit.source import load
+    from abkit.report.sections import Report
 
 __all__ = ["AbkitError", "Explorer", "Report", "collect", "compare", "load", "plan", "review"]
 
 _HOMES = {
     "AbkitError": "errors",
     "Explorer": "report.explore",
-    "Report": "report.report",
+    "Report": "report.sections",
     "collect": "harness.collection",
-    "compare": "analysis.compare",
-    "load": "source",
+    "compare": "analysis.verdict",
+    "load": "analysis.loading.source",
     "plan": "harness.planning",
-    "review": "report.review",
+    "review": "report.blind_review",
 }
 
 

@@ -55,7 +55,7 @@ def abkit() -> None:
 @click.argument("files", nargs=-1, required=True, type=click.Path())
 def parse(files: tuple[str, ...]) -> None:
     """Print each transcript's cost, tokens and outcome as a line of JSON."""
-    from abkit.files import transcript
+    from abkit.claude import transcript
 
     gc.disable()  # parsing makes no cycles, and looking for them takes a fifth of its time
     problems = []
@@ -81,8 +81,8 @@ def verdict(
     source: tuple[Path, ...], baseline: str | None, treatment: str | None, as_json: bool, **thresholds: Any
 ) -> None:
     """Say keep, restrict or we don't know."""
-    from abkit.analysis.compare import compare_all
-    from abkit.source import load
+    from abkit.analysis.loading.source import load
+    from abkit.analysis.verdict import compare_all
 
     found = compare_all(load(source), baseline, treatment, thresholds)
     print(
@@ -154,7 +154,7 @@ def collect(experiment: Path, jobs: int, yes: bool) -> None:
 )
 def init(folder: Path, tools: tuple[str, ...]) -> None:
     """Lay the kit in a folder of your repository [ab]."""
-    from abkit.kit import init
+    from abkit.scaffold import init
 
     init.init(folder, list(dict.fromkeys(tools)) or ["placebo"])
 
@@ -164,7 +164,7 @@ def init(folder: Path, tools: tuple[str, ...]) -> None:
 @click.option("--treatment", help="The arm to restrict, if there are several.")
 def followup(experiment: Path, treatment: str | None) -> None:
     """Write the experiment that tests a "restrict"."""
-    from abkit.kit import followup
+    from abkit.scaffold import followup
 
     followup.followup(experiment, treatment)
 
@@ -181,7 +181,7 @@ def tasks() -> None:
 @click.option("--limit", default=8, show_default=True, type=click.IntRange(1), help="Stop at this many tasks.")
 def mine(repo: Path, verify: str | None, out: Path | None, limit: int) -> None:
     """Draft tasks from commits that change code and tests together."""
-    from abkit.kit import mine
+    from abkit.scaffold import mine
 
     mine.mine(repo, verify, out, limit)
 

@@ -20,8 +20,8 @@ from nbclient.exceptions import DeadKernelError
 
 from abkit import kernel
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
-from abkit.files.schema import nearest
-from abkit.files.text import MB, read_text, write_text
+from abkit.formats.schema import nearest
+from abkit.formats.text import MB, read_text, write_text
 
 PACKAGE = Path(__file__).parent
 _TYPES = {"int": int, "float": float, "bool": lambda text: {"true": True, "false": False}[text.lower()]}

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from abkit.analysis.rule import ALPHA, LEAVE_OFF, rule
-from abkit.files.experiment import Decision
+from abkit.formats.experiment import Decision
+from abkit.stats.verdict_rule import ALPHA, LEAVE_OFF, rule
 from benchmarks.table import table, target
 from benchmarks.worlds import SETS, draw, in_parallel, pick, true_ratio
 

@@ -8,11 +8,11 @@ from statistics import median
 from unittest import mock
 
 import abkit
-from abkit.files.plan import PlannedArm
-from abkit.harness.check import ArmCheck, Check
-from abkit.harness.lane import Lane
+from abkit.formats.frozen_plan import PlannedArm
 from abkit.harness.session import Session
-from abkit.harness.soundness import require_sound
+from abkit.worker.arm_check import ArmCheck, Check
+from abkit.worker.lane import Lane
+from abkit.worker.task_check import require_sound
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import Project, assistant, commit, git, result, write_files

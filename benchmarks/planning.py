@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from abkit.analysis.forecast import chances, noise_of
-from abkit.analysis.rule import rule
-from abkit.files.experiment import Decision
-from abkit.files.frame import tidy
+from abkit.formats.experiment import Decision
+from abkit.formats.table.frame import tidy
+from abkit.stats.forecast import chances, noise_of
+from abkit.stats.verdict_rule import rule
 from benchmarks.table import table, target
 from benchmarks.worlds import SETS, draw, in_parallel, is_right, pick
 

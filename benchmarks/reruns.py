@@ -5,9 +5,9 @@ import shutil
 
 import numpy as np
 
-from abkit.analysis.breakeven import families, pairs_of
-from abkit.source import read_source
-from abkit.standin.server import Reply, bash
+from abkit.analysis.costs.break_even import families, pairs_of
+from abkit.analysis.loading.source import read_source
+from abkit.loopback.server import Reply, bash
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import EXAMPLE, FIX, Project, abkit, is_task

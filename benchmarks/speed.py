@@ -9,7 +9,7 @@ from pathlib import Path
 
 import nbformat
 
-from abkit.files.results import read_results, transcript_path, write_results
+from abkit.formats.table.results import read_results, transcript_path, write_results
 from benchmarks.table import table, target
 from tests.support import EXAMPLE, ROOT
 

@@ -5,11 +5,11 @@ from unittest import mock
 
 import numpy as np
 
-from abkit.analysis import looks as looks_module
-from abkit.analysis.forecast import simulate_looks
-from abkit.analysis.looks import levels, looks_for
-from abkit.analysis.rule import ALPHA
-from abkit.files.experiment import Decision
+from abkit.formats.experiment import Decision
+from abkit.stats import sequential as looks_module
+from abkit.stats.forecast import simulate_looks
+from abkit.stats.sequential import levels, looks_for
+from abkit.stats.verdict_rule import ALPHA
 from benchmarks.table import table, target
 from benchmarks.worlds import SETS, draw, in_parallel, is_right, pick
 

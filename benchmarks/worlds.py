@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from abkit.analysis.estimate import Sample
-from abkit.analysis.rule import LEAVE_OFF
-from abkit.files.results import read_results
+from abkit.formats.table.results import read_results
+from abkit.stats.estimate import Sample
+from abkit.stats.verdict_rule import LEAVE_OFF
 from tests.support import SHARED
 
 REAL = {

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass
 
-from abkit.standin.server import Conversation, Reply, ToolCall, bash
+from abkit.loopback.server import Conversation, Reply, ToolCall, bash
 
 Steps = Generator[Reply, str, None]  # yields a reply, and is sent the result of its last call
 

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from abkit.harness import runner
-from abkit.harness.sandbox import bubblewrap
-from abkit.standin.server import StandIn
+from abkit.loopback.server import StandIn
+from abkit.worker.process.sandbox import bubblewrap
 from example.demo import clean_environment
 from tests.support import SHARED, Project, write_files
 

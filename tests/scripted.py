@@ -2,10 +2,10 @@
 
 import random
 
-from abkit.analysis.breakeven import Pair
-from abkit.analysis.money import account
-from abkit.files.transcript import parse
-from abkit.standin.server import Reply, StandIn, bash
+from abkit.analysis.costs.break_even import Pair
+from abkit.analysis.costs.cost_split import account
+from abkit.claude.transcript import parse
+from abkit.loopback.server import Reply, StandIn, bash
 from tests.support import result, write_events
 
 MARK = {"cache_control": {"type": "ephemeral"}}

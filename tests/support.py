@@ -12,9 +12,9 @@ import pandas as pd
 import psutil
 import tomlkit
 
-from abkit.files.ledger import read_ledger
-from abkit.files.results import read_results
-from abkit.standin.server import Reply, bash
+from abkit.formats.ledger import read_ledger
+from abkit.formats.table.results import read_results
+from abkit.loopback.server import Reply, bash
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"

@@ -16,7 +16,7 @@ def test_parse_prints_a_line_for_each_good_file_and_names_the_bad(tmp_path):
 
 
 def test_parse_starts_without_the_heavy_libraries():
-    script = "import sys, abkit.cli, abkit.files.transcript; print({'pandas', 'numpy', 'pydantic'} & set(sys.modules))"
+    script = "import sys, abkit.cli, abkit.claude.transcript; print({'pandas', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
 
 

@@ -3,7 +3,7 @@ import tomllib
 
 import abkit
 from abkit import cli, notebook
-from abkit.files.experiment import Config
+from abkit.formats.experiment import Config
 from tests.support import EXAMPLE, ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()

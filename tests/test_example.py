@@ -1,5 +1,5 @@
 import abkit
-from abkit.files.transcript import parse
+from abkit.claude.transcript import parse
 from example import demo
 from tests.support import EXAMPLE
 

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtri
 
-from abkit.analysis import estimate
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.looks import EXTENSION_SHARE, distance, extension_level
-from abkit.analysis.lost import Losses
-from abkit.analysis.rule import MIN_PAIRS
-from abkit.analysis.words import change, count, dollars, listing, percent, points, span
-from abkit.files.experiment import MAX_REPS
+from abkit.analysis.lost_runs import Losses
+from abkit.display import change, count, dollars, listing, percent, points, span
+from abkit.formats.experiment import MAX_REPS
+from abkit.stats import estimate
+from abkit.stats.sequential import EXTENSION_SHARE, distance, extension_level
+from abkit.stats.verdict_rule import MIN_PAIRS
 
 POWER = 0.8
 FLAT = 0.1  # a smaller change in cost

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from abkit.analysis import describe
-from abkit.analysis.estimate import Interval
+from abkit.analysis.costs.cost_split import PARTS
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.money import PARTS
-from abkit.files.experiment import Decision
-from abkit.files.text import FORMAT
+from abkit.formats.experiment import Decision
+from abkit.formats.text import FORMAT
+from abkit.stats.estimate import Interval
 
 
 @dataclass(frozen=True)
@@ -101,6 +101,6 @@ class Comparison:
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
     def _repr_html_(self) -> str:
-        from abkit.report.report import first_screen  # only a notebook asks, and only then is the report imported
+        from abkit.report.sections import first_screen  # only a notebook asks, and only then is the report imported
 
         return first_screen([self])._repr_html_()

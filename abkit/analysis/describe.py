@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from abkit.analysis.estimate import Array
-from abkit.analysis.rule import MIN_PAIRS
+from abkit.stats.estimate import Array
+from abkit.stats.verdict_rule import MIN_PAIRS
 
 BOOTSTRAP_DRAWS = 10_000
 PERMUTATION_DRAWS = 20_000

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from abkit.analysis.describe import measured
-from abkit.analysis.estimate import Array, Sample
-from abkit.analysis.words import count, listing
-from abkit.files.plan import Plan
-from abkit.files.prices import plain_model
+from abkit.claude.prices import plain_model
+from abkit.display import count, listing
+from abkit.formats.frozen_plan import Plan
+from abkit.stats.estimate import Array, Sample
 
 FLAGS = {
     "bare": "ran under --bare (only Bash, Edit and Read were offered), where no hook can have acted",

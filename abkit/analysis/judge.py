@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.looks import schedule, stops
-from abkit.analysis.lost import Losses
-from abkit.analysis.rule import LEAVE_OFF, Ruling, rule
-from abkit.files.experiment import Decision
-from abkit.files.plan import Plan
+from abkit.analysis.lost_runs import Losses
+from abkit.formats.experiment import Decision
+from abkit.formats.frozen_plan import Plan
+from abkit.stats.sequential import schedule, stops
+from abkit.stats.verdict_rule import LEAVE_OFF, Ruling, rule
 
 
 def judge(evidence: Evidence, decision: Decision, alpha: float) -> Ruling:

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from abkit.analysis.compare import compare_all
-from abkit.analysis.looks import looks_for, schedule
-from abkit.analysis.rule import MIN_PAIRS
-from abkit.analysis.words import count, dollars
+from abkit.analysis.loading.source import load
+from abkit.analysis.verdict import compare_all
+from abkit.display import count, dollars
 from abkit.errors import AbkitError
-from abkit.files import results
-from abkit.files.ledger import RUN
-from abkit.files.plan import Plan, write_plan
-from abkit.harness import freeze
-from abkit.harness.books import OutOfBudget
-from abkit.harness.offer import cautions, offer
+from abkit.formats.frozen_plan import Plan, write_plan
+from abkit.formats.ledger import RUN
+from abkit.formats.table import results
+from abkit.harness import fingerprint
 from abkit.harness.order import Pair, pairs_left
+from abkit.harness.quote import cautions, offer
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session, say
-from abkit.harness.soundness import require_separate
-from abkit.source import load
+from abkit.harness.store import OutOfBudget
+from abkit.stats.sequential import looks_for, schedule
+from abkit.stats.verdict_rule import MIN_PAIRS
+from abkit.worker.task_check import require_separate
 
 MAX_JOBS = 32
 
@@ -38,7 +38,7 @@ def collect(experiment: str | Path, *, spend: bool | Callable[[], bool] = False,
             say(f"Collection is complete: {count(len(books.rows[RUN]), 'run')}, {dollars(books.spent)} spent in all.")
             return
         check = session.check()
-        plan = plan or freeze.freeze(rig, check, rig.config.reps)
+        plan = plan or fingerprint.freeze(rig, check, rig.config.reps)
         runner = Runner(rig, books, check, jobs)
         is_extension = session.plan is not None and plan.extensions != session.plan.extensions
         try:

@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 from typing import Any
 
-from abkit.analysis.observed import graded_row, treatment_acted
-from abkit.files import verify_log
-from abkit.files.ledger import Attempt
-from abkit.files.plan import PlannedArm
-from abkit.files.text import write_text
-from abkit.files.transcript import Transcript
-from abkit.harness.books import Books
-from abkit.harness.lane import Lane
-from abkit.harness.process import Exit
+from abkit.analysis.loading.observed import graded_row, treatment_acted
+from abkit.claude.transcript import Transcript
+from abkit.formats import verify_log
+from abkit.formats.frozen_plan import PlannedArm
+from abkit.formats.ledger import Attempt
+from abkit.formats.text import write_text
+from abkit.harness.store import Books
+from abkit.worker.lane import Lane
+from abkit.worker.process.launcher import Exit
 
 STOPPED, DISK_FILLED = "collection stopped", "the disk filled"
 SPLIT_S = 600  # a longer pause between the runs of a pair, beyond the wait for a cold cache, is marked

@@ -7,22 +7,22 @@ from pathlib import Path
 from abkit.analysis.baseline import choose_baseline
 from abkit.analysis.describe import measured
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.forecast import noise_of
-from abkit.analysis.outlook import Outlook, ceiling, outlook
-from abkit.analysis.words import count, percent
+from abkit.analysis.loading.source import Place, Source, read_source
+from abkit.analysis.power import Outlook, ceiling, outlook
 from abkit.consent import agrees
+from abkit.display import count, percent
 from abkit.errors import AbkitError
-from abkit.files.frame import tidy
-from abkit.files.ledger import PILOT, Key
-from abkit.files.plan import write_plan
-from abkit.files.schema import nearest
-from abkit.harness import freeze
-from abkit.harness.check import Check
-from abkit.harness.offer import offer
+from abkit.formats.frozen_plan import write_plan
+from abkit.formats.ledger import PILOT, Key
+from abkit.formats.schema import nearest
+from abkit.formats.table.frame import tidy
+from abkit.harness import fingerprint
 from abkit.harness.order import pairs_left
+from abkit.harness.quote import offer
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session, say
-from abkit.source import Place, Source, read_source
+from abkit.stats.forecast import noise_of
+from abkit.worker.arm_check import Check
 
 LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is never chosen for the user
 
@@ -71,7 +71,7 @@ def plan(
             "and the thresholds."
         )
         if agrees(spend):
-            write_plan(session.folder, freeze.freeze(session.rig, check or session.check(), found.reps, effect))
+            write_plan(session.folder, fingerprint.freeze(session.rig, check or session.check(), found.reps, effect))
             say(f"Frozen in plan.json. Next: abkit collect {experiment}")
             return replace(found, frozen=True)
         return found
@@ -107,7 +107,7 @@ def _pilot(session: Session, check: Check, tasks: list[str], reps: int, spend: b
 
 def _stale_pilots(session: Session) -> set[Key]:
     """Return the pilot runs that were made with another prompt, model, effort or rules than today's."""
-    designs = {task: freeze.pilot_design(session.rig, task) for task in session.rig.starts}
+    designs = {task: fingerprint.pilot_design(session.rig, task) for task in session.rig.starts}
     return {
         key
         for key, row in session.books.rows[PILOT].items()

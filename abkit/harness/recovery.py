@@ -4,15 +4,17 @@ import math
 from datetime import datetime
 from itertools import product
 
-from abkit.analysis.words import count, dollars, listing
-from abkit.files import results, verify_log
-from abkit.files.ledger import RUN, WARM_UP, Attempt
-from abkit.files.plan import Plan, PlannedArm
-from abkit.files.transcript import parse
-from abkit.harness import grade, snapshot
-from abkit.harness.books import Books
-from abkit.harness.lane import Lane
-from abkit.harness.rig import Rig
+from abkit.claude.transcript import parse
+from abkit.display import count, dollars, listing
+from abkit.formats import verify_log
+from abkit.formats.frozen_plan import Plan, PlannedArm
+from abkit.formats.ledger import RUN, WARM_UP, Attempt
+from abkit.formats.table import results
+from abkit.harness import grade
+from abkit.harness.store import Books
+from abkit.worker.files import snapshot
+from abkit.worker.lane import Lane
+from abkit.worker.rig import Rig
 
 
 def settle_open_attempts(books: Books) -> None:

@@ -10,19 +10,19 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from abkit.claude.prices import price_of
+from abkit.claude.transcript import Transcript
 from abkit.errors import Stopped
-from abkit.files.experiment import TTL_SECONDS
-from abkit.files.ledger import PILOT, WARM_UP, Attempt
-from abkit.files.prices import price_of
-from abkit.files.transcript import Transcript
-from abkit.harness import freeze
-from abkit.harness.books import Books
-from abkit.harness.check import Check
+from abkit.formats.experiment import TTL_SECONDS
+from abkit.formats.ledger import PILOT, WARM_UP, Attempt
+from abkit.harness import fingerprint
 from abkit.harness.grade import DISK_FILLED, STOPPED, claim_workspace, grade, met_full_disk
-from abkit.harness.lane import Lane
 from abkit.harness.order import Pair
-from abkit.harness.process import Exit, Halted
-from abkit.harness.rig import Rig
+from abkit.harness.store import Books
+from abkit.worker.arm_check import Check
+from abkit.worker.lane import Lane
+from abkit.worker.process.launcher import Exit, Halted
+from abkit.worker.rig import Rig
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
 OVERSHOOT = 0.25  # the CLI stops only after the call that crosses its cap
@@ -41,7 +41,7 @@ class Runner:
     def __init__(self, rig: Rig, books: Books, check: Check, jobs: int = 1) -> None:
         self.rig, self.books, self.check = rig, books, check
         self.lanes = [Lane(rig, number) for number in range(1, jobs + 1)]
-        self.setups = freeze.setups(rig)
+        self.setups = fingerprint.setups(rig)
         self._last_request: dict[tuple[int, str], float] = {}  # by lane and arm
 
     def worst_case(self, arm: str) -> float:
@@ -90,7 +90,7 @@ class Runner:
 
     def run_pair(self, lane: Lane, purpose: str, pair: Pair, advance: Callable[[], None]) -> None:
         """The collection loop: prepare, run, verify, record."""
-        if changed := freeze.changes(self.setups, freeze.setups(self.rig)):
+        if changed := fingerprint.changes(self.setups, fingerprint.setups(self.rig)):
             raise _changed_meanwhile("; ".join(changed))
         start, planned = self.rig.starts[pair.task], {name: arm.planned for name, arm in self.check.arms.items()}
         try:
@@ -132,7 +132,7 @@ class Runner:
         """Start the agent once and book its cost. Returns why it is void, if it is and may be tried again."""
         lane.need_space()
         self.rig.processes.sleep(0)
-        design = freeze.pilot_design(self.rig, pair.task) if purpose == PILOT else ""
+        design = fingerprint.pilot_design(self.rig, pair.task) if purpose == PILOT else ""
         attempt = self.books.open(purpose, (pair.task, pair.rep, arm), position, lane.number, design)
         path = self.books.transcript(attempt)
         if purpose == WARM_UP:
@@ -164,7 +164,7 @@ class Runner:
             return STOPPED, Halted()
         if checked and run.cli_version not in ("", checked):
             return "the CLI changed", _changed_meanwhile(
-                f"{freeze.CLI_VERSION} changed from {checked} to {run.cli_version}"
+                f"{fingerprint.CLI_VERSION} changed from {checked} to {run.cli_version}"
             )
         if run.cause in _CURES:
             resets = datetime.fromtimestamp(run.resets_at or 0).astimezone()

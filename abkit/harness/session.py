@@ -7,16 +7,17 @@ from pathlib import Path
 
 from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
-from abkit.files.experiment import read_experiment
-from abkit.files.ledger import RUN
-from abkit.files.plan import Plan, PlannedArm, read_plan
-from abkit.harness import freeze, recovery, sandbox
-from abkit.harness.books import Books
-from abkit.harness.check import Check, check_arms
-from abkit.harness.lane import Lane
-from abkit.harness.process import Halted
-from abkit.harness.rig import Rig, open_rig
-from abkit.harness.soundness import check_tasks, require_sound
+from abkit.formats.experiment import read_experiment
+from abkit.formats.frozen_plan import Plan, PlannedArm, read_plan
+from abkit.formats.ledger import RUN
+from abkit.harness import fingerprint, recovery
+from abkit.harness.store import Books
+from abkit.worker.arm_check import Check, check_arms
+from abkit.worker.lane import Lane
+from abkit.worker.process import sandbox
+from abkit.worker.process.launcher import Halted
+from abkit.worker.rig import Rig, open_rig
+from abkit.worker.task_check import check_tasks, require_sound
 
 
 def say(*lines: object) -> None:
@@ -45,8 +46,8 @@ class Session:
     def require_unchanged(self, on_this_machine: bool) -> None:
         """The design always counts. The machine's CLI and tools count only if more is to be run."""
         frozen = self.plan.fingerprint if self.plan else {}
-        now = freeze.design(self.rig) | (freeze.setups(self.rig) if on_this_machine else {})
-        if not frozen or not (changed := freeze.changes(frozen, now, whole=on_this_machine)):
+        now = fingerprint.design(self.rig) | (fingerprint.setups(self.rig) if on_this_machine else {})
+        if not frozen or not (changed := fingerprint.changes(frozen, now, whole=on_this_machine)):
             return
         fix = "Undo that to resume, or copy experiment.toml to a new folder to start afresh."
         if not self.has_begun:
@@ -103,8 +104,8 @@ def check(place: str | Path) -> None:
     with open_session(place) as session:
         rig = session.rig
         if session.plan and session.has_begun:
-            now = freeze.design(rig) | freeze.setups(rig)
-            for change in freeze.changes(session.plan.fingerprint, now, whole=False):
+            now = fingerprint.design(rig) | fingerprint.setups(rig)
+            for change in fingerprint.changes(session.plan.fingerprint, now, whole=False):
                 print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         session.check(print)
         print(f"Tasks: all {len(rig.starts)} fail at the start, and pass with their solution where they have one.")

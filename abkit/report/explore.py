@@ -8,15 +8,15 @@ import ipywidgets as widgets
 from markupsafe import Markup
 
 from abkit.analysis import describe
-from abkit.analysis.compare import compare_all, task_effects
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.rule import ALPHA
-from abkit.files.frame import tidy
-from abkit.files.results import artifact_path
-from abkit.files.transcript import parse
+from abkit.analysis.loading.source import Place, read_source
+from abkit.analysis.verdict import compare_all, task_effects
+from abkit.claude.transcript import parse
+from abkit.formats.table.frame import tidy
+from abkit.formats.table.results import artifact_path
 from abkit.report import metrics
 from abkit.report.html import Html, render
-from abkit.source import Place, read_source
+from abkit.stats.verdict_rule import ALPHA
 
 PEEKING = "This experiment is unfinished. Stopping or changing it for what you see here would bias its verdict."
 

@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from abkit.analysis import words
-from abkit.analysis.estimate import Interval
+from abkit import display
+from abkit.stats.estimate import Interval
 
 TEMPLATES = Path(__file__).parent / "templates"
 COLOURS = ("#0072b2", "#d55e00")  # baseline and treatment, from Okabe and Ito's palette for colour-blind readers
@@ -69,7 +69,7 @@ def _environment() -> Environment:
         finalize=printable,
     )
     names = ("change", "count", "dollars", "listing", "percent", "points", "span")
-    environment.filters |= {name: getattr(words, name) for name in names}
+    environment.filters |= {name: getattr(display, name) for name in names}
     environment.globals |= {"Axis": Axis, "COLOURS": COLOURS}
     return environment
 

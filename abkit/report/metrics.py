@@ -8,11 +8,11 @@ from markupsafe import Markup
 
 from abkit.analysis import describe
 from abkit.analysis.comparison import TaskEffect
-from abkit.analysis.estimate import Sample
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.words import change, count, dollars, duration
-from abkit.report import figures
+from abkit.display import change, count, dollars, duration
+from abkit.plot import figures
 from abkit.report.html import render
+from abkit.stats.estimate import Sample
 
 
 @dataclass(frozen=True)

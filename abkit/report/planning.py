@@ -1,8 +1,8 @@
 """Draw a plan's forecast."""
 
-from abkit.analysis.outlook import Outlook
-from abkit.analysis.words import dollars, percent
-from abkit.report import figures
+from abkit.analysis.power import Outlook
+from abkit.display import dollars, percent
+from abkit.plot import figures
 from abkit.report.html import Html, render
 
 

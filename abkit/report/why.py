@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from abkit.analysis import backfire, breakeven
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.money import Account
-from abkit.analysis.outlook import ceiling
-from abkit.files import prices
+from abkit.analysis.costs import backfires, break_even
+from abkit.analysis.costs.cost_split import Account
+from abkit.analysis.loading.source import Source
+from abkit.analysis.power import ceiling
+from abkit.claude import prices
 from abkit.report.html import render
 from abkit.report.metrics import nothing
-from abkit.source import Source
 
 SMALLEST_STEP = 0.005  # of the baseline's cost
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 def why(source: Source, c: Comparison) -> Markup:
     runs = c._evidence.runs
-    pairs = breakeven.pairs_of(runs, c._evidence.arms, source.accounts)
+    pairs = break_even.pairs_of(runs, c._evidence.arms, source.accounts)
     if not pairs:
         return nothing("No pair has both its transcripts, so this report cannot say why.")
     before, after = _parts([pair.baseline for pair in pairs]), _parts([pair.treatment for pair in pairs])
@@ -35,12 +35,12 @@ def why(source: Source, c: Comparison) -> Markup:
         if abs(moved := after[name] - before[name]) > SMALLEST_STEP * steps[0].end:
             steps.append(Step(name, level, level := level + moved))
     steps.append(Step("Everything else", level, level := sum(after.values())))
-    families = breakeven.families(pairs)
+    families = break_even.families(pairs)
     treated = runs[runs["cond"] == c.treatment]
     claims = treated[["claimed_saved", "claimed_input", "recalls"]].sum()
     planned = source.plan.arms[c.treatment].tool_version if source.plan else ""
     is_rtk = claims["claimed_input"] > 0 or "rtk" in f"{planned} {c.treatment}".lower()
-    excluded = list(breakeven.exclusions(families))
+    excluded = list(break_even.exclusions(families))
     return render(
         "why",
         "why",
@@ -50,10 +50,10 @@ def why(source: Source, c: Comparison) -> Markup:
         price_date=prices.DATE,
         ceiling=ceiling([pair.baseline for pair in pairs]),
         claims=claims if claims["claimed_input"] > 0 else None,
-        findings=backfire.findings(pairs),
+        findings=backfires.findings(pairs),
         families=families,
         excluded=excluded,
-        block=breakeven.rtk_config(excluded) if is_rtk else "",
+        block=break_even.rtk_config(excluded) if is_rtk else "",
         can_follow_up=source.plan is not None,
     )
 

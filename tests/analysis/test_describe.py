@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from abkit.analysis.describe import order_effect, paired
-from abkit.files.frame import tidy
+from abkit.formats.table.frame import tidy
 from tests.support import made_up_runs
 
 

@@ -6,11 +6,12 @@ import pytest
 
 import abkit
 from abkit.errors import AbkitError, Stopped
-from abkit.files.experiment import TTL_SECONDS
-from abkit.files.plan import read_plan, write_plan
-from abkit.harness import grade, process, runner
+from abkit.formats.experiment import TTL_SECONDS
+from abkit.formats.frozen_plan import read_plan, write_plan
+from abkit.harness import grade, runner
 from abkit.harness.session import check
-from abkit.standin.server import Reply, bash
+from abkit.loopback.server import Reply, bash
+from abkit.worker.process import launcher
 from example.demo import bundled_cli
 from tests.support import FIX, Project, agent, commit, hook, is_task, rewriting, write_files
 
@@ -96,7 +97,7 @@ def test_verify_has_a_time_limit(project, either_sandbox, serve):
 
 def test_a_cli_that_hangs_after_its_result_is_ended_and_the_run_counts(project, serve, monkeypatch):
     serve(agent(FIX))
-    monkeypatch.setattr(process, "RESULT_GRACE_S", 0.2)
+    monkeypatch.setattr(launcher, "RESULT_GRACE_S", 0.2)
     wrap_cli(project, '"$CLI" "$@"; [ "$1" = --version ] || exec sleep 600')
     abkit.collect(project.folder, spend=True)
     assert [(row["outcome"], row["ok"]) for row in project.rows] == [("completed", True)] * 2

@@ -11,9 +11,9 @@ import pytest
 
 import abkit
 from abkit.errors import Stopped
-from abkit.files import results
-from abkit.harness.lane import Lane
-from abkit.harness.rig import cache_folder
+from abkit.formats.table import results
+from abkit.worker.lane import Lane
+from abkit.worker.rig import cache_folder
 from tests.support import FIX, ROOT, agent, commit, contents, is_task, wait_for
 from tests.support import abkit as run_abkit
 

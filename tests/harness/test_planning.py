@@ -3,8 +3,8 @@ import json
 import pytest
 
 import abkit
-from abkit.analysis import forecast
-from abkit.files.plan import read_plan
+from abkit.formats.frozen_plan import read_plan
+from abkit.stats import forecast
 from tests.support import FIX, agent, contents, made_up_runs
 from tests.support import abkit as run_abkit
 

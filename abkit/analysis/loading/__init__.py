@@ -1,0 +1,1 @@
+"""Turn what is stored into a table of runs."""

@@ -1,0 +1,56 @@
+"""Make a run's row in results.csv from its transcript and its entry in the ledger."""
+
+from datetime import UTC, datetime
+
+from abkit.analysis.costs import commands
+from abkit.claude.prices import plain_model
+from abkit.claude.transcript import Transcript
+from abkit.formats.frozen_plan import PlannedArm
+from abkit.formats.ledger import Attempt
+from abkit.formats.table.results import Row
+
+
+def observed(run: Transcript) -> Row:
+    """Return the columns of results.csv that a transcript supplies."""
+    shell = [call for call in run.calls if call.tool == "Bash"]
+    main = next((request for request in run.requests if not request.thread), None)
+    subagent_models = {plain_model(request.model) for request in run.requests if request.thread}
+    flags = {
+        "scripted": run.scripted,
+        "bare": run.bare,
+        "denied": bool(run.denied),
+        "subagent_model": main and subagent_models - {plain_model(main.model)},
+        "worktree": any(call.input.get("isolation") == "worktree" for call in run.calls),
+        "price_guessed": run.price_guessed,
+    }
+    return run.summary() | {
+        "model": run.model,
+        "cli_version": run.cli_version,
+        "commands": len(shell),
+        "filtered": sum(call.filtered for call in shell),
+        "reruns": len(commands.reruns(run)),
+        "first_read": main.cache_read if main else None,
+        "flags": " ".join(flag for flag, is_raised in flags.items() if is_raised),
+    }
+
+
+def graded_row(attempt: Attempt, run: Transcript, *, ok: bool, kind: str, acted: bool | None, flags: list[str]) -> Row:
+    """Return the row of an attempt that verify has judged."""
+    row: Row = {"task": attempt.task, "rep": attempt.rep, "cond": attempt.arm, "ok": ok}
+    row |= {"kind": kind, "outcome": attempt.outcome, "acted": acted}
+    row |= observed(run) | {"outcome": attempt.outcome, "position": attempt.position or None}
+    row["flags"] = " ".join([*row["flags"].split(), *flags])
+    row["started"] = datetime.fromtimestamp(attempt.started, UTC).isoformat(timespec="seconds")
+    row["duration_ms"] = run.duration_ms or round(1000 * ((attempt.ended or attempt.started) - attempt.started))
+    if attempt.design:
+        row["design"] = attempt.design
+    return row
+
+
+def treatment_acted(run: Transcript, arm: PlannedArm) -> bool | None:
+    """Return whether a treatment acted in this run, given how the check found it to act. None means unknown."""
+    if arm.acts_by == "hook":
+        return run.hook_acted
+    if arm.acts_by == "unseen":
+        return None
+    return arm.acts_by == "setup"

@@ -1,0 +1,65 @@
+"""Tell who pays for the runs, and whether their dollars are a bill."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from abkit.claude import flags
+from abkit.claude.login import Login
+from abkit.errors import AbkitError
+from abkit.formats.experiment import Experiment
+
+_ACCOUNTS = {
+    Login.SUBSCRIPTION: "the subscription that Claude Code is logged in to",
+    Login.CONSOLE: "the Console account that Claude Code is logged in to",
+    Login.PROFILE: "the Console account of your Anthropic profile",
+    Login.PROVIDER: "the gateway or cloud that Claude Code is logged in to",
+    Login.ABSENT: "the account that Claude Code logs in to",
+    Login.UNKNOWN: "the account that Claude Code is logged in to",
+}
+_BILLED = (Login.CONSOLE, Login.PROFILE, Login.PROVIDER)
+
+
+@dataclass(frozen=True)
+class Payer:
+    name: str
+    host: str = ""
+    notional: bool = False  # only where a subscription is known to pay
+    login: Login | None = None  # None if variables alone give access
+
+    def __str__(self) -> str:
+        said = f"{self.name}, through {self.host}." if self.host else f"{self.name}."
+        if self.login is Login.ABSENT:
+            return f"{said} It is not logged in now: run `claude auth login`, or export ANTHROPIC_API_KEY."
+        if not self.notional:
+            return said
+        unless = ", unless that host bills you" if self.host else ""
+        return f"{said} Its dollars are notional: list prices, not a bill{unless}."
+
+
+def find_payer(experiment: Experiment, env: Mapping[str, str], ask_login: Callable[[], Login]) -> Payer:
+    """Return who pays for a run with these variables. The CLI is asked only if they do not say."""
+    auth, host = experiment.config.agent.auth, urlsplit(env.get("ANTHROPIC_BASE_URL", "")).hostname or ""
+    for switch, name in flags.PROVIDERS.items():
+        if env.get(switch, "").strip().lower() in ("1", "true", "yes", "on"):
+            return Payer(name, host if switch == "CLAUDE_CODE_USE_GATEWAY" else "")
+    for key in flags.KEYS:
+        if env.get(key):
+            return Payer(f"the key in {key}", host)
+    if auth == "api-key":
+        raise AbkitError(f'{experiment.file}: agent.auth is "api-key", but ANTHROPIC_API_KEY is not set. Export it.')
+    if auth == "auto" and flags.user_settings().get("apiKeyHelper"):
+        raise AbkitError(
+            f"{flags.login_folder() / 'settings.json'}: your key comes from apiKeyHelper, "
+            "which an isolated run does not use. "
+            'Export it as ANTHROPIC_API_KEY, or set agent.auth = "subscription".'
+        )
+    if env.get("CLAUDE_CODE_OAUTH_TOKEN"):
+        return Payer("the subscription behind CLAUDE_CODE_OAUTH_TOKEN", host, notional=True)
+    login = ask_login()
+    if auth == "subscription" and login in _BILLED:
+        raise AbkitError(
+            f'{experiment.file}: agent.auth is "subscription", but {_ACCOUNTS[login]} would be billed. '
+            'Log in with a subscription (`claude auth login`), or set agent.auth = "auto".'
+        )
+    return Payer(_ACCOUNTS[login], host, notional=login is Login.SUBSCRIPTION, login=login)

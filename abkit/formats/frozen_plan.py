@@ -1,0 +1,60 @@
+"""Read and write plan.json: what was decided before the first measured run."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from abkit.formats.experiment import Cache, Decision
+from abkit.formats.schema import Stored, read_json, validate
+from abkit.formats.text import FORMAT, write_text
+
+NAME = "plan.json"
+
+
+class PlannedArm(Stored):
+    model: str = ""
+    effort: str = ""
+    tool_version: str = ""
+    acts_by: Literal["hook", "setup", "unseen", "nothing"] = "nothing"  # as `abkit check` found
+    placebo: bool = False
+
+
+class Plan(Stored):
+    format: int = FORMAT
+    frozen_at: str = ""
+    effect: float | None = None  # the saving that `abkit plan` planned for; None if `collect` froze it
+    reps: int = Field(gt=0)
+    looks: list[PositiveInt] = Field(min_length=1)
+    extensions: list[PositiveInt] = []  # the number of repetitions after each top-up
+    budget_stop: PositiveInt | None = None  # the whole repetitions done when the money ran out
+    decision: Decision = Decision()
+    arms: dict[str, PlannedArm]
+    tasks: dict[str, str]  # name: start commit
+    commit: str = ""  # what the experiment's `commit` resolved to
+    cache: Cache = Cache()
+    cli_version: str = ""
+    abkit_version: str = ""
+    sandboxed: bool = False
+    payer: str = ""
+    notional: bool = False  # a subscription pays, so the dollars are list prices and no bill
+    fingerprint: dict[str, str] = {}  # all that must not change, by the name a user knows it by
+
+    @model_validator(mode="after")
+    def _looks_rise(self) -> Self:
+        if self.looks != sorted(set(self.looks)) or self.looks[-1] != self.reps:
+            raise ValueError("looks must rise, and end at reps. Restore the file as abkit wrote it")
+        return self
+
+    @property
+    def target(self) -> int:
+        return self.extensions[-1] if self.extensions else self.reps
+
+
+def read_plan(folder: Path) -> Plan | None:
+    path = folder / NAME
+    return validate(Plan, read_json(path), path, "") if path.exists() else None
+
+
+def write_plan(folder: Path, plan: Plan) -> None:
+    write_text(folder / NAME, plan.model_dump_json(indent=1) + "\n")

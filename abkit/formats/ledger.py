@@ -1,0 +1,78 @@
+"""Read and append to ledger.jsonl: every start of the agent, what it cost, and the row that it was graded to."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from abkit.errors import AbkitError
+from abkit.formats.schema import check_format
+from abkit.formats.text import FORMAT, MB, read_text
+
+NAME = "ledger.jsonl"
+RUN, PILOT, WARM_UP = "run", "pilot", "warm-up"
+
+Key = tuple[str, int, str]  # task, repetition, arm
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of the agent. It is written before that start, when its cost is known, and when it is graded."""
+
+    id: int
+    purpose: str  # run, pilot or warm-up
+    task: str
+    rep: int
+    arm: str
+    position: int
+    lane: int
+    started: float
+    cost_usd: float | None = None
+    cost_estimated: bool = False
+    outcome: str = ""
+    void: str = ""  # why it does not count
+    ended: float | None = None
+    design: str = ""  # of a pilot run: a hash of what its cost depends on
+    row: dict[str, Any] | None = None  # as in results.csv
+
+    @property
+    def key(self) -> Key:
+        return self.task, self.rep, self.arm
+
+
+def key_of(row: dict[str, Any]) -> Key:
+    """Return the key of a row of results."""
+    return row["task"], row["rep"], row["cond"]
+
+
+def results_folder(experiment: Path, purpose: str) -> Path:
+    """Return the folder that holds the results, transcripts and logs of the measured runs, or of the pilot."""
+    return experiment / "pilot" if purpose == PILOT else experiment
+
+
+def read_ledger(folder: Path) -> dict[int, Attempt]:
+    path, attempts = folder / NAME, {}
+    for number, line in enumerate(read_text(path, 200 * MB).splitlines() if path.exists() else (), 1):
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            continue  # torn by a crash: the attempt stays as it was, and resuming settles it
+        if isinstance(entry, dict):
+            check_format(entry.get("format"), path)
+        try:
+            attempt = msgspec.convert(entry, Attempt)
+        except msgspec.ValidationError as error:
+            raise AbkitError(f"{path}, line {number}: {error}. Restore the line, or remove it.") from None
+        attempts[attempt.id] = attempt
+    return attempts
+
+
+def append_ledger(folder: Path, attempt: Attempt) -> None:
+    with (folder / NAME).open("a+b") as file:
+        torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        file.write(b"\n" * torn + json.dumps({"format": FORMAT, **asdict(attempt)}).encode() + b"\n")
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,1 @@
+"""Tables of runs: results.csv, and the files and DataFrames that users bring."""

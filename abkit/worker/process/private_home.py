@@ -1,0 +1,58 @@
+"""Make a home folder that has the user's toolchains, but none of their shell, Claude Code or RTK settings."""
+
+import os
+import re
+from pathlib import Path
+
+from abkit.worker.files import tree
+
+_LEFT_OUT = re.compile(r"\.(bash\w*|z(shrc|shenv|profile|login|logout)|profile|shrc|kshrc|claude.*|cache)")
+# Caches that are useless unless writable. The run gets empty ones, unless the user lists theirs in sandbox.writable.
+_PRIVATE_CACHES = re.compile(r"abkit|claude.*|go-build|golangci-lint|uv|pip|composer|yarn|deno|s?ccache|matplotlib")
+_MACOS_CONFIG = "Library/Application Support"
+_XDG_CONFIG = ".xdg-config"  # stands for the user's XDG_CONFIG_HOME
+
+
+def mirror(target: Path, writable: list[Path]) -> None:
+    home = Path.home()
+    (tree.empty(target) / ".cache").mkdir()
+    for entry in home.iterdir() if home.is_dir() else ():
+        if not _LEFT_OUT.fullmatch(entry.name):
+            (target / entry.name).symlink_to(entry)
+    for entry in home.glob(".cache/*"):
+        listed = any(entry.resolve().is_relative_to(path) for path in writable)
+        if entry.name != "abkit" and (listed or not _PRIVATE_CACHES.fullmatch(entry.name)):
+            (target / ".cache" / entry.name).symlink_to(entry)
+    _leave_out(target, ".config/rtk")
+    _leave_out(target, f"{_MACOS_CONFIG}/rtk")
+    if chosen := os.environ.get("XDG_CONFIG_HOME"):
+        tree.clear_way(target, _XDG_CONFIG).symlink_to(os.path.abspath(chosen))
+        _leave_out(target, f"{_XDG_CONFIG}/rtk")
+
+
+def config_folders(target: Path) -> list[Path]:
+    """Return each folder of a mirror in which a program may look for its config. None of them is a link."""
+    return [target / name for name in (".config", _MACOS_CONFIG, _XDG_CONFIG)]
+
+
+def variables(target: Path, env: dict[str, str]) -> dict[str, str]:
+    """Return the variables that lead to a mirror. An XDG_CONFIG_HOME that the experiment sets is left alone."""
+    chosen = os.environ.get("XDG_CONFIG_HOME")
+    if chosen and env.get("XDG_CONFIG_HOME") == chosen:
+        return {"HOME": str(target), "XDG_CONFIG_HOME": str(target / _XDG_CONFIG)}
+    return {"HOME": str(target)}
+
+
+def _leave_out(target: Path, name: str) -> None:
+    """Remove a path from a mirror, by turning each link on the way to it into a folder of links."""
+    folder = target
+    for part in Path(name).parent.parts:
+        folder /= part
+        if not folder.is_symlink():
+            return
+        real = folder.readlink()
+        folder.unlink()
+        folder.mkdir()
+        for entry in real.glob("*"):
+            (folder / entry.name).symlink_to(entry)
+    (target / name).unlink(missing_ok=True)

@@ -1,0 +1,68 @@
+import json
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from abkit.claude.prices import GUESS, LONG_CONTEXT, PRICES, Price, is_priced, price_of
+from abkit.loopback.server import Reply
+from example.demo import bundled_cli
+
+
+def usage_of(context):
+    """Every kind of token has its own count, so that one wrong price shows in the total."""
+    return {
+        "input_tokens": context - 31_000,
+        "cache_read_input_tokens": 20_000,
+        "cache_creation_input_tokens": 11_000,
+        "cache_creation": {"ephemeral_5m_input_tokens": 7_000, "ephemeral_1h_input_tokens": 4_000},
+    }
+
+
+def ask(cli, event, answer_type):
+    print(json.dumps(event), file=cli.stdin, flush=True)
+    return next(answer for answer in map(json.loads, cli.stdout) if answer["type"] == answer_type)
+
+
+def say(cli, text):
+    return ask(cli, {"type": "user", "message": {"role": "user", "content": text}}, "result")
+
+
+def test_every_price_is_what_the_cli_charges(serve, machine, monkeypatch):
+    stand_in = serve(lambda conversation: Reply("Done."))
+    monkeypatch.setenv("CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP", "1")  # else a newer model answers for Opus 4
+    monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
+    formats = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
+    command = [bundled_cli(), "-p", "--bare", "--tools", "", *formats]
+    charged, listed = {}, {}
+    with subprocess.Popen(command, cwd=machine, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cli:
+        for model in [*PRICES, "claude-unheard-9"]:
+            change = {"subtype": "set_model", "model": model}
+            ask(cli, {"type": "control_request", "request_id": model, "request": change}, "control_response")
+            for context in (LONG_CONTEXT, LONG_CONTEXT + 1, 900_000):
+                stand_in.cache = SimpleNamespace(meter=lambda body, context=context: usage_of(context))
+                say(cli, "/clear")  # the total starts again from nothing
+                result = say(cli, "Hello")
+                assert stand_in.seen[-1].body["model"] == model
+                assert [used["costBasis"] != "unknown" for used in result["modelUsage"].values()] == [is_priced(model)]
+                charged[model, context], listed[model, context] = result["total_cost_usd"], stand_in.served_usd[-1]
+    assert listed == pytest.approx(charged, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "price"),
+    [
+        ("claude-fable-5[1m]", Price(10, 50, 1, 12.5, 20)),
+        ("us.anthropic.claude-3-5-haiku-20241022-v1:0", Price(0.8, 4, 0.08, 1, 1.6)),
+        ("claude-sonnet-4-5@20250929", Price(3, 15, 0.3, 3.75, 6)),
+    ],
+)
+def test_a_model_is_known_under_its_longer_names(model, price):
+    assert is_priced(model) and price_of(model) == price
+
+
+def test_the_users_price_makes_a_model_known_and_holds_for_any_context():
+    own = Price(1, 2, 3, 4, 5)
+    prices = {**PRICES, "ours": own, "claude-haiku-5-5": own}
+    assert (is_priced("ours"), price_of("ours"), is_priced("ours", prices)) == (False, GUESS, True)
+    assert price_of("claude-haiku-5-5", prices, context=500_000) == own

@@ -1,0 +1,82 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import abkit
+from abkit.formats.experiment import read_config
+from abkit.harness.session import check
+from abkit.scaffold.init import init
+from tests.support import FIX, agent, contents, hook, write_files
+
+RTK = shutil.which("rtk")
+
+
+@pytest.fixture
+def kit(project, monkeypatch):
+    """Lay the kit in the project's repository, with one task and one repetition."""
+    monkeypatch.chdir(project.repo)
+
+    def kit(*tools):
+        init(Path("ab"), list(tools))
+        write_files(project.repo, {"ab/tasks/add.md": f"---\ncommit: {project.start}\n---\nFix add."})
+        toml = Path("ab/data", "-".join(tools), "experiment.toml")
+        toml.write_text(toml.read_text().replace("# reps = 12", "reps = 1"))
+        return toml.parent
+
+    return kit
+
+
+def test_it_overwrites_nothing_and_prints_the_next_command(project, kit, capsys):
+    config = read_config(kit("rtk", "rules", "placebo"))
+    assert (list(config.arms), config.verify, config.stop_early) == (
+        ["concise", "rtk", "rules", "placebo"],
+        "bin/verify",
+        True,
+    )
+    assert capsys.readouterr().out == "Next: abkit tasks mine\n"
+    before = contents(project.repo)
+    init(Path("ab"), ["rtk", "rules", "placebo"])
+    assert contents(project.repo) == before
+
+
+def test_the_rules_arm_needs_the_users_rules(kit, capsys):
+    folder = kit("rules")
+    with pytest.raises(abkit.AbkitError, match=r"rules\.md: the rules file is empty"):
+        check(folder)
+    (folder / "rules.md").write_text("Never apologise.")
+    check(folder)
+    assert "Never apologise" in capsys.readouterr().out
+
+
+def test_the_caveman_arm_is_a_pinned_copy_of_the_installed_plugin(kit, machine, serve):
+    with pytest.raises(abkit.AbkitError, match="not installed"):
+        kit("caveman")
+    assert not Path("ab").exists()
+    start = 'echo "CAVEMAN MODE ACTIVE $CAVEMAN_DEFAULT_MODE"'
+    start += '; [ -e "$CLAUDE_CONFIG_DIR/.caveman-nudge-shown" ] || echo NUDGE'
+    manifest = json.dumps({"name": "caveman", "version": "1.2", **hook(start, "", "SessionStart")})
+    write_files(machine, {".claude/plugins/cache/market/caveman/1.2/.claude-plugin/plugin.json": manifest})
+    folder, stand_in = kit("caveman"), serve(agent(FIX))
+    shutil.rmtree(machine / ".claude")
+    abkit.collect(folder, spend=True)
+    assert abkit.load(folder).acted.tolist() == [False, True] and "1.2" in abkit.Report(folder).provenance().body
+    assert "CAVEMAN MODE ACTIVE full" in stand_in.seen[-1].text and "NUDGE" not in stand_in.seen[-1].text
+
+
+@pytest.mark.skipif(not RTK, reason="rtk is not on the PATH")
+def test_the_rtk_arm_with_a_real_rtk(kit, serve, machine):
+    folder = kit("rtk")
+    recall = "$(rtk err sh -c 'seq 2000; echo error; exit 1' | grep -o 'rtk recall [0-9a-f]*') | wc -l"
+    stand_in = serve(agent("git log", "ls -la", f'[ -e "$RTK_DB_PATH" ] && {recall}', FIX))
+    toml = folder / "experiment.toml"
+    toml.write_text(toml.read_text().replace("reps = 1", "reps = 2"))
+    abkit.collect(folder, spend=True)
+    plain, filtered = (runs for _, runs in abkit.load(folder).groupby("cond"))
+    assert filtered.acted.all() and not plain.acted.any() and plain.claimed_saved.isna().all()
+    assert filtered.recalls.tolist() == [1, 1] and filtered.claimed_saved.min() > 1000
+    assert not any("rtk init" in result.text for request in stand_in.seen for result in request.results)
+    report = abkit.Report(folder)
+    assert "Claimed and measured" in report.why().body and "exclude_commands" in report.why().body
+    assert "rtk 1." in report.provenance().body or "rtk 0." in report.provenance().body

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from abkit.claude import flags
+from abkit.claude import environment
 from abkit.claude.login import Login
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Experiment
@@ -40,17 +40,17 @@ class Payer:
 def find_payer(experiment: Experiment, env: Mapping[str, str], ask_login: Callable[[], Login]) -> Payer:
     """Return who pays for a run with these variables. The CLI is asked only if they do not say."""
     auth, host = experiment.config.agent.auth, urlsplit(env.get("ANTHROPIC_BASE_URL", "")).hostname or ""
-    for switch, name in flags.PROVIDERS.items():
+    for switch, name in environment.PROVIDERS.items():
         if env.get(switch, "").strip().lower() in ("1", "true", "yes", "on"):
             return Payer(name, host if switch == "CLAUDE_CODE_USE_GATEWAY" else "")
-    for key in flags.KEYS:
+    for key in environment.KEYS:
         if env.get(key):
             return Payer(f"the key in {key}", host)
     if auth == "api-key":
         raise AbkitError(f'{experiment.file}: agent.auth is "api-key", but ANTHROPIC_API_KEY is not set. Export it.')
-    if auth == "auto" and flags.user_settings().get("apiKeyHelper"):
+    if auth == "auto" and environment.user_settings().get("apiKeyHelper"):
         raise AbkitError(
-            f"{flags.login_folder() / 'settings.json'}: your key comes from apiKeyHelper, "
+            f"{environment.login_folder() / 'settings.json'}: your key comes from apiKeyHelper, "
             "which an isolated run does not use. "
             'Export it as ANTHROPIC_API_KEY, or set agent.auth = "subscription".'
         )

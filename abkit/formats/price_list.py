@@ -1,11 +1,8 @@
 """Read prices.toml, which overrides the built-in prices for the results beside it."""
 
-from pathlib import Path
-
 from pydantic import NonNegativeFloat
 
-from abkit.claude.prices import PRICES, Price, Prices
-from abkit.formats.schema import Model, read_toml
+from abkit.formats.schema import Model
 
 NAME = "prices.toml"
 
@@ -21,10 +18,3 @@ class ModelPrice(Model):
 class PriceList(Model):
     format: int
     models: dict[str, ModelPrice]
-
-
-def read_prices(folder: Path) -> Prices:
-    if not (folder / NAME).exists():
-        return PRICES
-    models = read_toml(PriceList, folder / NAME).models
-    return {**PRICES, **{model: Price(**price.model_dump()) for model, price in models.items()}}

@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from abkit.claude import flags
+from abkit.claude import environment
+from abkit.formats.digest import digest
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.text import MB
 from abkit.stats.sequential import looks_for
 from abkit.worker import shell
 from abkit.worker.arm_check import Check
-from abkit.worker.rig import MODELS, RTK_CONFIG, Rig, digest
+from abkit.worker.rig import MODELS, RTK_CONFIG, Rig
 
 CLI_VERSION = "the version of Claude Code"
 
@@ -46,7 +47,7 @@ def design(rig: Rig) -> dict[str, str]:
         "the order of the arms": ", ".join(config.arms),
         "stop_early": json.dumps(config.stop_early),
         "cache": f"{config.cache.regime} {config.cache.ttl}",
-        "agent.env": digest(flags.fixed_agent_env(rig.experiment)),
+        "agent.env": digest(environment.fixed_agent_env(rig.experiment)),
         **{
             f"agent.{key}": json.dumps(getattr(agent, key))
             for key in ("tools", "max_turns", "max_budget_usd", "timeout_s")
@@ -69,7 +70,7 @@ def design(rig: Rig) -> dict[str, str]:
         found[f"arm {name}: effort"] = rig.experiment.effort_of(name)
         found[f"arm {name}: rules"] = digest(setup.rules)
         found[f"arm {name}: settings"] = digest(setup.settings, setup.mcp)
-        found[f"arm {name}: env and args"] = digest(flags.fixed_part(arm.env), arm.args, arm.placebo)
+        found[f"arm {name}: env and args"] = digest(environment.fixed_part(arm.env), arm.args, arm.placebo)
     if rig.models:
         found[MODELS] = digest(rig.models)
     return found

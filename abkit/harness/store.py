@@ -7,11 +7,11 @@ from pathlib import Path
 
 from abkit.analysis.loading.graded import graded_runs
 from abkit.claude.transcript import Transcript, parse
+from abkit.claude.user_prices import read_prices
 from abkit.errors import Stopped
 from abkit.formats import verify_log
 from abkit.formats.frozen_plan import read_plan
 from abkit.formats.ledger import PILOT, RUN, WARM_UP, Attempt, Key, append_ledger, read_ledger, results_folder
-from abkit.formats.price_list import read_prices
 from abkit.formats.table import results
 from abkit.formats.table.results import Row
 from abkit.worker.files import snapshot, tree

@@ -13,7 +13,7 @@ from abkit.analysis.costs import break_even
 from abkit.analysis.costs.commands import prefix
 from abkit.analysis.loading.source import read_source
 from abkit.analysis.verdict import compare
-from abkit.claude import flags
+from abkit.claude import arm_setup
 from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats.experiment import NAME, Experiment, read_experiment
@@ -32,7 +32,7 @@ def followup(place: Path, treatment: str | None) -> None:
     c = compare(source.runs, treatment=treatment)
     if c.reason == "unfinished":
         raise AbkitError(f"{place}: the experiment is unfinished. Run `abkit collect` first.")
-    setup = flags.read_setup(experiment, c.treatment)
+    setup = arm_setup.read_setup(experiment, c.treatment)
     families = break_even.families(break_even.pairs_of(c._evidence.runs, c._evidence.arms, source.accounts))
     excluded = (
         break_even.exclusions(families) if setup.tool_hooks and any(family.keep for family in families[1:]) else {}
@@ -73,7 +73,7 @@ def _tasks_in(experiment: Experiment, scope: list[str], folder: Path) -> list[st
     return [os.path.relpath(task.path, folder) for task in chosen]
 
 
-def _write_restricted_hooks(folder: Path, setup: flags.Setup, prefixes: list[str]) -> None:
+def _write_restricted_hooks(folder: Path, setup: arm_setup.Setup, prefixes: list[str]) -> None:
     """RTK gets its own list, which proves the block that the report offers. Any other hook goes behind a gate."""
     restricted = "$ABKIT_EXPERIMENT/restricted"
 

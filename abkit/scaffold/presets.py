@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from abkit.claude.flags import login_folder
+from abkit.claude.environment import login_folder
 from abkit.errors import AbkitError
 from abkit.formats.schema import read_json
 

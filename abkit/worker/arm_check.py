@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from abkit.claude import flags
+from abkit.claude import arm_setup, flags
 from abkit.display import count, listing
 from abkit.errors import AbkitError
 from abkit.formats.frozen_plan import PlannedArm
@@ -76,7 +76,7 @@ class _Reading:
         self.is_baseline, self.baselines, self.base = name == baseline, baselines, next(iter(baselines.values()))
         self.base_arm, self.base_setup = rig.config.arms[baseline], rig.setups[baseline]
         self.acted_on = seen.acted_on(self.base)
-        self.runs_on_commands = any(hook.event in flags.TOOL_EVENTS for hook in seen.run.hooks)
+        self.runs_on_commands = any(hook.event in arm_setup.TOOL_EVENTS for hook in seen.run.hooks)
         self.own_hooks = set(self.setup.probed_hooks) - set(self.base_setup.probed_hooks)
 
     def result(self) -> ArmCheck:
@@ -226,7 +226,7 @@ class _Reading:
                 f"a plugin did not load ({'; '.join(seen.run.plugin_errors) or 'no message'}). "
                 "Point plugin_dir at its root."
             )
-        servers = [server for plugin in self.setup.plugins for server in flags.plugin_servers(plugin)]
+        servers = [server for plugin in self.setup.plugins for server in arm_setup.plugin_servers(plugin)]
         if dropped := [server for server in servers if server not in self.setup.mcp_servers]:
             yield (
                 f"its plugin brings the MCP server {listing(dropped)}, which isolation drops. List it in `mcp_config`."

@@ -5,14 +5,14 @@ import shutil
 from functools import cached_property
 from pathlib import Path
 
-from abkit.claude import flags, login
+from abkit.claude import arm_setup, environment, flags
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import Task
 from abkit.worker import rtk
 from abkit.worker.files import tree
 from abkit.worker.files.workspace import Start, Workspace
-from abkit.worker.mounts import walls_of
-from abkit.worker.process import private_home, sandbox
+from abkit.worker.mounts import mount_rules
+from abkit.worker.process import lent_login, private_home, sandbox
 from abkit.worker.process.launcher import Exit, Halted
 from abkit.worker.rig import Rig
 
@@ -23,7 +23,7 @@ FULL_BYTES = 1_000_000
 class Lane:
     def __init__(self, rig: Rig, number: int = 1) -> None:
         self.rig, self.number = rig, number
-        self.env = flags.inherited(rig.experiment, number)
+        self.env = environment.inherited(rig.experiment, number)
         self.folder = rig.root / f"lane-{number}"
         self.folder.mkdir(exist_ok=True)
         self.workspace = Workspace(self.folder, rig.experiment, self._set_up)
@@ -44,7 +44,7 @@ class Lane:
         *,
         max_turns: int | None = None,
         timeout_s: float | None = None,
-        setup: flags.Setup | None = None,
+        setup: arm_setup.Setup | None = None,
         stand_in: dict[str, str] | None = None,
         snapshot: dict[str, str] | None = None,
     ) -> Exit:
@@ -53,13 +53,13 @@ class Lane:
         self._clean()
         env = rig.arm_env(arm, self.env)
         if stand_in is not None:
-            env = flags.without_access(env) | stand_in
+            env = environment.without_access(env) | stand_in
         if rtk_config := rig.rtk_config(arm):
             rtk.install(rtk_config, private_home.config_folders(self.home))
-        extra = sandbox.Walls([], [self.files, *map(Path, filter(os.path.isabs, rig.cli))], [])
+        extra = sandbox.MountRules([], [self.files, *map(Path, filter(os.path.isabs, rig.cli))], [])
         if stand_in is None and rig.payer.login:
-            variables, walls = login.lend(rig.payer.login, env, self.home, rig.sandboxed)
-            env, extra = env | variables, extra + walls
+            variables, mounts = lent_login.lend(rig.payer.login, env, self.home, rig.sandboxed)
+            env, extra = env | variables, extra + mounts
         else:
             env["CLAUDE_CONFIG_DIR"] = str(self.config)
             (self.config / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
@@ -78,14 +78,14 @@ class Lane:
         )
 
     def claims(self, arm: str) -> dict[str, int]:
-        env = flags.without_access(self.rig.arm_env(arm, self.env))
+        env = environment.without_access(self.rig.arm_env(arm, self.env))
         return rtk.claims(self.home, lambda command: self._confined(["sh", "-c", command], env, 30))
 
     def verify(self, start: Start) -> Exit:
         """With a new home, so that nothing the agent left there can help, and with no key to spend."""
         self._clean()
         done = self._confined(
-            ["sh", "-c", start.verify], flags.without_access(self.env), self.rig.config.verify_timeout_s
+            ["sh", "-c", start.verify], environment.without_access(self.env), self.rig.config.verify_timeout_s
         )
         if done.ended == "stopped":
             raise Halted
@@ -106,8 +106,8 @@ class Lane:
             )
 
     @cached_property
-    def _walls(self) -> sandbox.Walls:
-        return walls_of(self.rig, self.env)
+    def _mounts(self) -> sandbox.MountRules:
+        return mount_rules(self.rig, self.env)
 
     def _clean(self) -> None:
         private_home.mirror(self.home, [self.rig.experiment.path(path) for path in self.rig.config.sandbox.writable])
@@ -119,7 +119,7 @@ class Lane:
         argv: list[str],
         env: dict[str, str],
         timeout_s: float,
-        extra: sandbox.Walls | None = None,
+        extra: sandbox.MountRules | None = None,
         prompt: str = "",
         transcript: Path | None = None,
         snapshot: dict[str, str] | None = None,
@@ -127,10 +127,10 @@ class Lane:
         rig, cwd = self.rig, self.workspace.path
         tmp = sandbox.TMP if rig.sandboxed else self.tmp
         env = rtk.variables(self.home) | env | private_home.variables(self.home, env)
-        env |= {"TMPDIR": str(tmp), flags.LANE: str(self.number)}
+        env |= {"TMPDIR": str(tmp), environment.LANE: str(self.number)}
         if rig.sandboxed:
-            own = sandbox.Walls([], [], [cwd, self.home, self.config])
-            argv = (self._walls + own + (extra or own)).wrap(argv, cwd, self.tmp)
+            own = sandbox.MountRules([], [], [cwd, self.home, self.config])
+            argv = (self._mounts + own + (extra or own)).wrap(argv, cwd, self.tmp)
         return rig.processes.run(
             argv, cwd, env, timeout_s, input=prompt, transcript=transcript, sandboxed=rig.sandboxed, snapshot=snapshot
         )
@@ -141,7 +141,7 @@ class Lane:
 
     def _as_user(self, key: str, command: str, task: Task) -> None:
         """Outside the sandbox, on files that no agent has touched: these need the user's caches and services."""
-        env = flags.without_access(self.env) | {flags.LANE: str(self.number)}
+        env = environment.without_access(self.env) | {environment.LANE: str(self.number)}
         done = self.rig.processes.run(["sh", "-c", command], self.workspace.path, env, SETUP_TIMEOUT_S, may_linger=True)
         if done.ended == "stopped":
             raise Halted

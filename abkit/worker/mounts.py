@@ -4,17 +4,17 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from abkit.claude import login
 from abkit.worker import shell
 from abkit.worker.files import snapshot
-from abkit.worker.process.sandbox import Walls
+from abkit.worker.process import lent_login
+from abkit.worker.process.sandbox import MountRules
 from abkit.worker.rig import Rig, cache_folder, former_cache_folder
 
 _RESULTS = (".html", ".ipynb", ".diff", ".patch")
 
 
-def walls_of(rig: Rig, env: dict[str, str]) -> Walls:
-    """Return a lane's walls, given its variables. All arms have the same, so that they tell the agent nothing."""
+def mount_rules(rig: Rig, env: dict[str, str]) -> MountRules:
+    """Return a lane's mounts, given its variables. All arms have the same, so that they tell the agent nothing."""
     here = rig.experiment
     hidden = [
         *rig.repository.places(),
@@ -24,13 +24,13 @@ def walls_of(rig: Rig, env: dict[str, str]) -> Walls:
         cache_folder(),
         former_cache_folder(),
     ]
-    hidden += login.places(env)
+    hidden += lent_login.places(env)
     needed = [Path.home(), *(path for arm in rig.setups for path in _needed_by(rig, arm, env))]
     needed += [path for start in rig.starts.values() for path in shell.paths(start.verify, env)]
     needed += [_installation(path.parent, here.repo) for path in needed if path.parent.name in ("bin", ".bin")]
     if here.folder != here.repo:  # a hook may need the files beside it
         needed += [path for path in here.folder.iterdir() if path.suffix not in _RESULTS]
-    return Walls(hidden, needed, [here.path(path) for path in rig.config.sandbox.writable])
+    return MountRules(hidden, needed, [here.path(path) for path in rig.config.sandbox.writable])
 
 
 def _needed_by(rig: Rig, arm: str, lane_env: dict[str, str]) -> Iterator[Path]:

@@ -4,7 +4,7 @@ import difflib
 import re
 from dataclasses import dataclass, replace
 
-from abkit.claude import flags
+from abkit.claude import environment
 from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
 from abkit.worker.files.repository import git, names
@@ -92,7 +92,7 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
     setup, path = lane.rig.setups[arm], lane.folder / "probe.jsonl"
     with StandIn(model) as stand_in:
         if setup.settings is not None:  # its `env` beats the process's, so it too must lead to the stand-in
-            env = flags.without_access(setup.settings.get("env", {})) | {_CANARY: "yes"}
+            env = environment.without_access(setup.settings.get("env", {})) | {_CANARY: "yes"}
             setup = replace(setup, settings=setup.settings | {"env": env})
         limit = min(lane.rig.config.agent.timeout_s, 45 + COMMAND_TIMEOUT_S * len(commands))
         env = stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "1"}

@@ -1,7 +1,6 @@
 """Open an experiment for running: take its lock, and settle what all its lanes share."""
 
 import fcntl
-import hashlib
 import json
 import os
 import re
@@ -14,22 +13,22 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from abkit.claude import flags, login
+from abkit.claude import arm_setup, environment, login
 from abkit.claude.payer import Payer, find_payer
 from abkit.errors import AbkitError, Stopped
 from abkit.formats import experiment as experiment_file
+from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.tasks import Task
+from abkit.scrub import Scrubber, secrets_in
 from abkit.worker import rtk
 from abkit.worker.files import protect, tree
 from abkit.worker.files.repository import Repository
 from abkit.worker.files.workspace import Start
 from abkit.worker.process import sandbox
 from abkit.worker.process.launcher import Processes
-from abkit.worker.scrub import Scrubber, secrets_in
 
 STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
@@ -88,20 +87,6 @@ def _make_private(folder: Path) -> None:
         raise AbkitError(f"{folder}: abkit cannot keep its workspaces here ({error.strerror}), so {fix}") from None
 
 
-def digest(*parts: Any) -> str:
-    """A short hash of values, files and folders."""
-    found = hashlib.sha256()
-    for part in parts:
-        if not isinstance(part, Path):
-            found.update(json.dumps(part, sort_keys=True).encode())
-            continue
-        for file in sorted(part.rglob("*")) if part.is_dir() else [part]:
-            inner = file.relative_to(part)
-            if file.is_file() and not {".git", "__pycache__"} & set(inner.parts):
-                found.update(os.fsencode(inner) + file.read_bytes().replace(b"\r\n", b"\n"))
-    return found.hexdigest()[:12]
-
-
 @contextmanager
 def open_rig(experiment: Experiment) -> Iterator["Rig"]:
     with ExitStack() as stack:
@@ -139,9 +124,9 @@ class Rig:
     def __init__(self, experiment: Experiment, root: Path, lock: int) -> None:
         self.experiment, self.config, self.root = experiment, experiment.config, root
         self.held_to: Plan | None = None
-        self.env = flags.inherited(experiment)
-        self._models = flags.model_variables()
-        self.setups = {arm: flags.read_setup(experiment, arm) for arm in self.config.arms}
+        self.env = environment.inherited(experiment)
+        self._models = environment.model_variables()
+        self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in self.config.arms}
         self.scrubber = Scrubber(secrets_in(self._variables()), self._paths())
         self.processes = Processes(self.scrubber, lock)
         mode = self.config.sandbox.mode
@@ -167,7 +152,7 @@ class Rig:
     @cached_property
     def payer(self) -> Payer:
         return find_payer(
-            self.experiment, self.env, lambda: login.kind(self.cli, self.env | flags.pinned(self.experiment))
+            self.experiment, self.env, lambda: login.kind(self.cli, self.env | environment.pinned(self.experiment))
         )
 
     @cached_property
@@ -216,12 +201,12 @@ class Rig:
 
     def arm_env(self, arm: str, lane_env: dict[str, str] | None = None) -> dict[str, str]:
         """Return the agent's variables. Without a lane's own, $ABKIT_LANE is left as it is written."""
-        env = self.models | (lane_env or self.env) | flags.pinned(self.experiment)
-        return flags.with_variables(env, self.config.arms[arm].env)
+        env = self.models | (lane_env or self.env) | environment.pinned(self.experiment)
+        return environment.with_variables(env, self.config.arms[arm].env)
 
     def unknown_variables(self) -> list[str]:
         """Return one sentence of warning for each $NAME in `agent.env` or an arm's `env` that cannot be expanded."""
-        return flags.unknown_variables(self.experiment)
+        return environment.unknown_variables(self.experiment)
 
     @property
     def models(self) -> dict[str, str]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 from abkit.errors import AbkitError
+from abkit.formats.digest import digest
 from abkit.worker import shell
 from abkit.worker.files import tree
 from abkit.worker.files.workspace import Start
 from abkit.worker.lane import Lane
 from abkit.worker.process.launcher import Exit
-from abkit.worker.rig import digest
 
 REPEATS = 3
 _MISSING = re.compile(r"No module named|not found$|Could not open input file|Missing script|No rule to make", re.M)

@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.claude import flags
+from abkit.claude import arm_setup, environment
 from abkit.formats.experiment import read_experiment
 from abkit.worker.rig import open_rig
 
@@ -16,7 +16,7 @@ def test_what_a_connection_needs_reaches_a_run_and_the_check_and_nothing_else_do
     }
     export(needed | {"CLAUDE_CODE_EFFORT_LEVEL": "max", "ANTHROPIC_MODEL": "opus"}, place)
     with open_rig(read_experiment(project.folder)) as rig:
-        env = flags.without_access(rig.arm_env("B"))
+        env = environment.without_access(rig.arm_env("B"))
     assert needed.items() <= env.items() and not {"CLAUDE_CODE_EFFORT_LEVEL", "ANTHROPIC_MODEL"} & set(env)
 
 
@@ -36,4 +36,4 @@ def test_each_variable_that_cannot_be_expanded_gets_one_warning(project):
 def test_rules_as_text_and_in_a_file_are_joined_since_the_cli_would_keep_only_one(project):
     (project.folder / "rules.md").write_text("From the file.")
     project.treat(append_system_prompt="As text.", append_system_prompt_file="rules.md")
-    assert flags.read_setup(read_experiment(project.folder), "B").rules == "As text.\n\nFrom the file."
+    assert arm_setup.read_setup(read_experiment(project.folder), "B").rules == "As text.\n\nFrom the file."

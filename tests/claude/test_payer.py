@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from abkit.claude import flags
+from abkit.claude import environment
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
 from abkit.worker.rig import open_rig
@@ -30,17 +30,23 @@ def payer_of(project):
 @pytest.mark.parametrize("place", ["environment", "settings"])
 def test_a_payer_that_bills_is_named_and_reaches_runs_but_not_the_check(project, export, variables, name, place):
     export(variables, place)
-    payer, env = payer_of(project), flags.inherited(read_experiment(project.folder))
+    payer, env = payer_of(project), environment.inherited(read_experiment(project.folder))
     assert name in str(payer) and not payer.notional
     assert variables.items() <= env.items()
-    assert not any(name.startswith(("CLAUDE", "ANTHROPIC")) for name in flags.without_access(env))
+    assert not any(name.startswith(("CLAUDE", "ANTHROPIC")) for name in environment.without_access(env))
 
 
 def test_asking_for_the_subscription_drops_every_other_payer(project, export):
-    export(dict.fromkeys([*flags.PROVIDERS, *flags.PROFILES, *flags.KEYS, "CLAUDE_CODE_OAUTH_TOKEN"], "1"))
+    export(
+        dict.fromkeys(
+            [*environment.PROVIDERS, *environment.PROFILES, *environment.KEYS, "CLAUDE_CODE_OAUTH_TOKEN"], "1"
+        )
+    )
     project.set(agent={"auth": "subscription"})
     assert payer_of(project).notional
-    assert set(filter(flags.is_access, flags.inherited(read_experiment(project.folder)))) == {"CLAUDE_CODE_OAUTH_TOKEN"}
+    assert set(filter(environment.is_access, environment.inherited(read_experiment(project.folder)))) == {
+        "CLAUDE_CODE_OAUTH_TOKEN"
+    }
 
 
 def test_a_console_login_is_not_billed_in_place_of_the_subscription(project, machine):

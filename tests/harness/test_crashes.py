@@ -130,7 +130,7 @@ def test_work_that_only_the_workspace_holds_is_graded(project, gate, serve):
     resume(project, gate, stand_in, paid=2)
 
 
-def test_killing_the_keeper_leaves_no_agent(project, either_sandbox, gate, serve):
+def test_killing_the_supervisor_leaves_no_agent(project, either_sandbox, gate, serve):
     stand_in, collector = serve(agent(wait_in_second_run(gate), FIX)), start(project)
     wait_for((gate / "waiting").exists)
     psutil.Process(collector.pid).children()[0].kill()

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from abkit.formats.digest import digest
 from abkit.formats.experiment import read_experiment
 from abkit.harness import fingerprint
-from abkit.worker.rig import digest, open_rig
+from abkit.worker.rig import open_rig
 from tests.support import hook, write_files
 
 

@@ -14,11 +14,11 @@ from abkit.analysis.loading.graded import graded_runs
 from abkit.analysis.loading.observed import observed
 from abkit.analysis.loading.origin import with_origin
 from abkit.claude.transcript import SUMMARY, Transcript, parse
+from abkit.claude.user_prices import read_prices
 from abkit.errors import AbkitError
 from abkit.formats import experiment, harbor
 from abkit.formats.frozen_plan import Plan, read_plan
 from abkit.formats.ledger import RUN, Key, read_ledger
-from abkit.formats.price_list import read_prices
 from abkit.formats.table import results
 from abkit.formats.table.frame import tidy
 from abkit.formats.table.results import Row

@@ -1,4 +1,4 @@
-"""Start commands under keepers, and stop them all at once."""
+"""Start commands under supervisors, and stop them all at once."""
 
 import contextlib
 import json
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abkit.claude.transcript import LAST_EVENT, WORKING_EVENT
+from abkit.scrub import Scrubber
 from abkit.worker.process.supervisor import MARK, end_marked, started_at
-from abkit.worker.scrub import Scrubber
 
 RESULT_GRACE_S = 10.0  # a CLI that has printed its result gets this long to exit
 
@@ -23,7 +23,7 @@ class Halted(Exception):
 @dataclass(frozen=True)
 class Exit:
     code: int
-    ended: str  # by the keeper: timeout, stopped, hung, disk or unstarted; empty if it ended by itself
+    ended: str  # by the supervisor: timeout, stopped, hung, disk or unstarted; empty if it ended by itself
     log: str
 
     @property
@@ -38,9 +38,9 @@ class Exit:
 class Processes:
     def __init__(self, scrubber: Scrubber, lock: int) -> None:
         self.scrubber = scrubber
-        self.lock = lock  # keepers inherit it, so the next collector waits until they have gone
+        self.lock = lock  # supervisors inherit it, so the next collector waits until they have gone
         self.halting = threading.Event()
-        self._keepers: set[subprocess.Popen[bytes]] = set()
+        self._supervisors: set[subprocess.Popen[bytes]] = set()
         self._guard = threading.Lock()
 
     def run(
@@ -74,21 +74,23 @@ class Processes:
             "paths": self.scrubber.paths,
         }
         command, pipe = [sys.executable, "-P", "-m", "abkit.worker.process.supervisor"], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[self.lock]) as keeper:
-            assert keeper.stdin and keeper.stdout
-            since = started_at(keeper.pid)
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[self.lock]
+        ) as supervisor:
+            assert supervisor.stdin and supervisor.stdout
+            since = started_at(supervisor.pid)
             with self._guard:
                 if self.halting.is_set():
                     raise Halted
-                keeper.stdin.write(json.dumps(job).encode() + b"\n")
-                keeper.stdin.flush()
-                self._keepers.add(keeper)
+                supervisor.stdin.write(json.dumps(job).encode() + b"\n")
+                supervisor.stdin.flush()
+                self._supervisors.add(supervisor)
             try:
-                answer = keeper.stdout.read()
+                answer = supervisor.stdout.read()
             finally:
                 with self._guard:
-                    self._keepers.discard(keeper)
-        if not answer:  # the keeper itself was killed
+                    self._supervisors.discard(supervisor)
+        if not answer:  # the supervisor itself was killed
             end_marked(mark, str(cwd), since)
             return Exit(-1, "stopped", "")
         return Exit(**json.loads(answer))
@@ -96,10 +98,10 @@ class Processes:
     def halt(self) -> None:
         with self._guard:
             self.halting.set()
-            for keeper in self._keepers:
+            for supervisor in self._supervisors:
                 with contextlib.suppress(OSError):
-                    assert keeper.stdin
-                    keeper.stdin.close()
+                    assert supervisor.stdin
+                    supervisor.stdin.close()
 
     def sleep(self, seconds: float) -> None:
         if self.halting.wait(max(seconds, 0)):

@@ -59,15 +59,17 @@ class Mount:
 
 
 @dataclass(frozen=True)
-class Walls:
+class MountRules:
     hidden: list[Path]
     needed: list[Path]  # readable even inside a hidden folder, or in /tmp, which is replaced
     writable: list[Path]
     scratch: list[Path] = field(default_factory=list)  # hidden, and what is written there is thrown away
     moved: list[Mount] = field(default_factory=list)
 
-    def __add__(self, other: "Walls") -> "Walls":
-        return Walls(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def __add__(self, other: "MountRules") -> "MountRules":
+        return MountRules(
+            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     def wrap(self, argv: list[str], cwd: Path, tmp: Path) -> list[str]:
         """Mounts apply from the outermost in, so the rule nearest to a path wins."""

@@ -1,7 +1,7 @@
 """Run one command as a process of its own: store its output, hold its time limit, and end all that it started.
 
 The harness sends the job on standard input and keeps that pipe open. When the pipe closes, for whatever reason
-(`kill -9` included), the keeper interrupts the command, so that the agent reports its cost and stops spending.
+(`kill -9` included), the supervisor interrupts the command, so that the agent reports its cost and stops spending.
 """
 
 import contextlib
@@ -17,8 +17,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from abkit.scrub import Scrubber
 from abkit.worker.files import snapshot
-from abkit.worker.scrub import Scrubber
 
 MARK = "ABKIT_KEEPER"
 INTERRUPT_GRACE_S = 5
@@ -29,7 +29,7 @@ _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 def end_marked(mark: str, cwd: str, since: float, descendants_too: bool = False) -> None:
     """Kill the processes of the command that started in `cwd` at `since`, however far they have detached.
 
-    They carry the keeper's mark in their environment. macOS hides that, so there an orphan is known by its working
+    They carry the supervisor's mark in their environment. macOS hides that, so there an orphan is known by its working
     folder and its age.
     """
     import psutil
@@ -67,7 +67,7 @@ def _prctl(option: int, value: int) -> None:
         ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
 
 
-class Keeper:
+class Supervisor:
     def __init__(self, job: dict[str, Any]) -> None:
         self.job = job
         self.scrubber = Scrubber(job["secrets"], job["paths"])
@@ -205,6 +205,6 @@ class Keeper:
 
 if __name__ == "__main__":
     with contextlib.suppress(BrokenPipeError, json.JSONDecodeError):  # the harness is gone
-        answer = Keeper(json.loads(sys.stdin.buffer.readline())).run()
+        answer = Supervisor(json.loads(sys.stdin.buffer.readline())).run()
         with open(1, "w", closefd=False) as out:
             json.dump(answer, out)

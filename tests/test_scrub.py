@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.worker.scrub import Scrubber, secrets_in
+from abkit.scrub import Scrubber, secrets_in
 
 VARIABLES = {
     "DB_PASSWORD": "hunter2hunter2",

@@ -1,0 +1,159 @@
+"""Choose the variables that Claude Code runs with."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from abkit.errors import AbkitError
+from abkit.formats.experiment import Experiment
+from abkit.formats.schema import read_json
+from abkit.scrub import is_secret
+
+LANE = "ABKIT_LANE"
+# The switches that send requests to someone who bills for them, in the order in which they are looked for.
+PROVIDERS = {
+    "CLAUDE_CODE_USE_BEDROCK": "your account with Amazon Bedrock",
+    "CLAUDE_CODE_USE_VERTEX": "your account with Google Vertex AI",
+    "CLAUDE_CODE_USE_FOUNDRY": "your account with Microsoft Foundry",
+    "CLAUDE_CODE_USE_MANTLE": "your account with Amazon Bedrock (Mantle)",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS": "your account with Claude Platform on AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "your account with Claude Platform on Google Cloud",
+    "CLAUDE_CODE_USE_GATEWAY": "your organisation's gateway",
+}
+KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+PROFILES = ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
+# Stored plans hold a hash of agent.env without these names, so a new name belongs in _FROZEN_ACCESS.
+_UNFROZEN_ACCESS = re.compile(
+    r"ANTHROPIC_(API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|(\w+_)?BASE_URL|(BEDROCK|VERTEX|FOUNDRY|AWS)_\w+)"
+    r"|CLAUDE_CODE_(OAUTH_TOKEN|USE_(BEDROCK|VERTEX|FOUNDRY|MANTLE|GATEWAY|ANTHROPIC_\w+)|SKIP_\w+_AUTH|CLIENT_(CERT|KEY)\w*)"
+)
+_FROZEN_ACCESS = re.compile(
+    r"ANTHROPIC_(GOOGLE_CLOUD_\w+|PROFILE|CONFIG_DIR|FEDERATION_RULE_ID|IDENTITY_TOKEN(_FILE)?|SCOPE"
+    r"|(ORGANIZATION|SERVICE_ACCOUNT|WORKSPACE)_ID|SMALL_FAST_MODEL_AWS_REGION)"
+    r"|CLAUDE_CODE_(CUSTOM_OAUTH_URL|SKIP_GOOGLE_CREDENTIAL_CHECK)|CLAUDE_SECURESTORAGE_CONFIG_DIR"
+)
+# How to connect, whoever pays.
+_CONNECTION = re.compile(
+    r"CLAUDE_CODE_(MAX_RETRIES|CERT_STORE|PROXY_RESOLVES_HOSTS|AWS_CHAIN_RESOLVE_TIMEOUT_MS"
+    r"|DISABLE_(BEDROCK_CONTENT_TYPE_GUARD|SELF_NAMED_CERT_DROP))"
+)
+_MODELS = re.compile(r"ANTHROPIC_(DEFAULT_[A-Z]+_MODEL(_SUPPORTED_CAPABILITIES)?|SMALL_FAST_MODEL)")
+_ROUTING = re.compile(
+    r"AWS_|GOOGLE_|GCLOUD_|CLOUD_ML_|CLOUDSDK_|AZURE_|VERTEX_|(HTTPS?|NO)_PROXY|NODE_EXTRA_CA_CERTS", re.I
+)
+# Inherited variables that would change the agent or a tool, or lead a command back to the user's own checkout.
+_UNWANTED = re.compile(
+    r"(CLAUDE|ANTHROPIC_|DISABLE_|FORCE_PROMPT|ENABLE_(PROMPT|TOOL)|BASH_|MAX_\w*TOKENS|MCP_|OTEL_|RTK_|CAVEMAN_|ABKIT_|JPY_)\w*"
+    r"|GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON_DIR|ALTERNATE\w+)|BASH_FUNC_.*|XDG_(CACHE|STATE)_HOME"
+    r"|ENV|ZDOTDIR|API_TIMEOUT_MS|PYTHONPATH|VIRTUAL_ENV|UV_PROJECT\w*|MAKE\w*|MFLAGS|OLDPWD|PWD|MPLBACKEND|(CLI|FORCE_)COLOR\w*"
+)
+
+
+def login_folder() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
+
+
+def is_access(name: str) -> bool:
+    """Whether a variable says who pays, or where the requests go."""
+    return bool(_UNFROZEN_ACCESS.fullmatch(name) or _FROZEN_ACCESS.fullmatch(name))
+
+
+def inherited(experiment: Experiment, lane: int | None = None) -> dict[str, str]:
+    """Return the user's environment without what would change a run, then `agent.env`, expanded for the lane."""
+    agent = experiment.config.agent
+    env = with_variables(_passed_on(experiment, lane), agent.env)
+    unused = {"subscription": (*KEYS, *PROVIDERS, *PROFILES), "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",)}
+    return {name: value for name, value in env.items() if name not in unused.get(agent.auth, ())}
+
+
+def _passed_on(experiment: Experiment, lane: int | None) -> dict[str, str]:
+    """Return the variables that `agent.env` is added to."""
+
+    def connects(name: str) -> bool:
+        return is_access(name) or bool(_CONNECTION.fullmatch(name))
+
+    env = {name: value for name, value in _variables_in_settings().items() if connects(name) or _ROUTING.match(name)}
+    env |= {name: value for name, value in os.environ.items() if connects(name) or not _UNWANTED.fullmatch(name)}
+    env["ABKIT_EXPERIMENT"] = str(experiment.folder)
+    if lane is not None:
+        env[LANE] = str(lane)
+    return env
+
+
+def model_variables() -> dict[str, str]:
+    """Return the user's variables that say which model an alias means. A cloud account may serve no other."""
+    return {
+        name: value for name, value in {**_variables_in_settings(), **os.environ}.items() if _MODELS.fullmatch(name)
+    }
+
+
+def unknown_variables(experiment: Experiment) -> list[str]:
+    """Return a warning for each $NAME in `agent.env` or an arm's `env` that is left as it is written."""
+    config = experiment.config
+    tables = [("agent.env", config.agent.env, _passed_on(experiment, 1))]
+    known_to_arms = inherited(experiment, 1) | pinned(experiment)
+    tables += [(f"arms.{name}.env", arm.env, known_to_arms) for name, arm in config.arms.items()]
+    warnings = []
+    for table, variables, known in tables:
+        for name, value in variables.items():
+            for unknown in _unexpanded(value, {*known, *os.environ}):
+                shown = "a $NAME" if is_secret(name) else unknown  # it may be a part of a password
+                warnings.append(
+                    f"{table}.{name} holds {shown}, which abkit cannot expand and passes on as it is written: "
+                    "export that variable, correct its name, or write $$ for a dollar sign."
+                )
+    return list(dict.fromkeys(warnings))
+
+
+def _unexpanded(value: str, known: set[str]) -> list[str]:
+    """Return each unknown $NAME and ${NAME}, and each form that only a shell knows, such as ${NAME:-default}."""
+    written = re.findall(r"\$\$|\$[A-Za-z_]\w*|\$\{[^}]*\}|\$\([^)]*\)", value, re.ASCII)
+    return [text for text in written if text != "$$" and text.strip("${}") not in known]
+
+
+def user_settings() -> dict[str, Any]:
+    path = login_folder() / "settings.json"
+    with contextlib.suppress(AbkitError):  # the CLI ignores a broken one too
+        return read_json(path)
+    return {}
+
+
+def _variables_in_settings() -> dict[str, str]:
+    """Teams often set their gateway or cloud in the user's settings, which a run does not otherwise read."""
+    env = user_settings().get("env")
+    return {name: str(value) for name, value in env.items()} if isinstance(env, dict) else {}
+
+
+def with_variables(env: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
+    return {**env, **{name: Template(value).safe_substitute({**os.environ, **env}) for name, value in added.items()}}
+
+
+def without_access(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if not is_access(name)}
+
+
+def pinned(experiment: Experiment) -> dict[str, str]:
+    switches = (
+        "DISABLE_AUTO_MEMORY",
+        "DISABLE_BACKGROUND_TASKS",
+        "DISABLE_NONESSENTIAL_TRAFFIC",
+        "ADDITIONAL_DIRECTORIES_CLAUDE_MD",
+    )
+    ttls = ("CLAUDE_CODE_PROMPT_CACHE_TTL", "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL")
+    env = {"DISABLE_AUTOUPDATER": "1", **{f"CLAUDE_CODE_{name}": "1" for name in switches}}
+    return env | dict.fromkeys(ttls, experiment.config.cache.ttl)
+
+
+def fixed_agent_env(experiment: Experiment) -> dict[str, str]:
+    """Return the part of `agent.env` that a plan freezes."""
+    env = experiment.config.agent.env
+    return fixed_part({name: value for name, value in env.items() if not _UNFROZEN_ACCESS.fullmatch(name)})
+
+
+def fixed_part(variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that belong to the design. A key may be replaced in mid-experiment; TOKEN_LIMIT=500 may not."""
+    return {name: value for name, value in variables.items() if not (is_secret(name) and len(value) >= 16)}

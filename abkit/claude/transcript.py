@@ -385,8 +385,9 @@ class _Reader:
         run.output_by_model |= {name: _count(model.get("outputTokens")) for name, model in models.items()}
         run.price_guessed |= any(model.get("costBasis") == "unknown" for model in models.values())
         run.denied += [str(denial.get("tool_name")) for denial in event.get("permission_denials") or ()]
-        # The CLI can add an error as it shuts down. With no request since the last result, that one stands.
-        if self.result is None or len(self.requests) > self.billed or not before:
+        # The CLI can add an empty error as it shuts down. The result before it then stands.
+        is_idle = bool(before) and len(self.requests) == self.billed and not self.error
+        if not (is_idle and event.get("subtype") == "error_during_execution"):
             self.result = event
         self.billed = len(self.requests)
         self.results_seen.add(str(uuid))

@@ -185,6 +185,11 @@ def test_an_error_in_shutting_down_does_not_undo_a_finished_run(read):
     assert read(*RUN, assistant("m2"), late).outcome == "interrupted"
 
 
+def test_a_request_that_the_api_refuses_after_a_first_result_is_still_its_failure(read):
+    refused = assistant("m2", model="<synthetic>") | {"error": "rate_limit"}
+    assert read(*RUN, refused, result(is_error=True, api_error_status=429)).outcome == "infrastructure"
+
+
 @pytest.mark.parametrize(
     ("answer", "shown", "acted"),
     [

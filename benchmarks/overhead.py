@@ -10,9 +10,9 @@ from unittest import mock
 import abkit
 from abkit.formats.frozen_plan import PlannedArm
 from abkit.harness.session import Session
-from abkit.worker.arm_check import ArmCheck, Check
+from abkit.worker.check.arm_check import ArmCheck, Check
+from abkit.worker.check.task_check import require_sound
 from abkit.worker.lane import Lane
-from abkit.worker.task_check import require_sound
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import Project, assistant, commit, git, result, write_files

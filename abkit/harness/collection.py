@@ -18,7 +18,7 @@ from abkit.harness.session import Session, open_session, say
 from abkit.harness.store import OutOfBudget
 from abkit.stats.sequential import looks_for, schedule
 from abkit.stats.verdict_rule import MIN_PAIRS
-from abkit.worker.task_check import require_separate
+from abkit.worker.check.task_check import require_separate
 
 MAX_JOBS = 32
 

@@ -12,7 +12,7 @@ from abkit.formats.frozen_plan import Plan
 from abkit.formats.text import MB
 from abkit.stats.sequential import looks_for
 from abkit.worker import shell
-from abkit.worker.arm_check import Check
+from abkit.worker.check.arm_check import Check
 from abkit.worker.rig import MODELS, RTK_CONFIG, Rig
 
 CLI_VERSION = "the version of Claude Code"

@@ -22,7 +22,7 @@ from abkit.harness.quote import offer
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session, say
 from abkit.stats.forecast import noise_of
-from abkit.worker.arm_check import Check
+from abkit.worker.check.arm_check import Check
 
 LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is never chosen for the user
 

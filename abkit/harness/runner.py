@@ -19,7 +19,7 @@ from abkit.harness import fingerprint
 from abkit.harness.grade import DISK_FILLED, STOPPED, claim_workspace, grade, met_full_disk
 from abkit.harness.order import Pair
 from abkit.harness.store import Books
-from abkit.worker.arm_check import Check
+from abkit.worker.check.arm_check import Check
 from abkit.worker.lane import Lane
 from abkit.worker.process.launcher import Exit, Halted
 from abkit.worker.rig import Rig

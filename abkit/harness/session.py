@@ -12,12 +12,12 @@ from abkit.formats.frozen_plan import Plan, PlannedArm, read_plan
 from abkit.formats.ledger import RUN
 from abkit.harness import fingerprint, recovery
 from abkit.harness.store import Books
-from abkit.worker.arm_check import Check, check_arms
+from abkit.worker.check.arm_check import Check, check_arms
+from abkit.worker.check.task_check import check_tasks, require_sound
 from abkit.worker.lane import Lane
 from abkit.worker.process import sandbox
 from abkit.worker.process.launcher import Halted
 from abkit.worker.rig import Rig, open_rig
-from abkit.worker.task_check import check_tasks, require_sound
 
 
 def say(*lines: object) -> None:

@@ -20,11 +20,11 @@ from abkit.harness.store import Books
 from abkit.scaffold import draft
 from abkit.scaffold.detect import detect, narrowed
 from abkit.scaffold.init import TEMPLATES
+from abkit.worker.check.task_check import trial
 from abkit.worker.files import tree
 from abkit.worker.files.repository import git_text, top_level
 from abkit.worker.lane import Lane
 from abkit.worker.rig import open_rig
-from abkit.worker.task_check import trial
 
 TRIES_PER_TASK = 5
 LOG_TEMPLATE = "long-log.md.template"

@@ -11,8 +11,8 @@ from abkit.display import count, listing
 from abkit.errors import AbkitError
 from abkit.formats.frozen_plan import PlannedArm
 from abkit.worker import shell
+from abkit.worker.check.probe import Probe, probe
 from abkit.worker.lane import Lane
-from abkit.worker.probe import Probe, probe
 from abkit.worker.rig import Rig
 
 DEFAULT_PROBES = ["git status", "git log -3", "ls"]

@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOK := $(BIN)/abkit notebook $(if $(YES),--yes)
 
-.PHONY: help report plan collect lab demo test test-browser test-lowest lint bench
+.PHONY: help report plan collect lab demo test test-slow test-browser test-lowest lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
@@ -27,16 +27,20 @@ demo: .venv/.dev ## Collect the example for free, with a scripted model, and wri
 test: .venv/.dev ## Run the tests
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
+test-slow: .venv/.dev ## Run the tests that kill processes, install the wheel or run whole notebooks
+	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
+
 test-browser: .venv/.dev ## Work the notebooks and the report in Chromium (from PATH, or CHROMIUM=path)
 	$(BIN)/pytest -q -m browser
 
 test-lowest: .venv-lowest/.ready ## Run the tests with the lowest versions that pyproject.toml allows
-	.venv-lowest/bin/pytest -q -n 3 --dist worksteal
+	.venv-lowest/bin/pytest -q -n 3 --dist worksteal -m "not browser"
 
-lint: .venv/.dev ## Run ruff and mypy
+lint: .venv/.dev ## Run ruff and mypy, and prove the order of the layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: .venv/.dev ## Run the benchmarks (all, or ONLY="calibration speed")
 	$(BIN)/python -m benchmarks $(ONLY)

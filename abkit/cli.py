@@ -111,9 +111,9 @@ def report(source: tuple[Path, ...], output: Path | None, **parameters: Any) -> 
 @experiment
 def check(experiment: Path) -> None:
     """Prove for free that each arm does what it claims."""
-    from abkit.harness import session
+    from abkit.harness import free_check
 
-    session.check(experiment)
+    free_check.check(experiment)
 
 
 @abkit.command()
@@ -190,9 +190,9 @@ def mine(repo: Path, verify: str | None, out: Path | None, limit: int) -> None:
 @experiment
 def check_tasks(experiment: Path) -> None:
     """Prove each task red at the start, green with its solution, and steady."""
-    from abkit.harness import session
+    from abkit.harness import free_check
 
-    session.prove_tasks(experiment)
+    free_check.prove_tasks(experiment)
 
 
 @abkit.command("notebook")

@@ -1,8 +1,9 @@
 """Decide whether the user has agreed to spend."""
 
-import sys
 import threading
 from collections.abc import Callable
+
+from abkit.progress import say
 
 Spend = bool | Callable[[], bool]  # the answer, or a function that asks for it
 
@@ -16,5 +17,5 @@ def agrees(spend: Spend) -> bool:
         return spend() is True
     if spend is not True:
         was_withheld.set()
-        print("Going on needs your consent.", file=sys.stderr, flush=True)
+        say("Going on needs your consent.")
     return spend is True

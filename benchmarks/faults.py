@@ -14,7 +14,7 @@ import time
 from collections import Counter
 
 from abkit.loopback.server import Reply
-from abkit.worker.rig import cache_folder
+from abkit.worker.folders import cache_folder
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import ABKIT_NO_BACK_OFF, FIX, Project, agent, is_task, wait_for

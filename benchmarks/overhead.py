@@ -8,11 +8,8 @@ from statistics import median
 from unittest import mock
 
 import abkit
-from abkit.formats.frozen_plan import PlannedArm
-from abkit.harness.session import Session
-from abkit.worker.check.arm_check import ArmCheck, Check
-from abkit.worker.check.task_check import require_sound
-from abkit.worker.lane import Lane
+from abkit.worker.local import LocalLanes
+from abkit.worker.protocol import ArmCheck, Check
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import Project, assistant, commit, git, result, write_files
@@ -20,10 +17,9 @@ from tests.support import Project, assistant, commit, git, result, write_files
 REPS = 6
 
 
-def skip_probes(session):
+def skip_probes(lanes):
     """The instant agent below sends no request, so only the tasks can be proven."""
-    require_sound(Lane(session.rig))
-    return Check({arm: ArmCheck(PlannedArm(), 1, [], []) for arm in "AB"})
+    return Check({arm: ArmCheck(tokens=1) for arm in "AB"}, lanes.machine.payer)
 
 
 def main():
@@ -37,7 +33,7 @@ def main():
         )
         write_files(root, {"bin/agent": agent})
         project.set(reps=REPS, verify="test -e done", agent={"command": str(root / "bin/agent")})
-        with mock.patch.object(Session, "check", skip_probes), contextlib.redirect_stderr(io.StringIO()):
+        with mock.patch.object(LocalLanes, "check_arms", skip_probes), contextlib.redirect_stderr(io.StringIO()):
             abkit.collect(project.folder, spend=True)
         starts = [attempt.started for attempt in project.attempts if attempt.purpose == "run"][2:-1]
         own = (starts[-1] - starts[0]) / (len(starts) - 1)

@@ -78,3 +78,10 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the real data sets are not beside this checkout")
     return SHARED
+
+
+def pytest_collection_modifyitems(items):
+    """The tests of a release are never edited, so those that run its notebooks are marked as slow here."""
+    for item in items:
+        if item.path.parent.name == "released" and item.name.startswith("test_the_kits_"):
+            item.add_marker(pytest.mark.slow)

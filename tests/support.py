@@ -12,9 +12,13 @@ import pandas as pd
 import psutil
 import tomlkit
 
+from abkit.claude.transcript import parse
+from abkit.formats.experiment import read_experiment
 from abkit.formats.ledger import read_ledger
 from abkit.formats.table.results import read_results
 from abkit.loopback.server import Reply, bash
+from abkit.worker.local import open_lanes
+from abkit.worker.protocol import Job
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
@@ -191,6 +195,17 @@ class Project:
     @property
     def stored_text(self):
         return "".join(path.read_text() for path in self.folder.rglob("*") if path.is_file())
+
+    def run_job(self, arm="A", task="add"):
+        """Run and grade one job in a real lane, with no harness. Returns how it finished, its run, and its grade."""
+        job = Job("1", task, arm)
+        with open_lanes(read_experiment(self.folder)) as lanes:
+            worker = lanes.worker(1)
+            worker.prepare(task)
+            finished = worker.run(job)
+            run, graded = parse(lanes.outbox.transcript(job)), worker.grade(job)
+            worker.forget(job)
+        return finished, run, graded
 
     def processes(self):
         """Every living process that a run of this experiment started."""

@@ -53,7 +53,7 @@ def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
 
 @pytest.mark.parametrize(("error", "code"), [("OutOfBudget", 3), ("AbkitError", 2)])
 def test_an_error_in_a_notebook_keeps_its_message_and_exit_code(tmp_path, error, code):
-    imports = "from abkit.harness.store import OutOfBudget\nfrom abkit import AbkitError"
+    imports = "from abkit.harness.budget import OutOfBudget\nfrom abkit import AbkitError"
     cell = nbformat.v4.new_code_cell(f"{imports}\nraise {error}('No money is left.')")
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
     nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=metadata), tmp_path / "stops.ipynb")

@@ -36,11 +36,17 @@ class Attempt:
     void: str = ""  # why it does not count
     ended: float | None = None
     design: str = ""  # of a pilot run: a hash of what its cost depends on
+    loss_was_shown: bool = False  # its work is gone, and the user has been told
     row: dict[str, Any] | None = None  # as in results.csv
 
     @property
     def key(self) -> Key:
         return self.task, self.rep, self.arm
+
+
+def booking_name(number: int, started: float) -> str:
+    """Return the name by which a worker knows an attempt. The time tells it from one in an earlier ledger."""
+    return f"{number:04}-{started:.0f}"
 
 
 def key_of(row: dict[str, Any]) -> Key:
@@ -54,8 +60,10 @@ def results_folder(experiment: Path, purpose: str) -> Path:
 
 
 def read_ledger(folder: Path) -> dict[int, Attempt]:
+    """Return the last state of each attempt, by its id."""
     path, attempts = folder / NAME, {}
-    for number, line in enumerate(read_text(path, 200 * MB).splitlines() if path.exists() else (), 1):
+    lines = read_text(path, 200 * MB).splitlines() if path.exists() else []
+    for number, line in enumerate(lines, 1):
         try:
             entry = json.loads(line)
         except ValueError:
@@ -71,8 +79,11 @@ def read_ledger(folder: Path) -> dict[int, Attempt]:
 
 
 def append_ledger(folder: Path, attempt: Attempt) -> None:
+    """Add an attempt's new state, and return once it is safely on disk."""
     with (folder / NAME).open("a+b") as file:
-        torn = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-        file.write(b"\n" * torn + json.dumps({"format": FORMAT, **asdict(attempt)}).encode() + b"\n")
+        ends_in_torn_line = file.tell() > 0 and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
+        if ends_in_torn_line:
+            file.write(b"\n")
+        file.write(json.dumps({"format": FORMAT, **asdict(attempt)}).encode() + b"\n")
         file.flush()
         os.fsync(file.fileno())

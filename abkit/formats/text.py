@@ -44,12 +44,17 @@ def read_text(path: Path, limit: int = MB) -> str:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace the file with this text in UTF-8."""
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_bytes(path: Path, data: bytes) -> None:
     """Replace the file in one step, once the new content is safely on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.tmp")
     try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)

@@ -1,1 +1,1 @@
-"""Run the agent on the tasks, and store what happened. It knows no plots."""
+"""Decide what to run, hold the budget, and store the results. Workers do the running."""

@@ -1,7 +1,14 @@
 """Put the runs in an order in which going first favours no arm."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from typing import NamedTuple
+
+from abkit.formats.ledger import Key
+
+
+class PlannedRun(NamedTuple):
+    position: int  # in its pair, from 1
+    arm: str
 
 
 class Pair(NamedTuple):
@@ -9,19 +16,27 @@ class Pair(NamedTuple):
 
     task: str
     rep: int
-    todo: list[tuple[int, str]]  # position and arm
+    runs: list[PlannedRun]  # those that are still to do
 
 
 def arm_order(arms: list[str], task: int, rep: int) -> list[str]:
-    """AB then BA, from task to task and from repetition to repetition. Three or more arms also take turns to lead."""
+    """Return AB, then BA, from task to task and from repetition to repetition. More arms also take turns to lead."""
     lead = (task + (rep - 1) // 2) % len(arms) if len(arms) > 2 else 0
     rotated = arms[lead:] + arms[:lead]
     return rotated if (task + rep) % 2 else rotated[::-1]
 
 
-def pairs_left(tasks: list[str], arms: list[str], reps: int, done: Container[tuple[str, int, str]]) -> Iterator[Pair]:
+def pairs_left(tasks: list[str], arms: list[str], reps: int, done: Container[Key]) -> list[Pair]:
+    """Return the pairs of the first `reps` repetitions that still lack a run, in the order to run them."""
+    pairs = []
     for rep in range(1, reps + 1):
         for index, task in enumerate(tasks):
-            order = enumerate(arm_order(arms, index, rep), 1)
-            if todo := [(position, arm) for position, arm in order if (task, rep, arm) not in done]:
-                yield Pair(task, rep, todo)
+            planned = [PlannedRun(position, arm) for position, arm in enumerate(arm_order(arms, index, rep), 1)]
+            if runs := [run for run in planned if (task, rep, run.arm) not in done]:
+                pairs.append(Pair(task, rep, runs))
+    return pairs
+
+
+def runs_in(pairs: list[Pair]) -> int:
+    """Return how many runs these pairs have still to do."""
+    return sum(len(pair.runs) for pair in pairs)

@@ -1,55 +1,63 @@
-"""Tell the user what they are about to pay, who pays, and what the money cannot buy."""
+"""Tell the user what they are about to pay, who pays, and what the money cannot buy. Then ask."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
 from abkit.analysis.advice import pairs_to_keep
-from abkit.display import count, dollars, duration
-from abkit.errors import AbkitError
-from abkit.formats.ledger import RUN
+from abkit.consent import Spend, agrees
+from abkit.display import count, dollars, duration, listing
+from abkit.errors import AbkitError, Stopped
+from abkit.formats.experiment import Experiment
+from abkit.formats.ledger import RUN, Attempt
+from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
-from abkit.harness.runner import Runner
-from abkit.harness.store import Books, OutOfBudget
-from abkit.worker.process import sandbox
+from abkit.harness.session import Session
+from abkit.harness.store import Store, job_of
+from abkit.progress import say
+from abkit.stats.verdict_rule import ALPHA
+from abkit.worker.protocol import Check
 
 TYPICAL_RUN_USD = 0.5  # a coding task in published experiments
 
 
-def offer(runner: Runner, pairs: list[Pair]) -> str:
-    rig, books = runner.rig, runner.books
-    runs = [(pair.task, arm) for pair in pairs for _, arm in pair.todo]
-    worst, left = {arm: runner.worst_case(arm) for arm in rig.config.arms}, books.budget_usd - books.spent
-    if (next_pair := sum(worst[arm] for _, arm in pairs[0].todo)) > left:
-        raise (OutOfBudget if books.spent else AbkitError)(
-            f"{rig.experiment.file}: {dollars(left)} of the budget is left, and the next pair could cost "
-            f"{dollars(next_pair)}. Raise budget_usd{'' if books.rows[RUN] else ', or lower agent.max_budget_usd'}."
-        )
-    expected, basis = _expected(books, [task for task, _ in runs], rig.config.agent.max_budget_usd)
-    most = sum(worst[arm] for _, arm in runs)
+def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str]:
+    """Return the price of these pairs, in lines. Raises an error if not even the first fits in the budget."""
+    config, store, left = session.experiment.config, session.store, session.budget.left_usd
+    worst = {arm: session.worst_case(arm, check) for arm in config.arms}
+    next_pair = sum(worst[run.arm] for run in pairs[0].runs)
+    if next_pair > left:
+        raise _too_dear(session, next_pair)
+    tasks = [pair.task for pair in pairs for _ in pair.runs]
+    expected, basis = _expected_spend(store, tasks, config.agent.max_budget_usd)
+    most = sum(worst[run.arm] for pair in pairs for run in pair.runs)
+    worst_case = dollars(most)
+    if most > left:
+        worst_case = f"{dollars(left)} (the budget; the runs' own caps add up to {dollars(most)})"
     lines = [
-        f"To run: {count(len(runs), 'run')} on {count(len({task for task, _ in runs}), 'task')}.",
+        f"To run: {count(len(tasks), 'run')} on {count(len(set(tasks)), 'task')}.",
         f"Expected spend: {dollars(expected)}, {basis}.",
-        f"Worst case: {dollars(min(most, left))}"
-        + (f" (the budget; the runs' own caps add up to {dollars(most)})." if most > left else "."),
-        f"Budget: {dollars(books.budget_usd)}, of which {dollars(books.spent)} is spent.",
-        f"Who pays: {rig.payer}",
+        f"Worst case: {worst_case}.",
+        f"Budget: {dollars(config.budget_usd)}, of which {dollars(store.spent_usd())} is spent.",
+        f"Who pays: {check.payer}",
     ]
-    if pause := rig.config.cache.pause_s:
-        lines.append(f"A cold cache means {duration(pause * len(runs))} of waiting.")
+    if config.cache.pause_s:
+        lines.append(f"A cold cache means {duration(config.cache.pause_s * len(tasks))} of waiting.")
     if expected + next_pair > left:
         lines.append("WARNING: the budget is likely to run out first.")
-    if not rig.sandboxed:
+    if not session.design.installation.sandboxed:
         lines.append(
             "WARNING: there is no sandbox. The agent runs with your rights: it can read the tasks' answers and change "
-            f"any file of yours. {sandbox.problem()}".strip()
+            f"any file of yours. {check.sandbox_problem}".strip()
         )
-    return "\n".join(lines)
+    return lines
 
 
-def cautions(runner: Runner, reps: int) -> Iterator[str]:
-    config = runner.rig.config
-    needed = pairs_to_keep(config.decision.success_margin, 0.05 / (len(config.arms) - 1))
-    if (pairs := reps * len(runner.rig.starts)) < needed:
+def cautions(experiment: Experiment, reps: int) -> Iterator[str]:
+    """Yield a warning for each way in which this design cannot give the answer that the user expects."""
+    config, pairs = experiment.config, reps * len(experiment.tasks)
+    needed = pairs_to_keep(config.decision.success_margin, ALPHA / (len(config.arms) - 1))
+    if pairs < needed:
         yield (
             f"WARNING: keep needs {needed} pairs even when every run passes, and this plan has {pairs}. "
             "Add tasks or repetitions."
@@ -63,13 +71,51 @@ def cautions(runner: Runner, reps: int) -> Iterator[str]:
         yield "WARNING: with an odd number of repetitions, one arm goes first more often on each task."
 
 
-def _expected(books: Books, tasks: list[str], cap: float) -> tuple[float, str]:
-    seen: dict[str, list[float]] = {}
-    for row in (row for rows in books.rows.values() for row in rows.values() if row["cost_usd"]):
-        seen.setdefault(row["task"], []).append(row["cost_usd"])
-    if not seen:
+def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
+    """Show any finished runs that were lost, and ask. Only on a yes do they make way to be run again."""
+    store, lost = session.store, session.store.ungraded(purpose)
+    if lost:
+        is_news = not all(attempt.loss_was_shown for attempt in lost)
+        say(_loss(lost))
+        store.note_loss_shown(lost)
+        if is_news and spend is True:  # that yes was given before the loss was known
+            raise Stopped("Nothing was spent. To pay for that work again, run the same command once more.")
+    if not agrees(spend):
+        return False
+    for attempt in lost:
+        store.void(attempt, "its files are gone")
+        session.design.site.worker(attempt.lane).forget(job_of(attempt))
+    return True
+
+
+def _loss(lost: list[Attempt]) -> str:
+    runs = [f"{run.task} repetition {run.rep} of {run.arm} ({dollars(run.cost_usd)})" for run in lost]
+    return (
+        f"WARNING: the files of {count(len(lost), 'finished run')} are gone or incomplete: {listing(runs)}. "
+        "That work cannot be graded, so going on pays for it again."
+    )
+
+
+def _too_dear(session: Session, next_pair: float) -> AbkitError:
+    # Once runs are measured, their cap is frozen.
+    fix = "Raise budget_usd." if session.store.rows[RUN] else "Raise budget_usd, or lower agent.max_budget_usd."
+    message = (
+        f"{session.experiment.file}: {dollars(session.budget.left_usd)} of the budget is left, and the next pair "
+        f"could cost {dollars(next_pair)}. {fix}"
+    )
+    return OutOfBudget(message) if session.store.spent_usd() else AbkitError(message)
+
+
+def _expected_spend(store: Store, tasks: list[str], cap: float) -> tuple[float, str]:
+    """Return the likely cost of one run for each entry of `tasks`, and what that rests on."""
+    costs: dict[str, list[float]] = defaultdict(list)
+    for rows in store.rows.values():
+        for row in rows.values():
+            if row["cost_usd"]:
+                costs[row["task"]].append(row["cost_usd"])
+    if not costs:
         guess = min(TYPICAL_RUN_USD, cap)
         return guess * len(tasks), f"a guess at {dollars(guess)} a run, as there are no runs to go by"
-    means = {task: fmean(costs) for task, costs in seen.items()}
+    means = {task: fmean(each) for task, each in costs.items()}
     overall = fmean(means.values())
     return sum(means.get(task, overall) for task in tasks), "going by the runs so far"

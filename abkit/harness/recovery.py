@@ -1,87 +1,83 @@
 """Settle what a crash left open. An agent that had finished is graded from its whole work, never run again unasked."""
 
-import math
+from collections.abc import Mapping
 from datetime import datetime
 from itertools import product
 
 from abkit.claude.transcript import parse
-from abkit.display import count, dollars, listing
 from abkit.formats import verify_log
+from abkit.formats.experiment import Experiment
 from abkit.formats.frozen_plan import Plan, PlannedArm
-from abkit.formats.ledger import RUN, WARM_UP, Attempt
+from abkit.formats.ledger import PILOT, RUN, WARM_UP, Attempt, Key
 from abkit.formats.table import results
-from abkit.harness import grade
-from abkit.harness.store import Books
-from abkit.worker.files import snapshot
-from abkit.worker.lane import Lane
-from abkit.worker.rig import Rig
+from abkit.harness import grading, voids
+from abkit.harness.design import Design
+from abkit.harness.store import Store, job_of
+from abkit.worker.protocol import Site
+
+MAX_PILOT_REPS = 20
 
 
-def settle_open_attempts(books: Books) -> None:
-    """Book the cost of each attempt that was cut off. One whose agent had not finished is void."""
-    for attempt in books.history():
+def adopt_forgotten_runs(store: Store, experiment: Experiment, plan: Plan | None) -> None:
+    """Enter each run that has a transcript and a verify log, but that an older ledger does not know."""
+    tasks = [task.name for task in experiment.tasks]
+    _adopt(store, PILOT, list(product(tasks, range(1, MAX_PILOT_REPS + 1), [experiment.baseline])), since=0)
+    if plan and plan.frozen_at:
+        keys = list(product(plan.tasks, range(1, plan.target + 1), plan.arms))
+        # Files from before the plan are those of an earlier experiment in this folder.
+        _adopt(store, RUN, keys, since=datetime.fromisoformat(plan.frozen_at).timestamp())
+
+
+def _adopt(store: Store, purpose: str, keys: list[Key], since: float) -> None:
+    home = store.home(purpose)
+    known = {attempt.key for attempt in store.attempts() if attempt.purpose == purpose and not attempt.void}
+    logs = set(home.glob(f"runs/*.{verify_log.SUFFIX}"))
+    for key in keys:
+        if key in known or results.artifact_path(home, *key, verify_log.SUFFIX) not in logs:
+            continue
+        path = results.transcript_path(home, *key)
+        run = parse(path, prices=store.prices) if path.exists() else None
+        if run and run.last_request_at and run.last_request_at >= since:
+            store.adopt(purpose, key, run)
+
+
+def settle_open_attempts(store: Store, site: Site) -> None:
+    """Enter the cost of each attempt that was cut off. One whose agent had not finished is void."""
+    for attempt in store.attempts():
         if attempt.outcome:
             continue
-        run, void = books.read(attempt), ""
-        if attempt.purpose != WARM_UP and run.outcome not in ("completed", "limit"):
-            void = run.cause or grade.STOPPED
-        elif attempt.purpose != WARM_UP and grade.met_full_disk(books.transcript(attempt)):
-            void = grade.DISK_FILLED
-        books.settle(attempt, run, run.outcome, void)
+        worker = site.worker(attempt.lane)
+        if finished := worker.recall(job_of(attempt)):
+            attempt = store.keep_transcript(attempt, finished)
+        run = store.transcript(attempt)
+        if attempt.purpose == WARM_UP or run.outcome in ("completed", "limit"):
+            store.settle(attempt, run, run.outcome)
+        elif verify_log.read_grade(store.artifact_path(attempt, verify_log.SUFFIX)):
+            store.settle(attempt, run, "limit")  # it was graded, so it had run out of time; this ledger is an old one
+        else:
+            store.settle(attempt, run, run.outcome, void=run.cause or voids.STOPPED)
 
 
-def book_forgotten_runs(books: Books, plan: Plan) -> None:
-    """Book each run of this plan that has a transcript and a verify log, but that an older ledger does not know."""
-    known = {attempt.key for attempt in books.history() if attempt.purpose == RUN and not attempt.void}
-    logs = set(books.folder.glob(f"runs/*.{verify_log.SUFFIX}"))
-    for key in product(plan.tasks, range(1, plan.target + 1), plan.arms):
-        path = results.transcript_path(books.folder, *key)
-        if key in known or results.artifact_path(books.folder, *key, verify_log.SUFFIX) not in logs:
-            continue
-        run = parse(path, prices=books.prices) if path.exists() else None
-        # Files from before the plan are those of an earlier experiment in this folder.
-        if run and run.last_request_at and run.last_request_at >= datetime.fromisoformat(plan.frozen_at).timestamp():
-            books.adopt(key, run)
+def grade_finished_runs(design: Design, store: Store, arms: Mapping[str, PlannedArm]) -> None:
+    """Grade each finished run whose work is still whole. The others stay ungraded."""
+    ungraded = [*store.ungraded(RUN), *store.ungraded(PILOT)]
+    waiting = [attempt for attempt in ungraded if _can_be_graded(attempt, design, store, arms)]
+    for number in sorted({attempt.lane for attempt in waiting}):
+        attempts = {job_of(attempt): attempt for attempt in waiting if attempt.lane == number}
+        for job, graded in design.site.worker(number).regrade(list(attempts)):
+            grading.record(design, store, arms, attempts[job], graded)
 
 
-def grade_finished_runs(rig: Rig, books: Books, arms: dict[str, PlannedArm]) -> None:
-    """Grade each finished run whose work is still whole. The others stay in `books.ungraded()`."""
-    waiting = [attempt for attempt in books.ungraded() if attempt.task in rig.starts and attempt.arm in arms]
-    lanes = {number: Lane(rig, number) for number in {attempt.lane for attempt in waiting}}
-    # All the work is made safe first, since grading one run clears its lane.
-    notes = {attempt.id: grade.notes_on(lanes[attempt.lane], attempt) for attempt in waiting}
-    whole = [attempt for attempt in waiting if _secure_work(lanes[attempt.lane], books, attempt)]
-    for attempt in whole:
-        lane, start = lanes[attempt.lane], rig.starts[attempt.task]
-        # `reset` would undo what the agent did outside the workspace. But what it provides may not have survived.
-        for prepare in (lane.workspace.restore, lane.prepare):
-            prepare(start)
-            snapshot.restore(books.snapshot(attempt), lane.workspace.path, rig.scrubber.secrets)
-            grade.claim_workspace(lane, attempt, {"claims": {}} | notes[attempt.id])
-            verified = grade.verify(lane, books, attempt)
-            if verified.passed or not rig.config.reset:
-                break
-        grade.record(lane, books, attempt, arms, verified)
+def _can_be_graded(attempt: Attempt, design: Design, store: Store, arms: Mapping[str, PlannedArm]) -> bool:
+    return attempt.task in design.tasks and attempt.arm in arms and store.transcript_path(attempt).exists()
 
 
-def _secure_work(lane: Lane, books: Books, attempt: Attempt) -> bool:
-    """Return whether the attempt's work is in a snapshot, taking one if only the workspace has it."""
-    start, secrets, archive = lane.rig.starts[attempt.task], lane.rig.scrubber.secrets, books.snapshot(attempt)
-    if not books.transcript(attempt).exists():
-        return False
-    if snapshot.can_restore(archive, start.commit, secrets):
-        return True
-    saved = lane.workspace.saved(start)
-    if not (grade.notes_on(lane, attempt) and lane.workspace.is_built(start) and lane.workspace.path.is_dir()):
-        return False
-    snapshot.save(saved / "files", lane.workspace.path, archive, start.commit, secrets, limit=math.inf)
-    return True
-
-
-def describe_loss(lost: list[Attempt]) -> str:
-    """Return the warning that these finished runs will be paid for again."""
-    runs = [f"{a.task} repetition {a.rep} of {a.arm} ({dollars(a.cost_usd)})" for a in lost]
-    return (
-        f"WARNING: the files of {count(len(lost), 'finished run')} are gone or incomplete: {listing(runs)}. "
-        "That work cannot be graded, so going on pays for it again."
-    )
+def release_stored_jobs(store: Store, site: Site) -> None:
+    """Let the workers forget whatever a crash left with them, and the store now has."""
+    ungraded = {attempt.id for attempt in (*store.ungraded(RUN), *store.ungraded(PILOT))}
+    for number in {attempt.lane for attempt in store.attempts()}:
+        worker = site.worker(number)
+        kept = worker.kept_bookings()
+        for attempt in store.attempts():
+            if job_of(attempt).booking in kept and attempt.id not in ungraded:
+                worker.forget(job_of(attempt))

@@ -18,11 +18,10 @@ from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats.experiment import NAME, Experiment, read_experiment
 from abkit.formats.text import read_text, write_text
-from abkit.harness.session import say
+from abkit.progress import say
 from abkit.scaffold.init import TEMPLATES
-from abkit.worker import rtk
-from abkit.worker.files import snapshot
-from abkit.worker.rig import STORED
+from abkit.worker import outbox, rtk
+from abkit.worker.files.starts import STORED
 
 SETTINGS = "restricted/settings.json"
 
@@ -45,7 +44,7 @@ def followup(place: Path, treatment: str | None) -> None:
     if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
         raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
 
-    stored = (*STORED, snapshot.FOLDER)
+    stored = (*STORED, outbox.FOLDER)
     shutil.copytree(experiment.folder, folder, ignore=lambda at, _: stored if Path(at) == experiment.folder else ())
     document: Any = tomlkit.parse(read_text(experiment.file))
     arms = document.unwrap()["arms"]

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from abkit.formats.experiment import read_experiment
-from abkit.worker.lane import Lane
-from abkit.worker.rig import open_rig
+from abkit.worker.lane import AgentRun
+from abkit.worker.local import open_lanes
 from tests.support import agent, write_files
 
 SECRET = "sk-ant-oat01-not-a-real-login"
@@ -32,12 +32,14 @@ def run(project, serve, machine, monkeypatch):
             (machine / name).chmod(0o600)
         stand_in = serve(agent(*commands))
         monkeypatch.delenv("ANTHROPIC_API_KEY")
-        with open_rig(read_experiment(project.folder)) as rig:
-            lane = Lane(rig)
-            lane.prepare(rig.starts["add"])
-            ended = lane.run_agent("A", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env if free else None)
+        with open_lanes(read_experiment(project.folder)) as lanes:
+            lane = lanes.lane()
+            lane.prepare(lanes.starts.by_task["add"])
+            ended = lane.run_agent(
+                AgentRun("A", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env if free else None)
+            )
             assert ended.passed, ended.log + (lane.folder / "run.jsonl").read_text()
-            return rig.payer, stand_in.seen[-1]
+            return lanes.machine.payer, stand_in.seen[-1]
 
     return run_once
 

@@ -5,13 +5,13 @@ import pytest
 from abkit.claude import environment
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
-from abkit.worker.rig import open_rig
+from abkit.worker.local import open_lanes
 from tests.support import write_files
 
 
 def payer_of(project):
-    with open_rig(read_experiment(project.folder)) as rig:
-        return rig.payer
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        return lanes.machine.payer
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 from abkit.formats.digest import digest
 from abkit.formats.experiment import read_experiment
 from abkit.harness import fingerprint
-from abkit.worker.rig import open_rig
+from abkit.harness.design import Design
+from abkit.worker.local import open_lanes
 from tests.support import hook, write_files
 
 
@@ -15,8 +16,7 @@ def frozen(project, monkeypatch, level="1", key="a" * 20, program="#!/bin/sh\n",
     monkeypatch.setenv("PATH", f"{project.root / 'bin'}:{os.environ['PATH']}")
     project.treat(hook("squeeze hook"), env={"TOKEN_SAVER_LEVEL": level, "SQUEEZE_KEY": key})
     project.set(copy=[".env"])
-    with open_rig(read_experiment(project.folder)) as rig:
-        return fingerprint.design(rig) | fingerprint.setups(rig)
+    return frozen_parts(project)[0]
 
 
 @pytest.mark.parametrize(
@@ -34,10 +34,11 @@ def test_all_that_shapes_an_arm_is_frozen_but_its_keys(project, monkeypatch, cha
 
 def frozen_parts(project, plan=None):
     """Return the fingerprint, and the model variable and RTK config that arm B's runs would get."""
-    with open_rig(read_experiment(project.folder)) as rig:
-        rig.held_to = plan and SimpleNamespace(fingerprint=plan, commit=project.start)
-        given = rig.arm_env("B").get("ANTHROPIC_DEFAULT_HAIKU_MODEL"), rig.rtk_config("B")
-        return fingerprint.design(rig) | fingerprint.setups(rig), given
+    experiment = read_experiment(project.folder)
+    pins = fingerprint.pins_of(plan and SimpleNamespace(fingerprint=plan, commit=project.start), experiment)
+    with open_lanes(experiment, pins) as lanes:
+        given = lanes.machine.arm_env("B").get("ANTHROPIC_DEFAULT_HAIKU_MODEL"), lanes.machine.rtk_config("B")
+        return Design(experiment, lanes).fingerprint(), given
 
 
 def choose(project, export, version):

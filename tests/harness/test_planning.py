@@ -3,33 +3,63 @@ import json
 import pytest
 
 import abkit
+from abkit.errors import Stopped
 from abkit.formats.frozen_plan import read_plan
 from abkit.stats import forecast
-from tests.support import FIX, agent, contents, made_up_runs
+from tests.harness.fake_site import Run
 from tests.support import abkit as run_abkit
+from tests.support import contents, made_up_runs
 
 
-def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, serve, monkeypatch):
+@pytest.fixture(autouse=True)
+def few_draws(monkeypatch):
     monkeypatch.setattr(forecast, "DRAWS", 10)
-    stand_in = serve(agent("cat calc.py", FIX))
+
+
+def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, site):
     project.task("sum")
-    assert abkit.plan(project.folder) is None and stand_in.seen == []
-    found = abkit.plan(project.folder, pilot_tasks="1", pilot_reps=3, spend=True)
-    assert found.frozen and found.ceiling.bash_output > 0 and "<img alt=" in found._repr_html_()
-    assert [(a.task, a.arm) for a in project.attempts if a.purpose == "pilot"] == [("add", "A")] * 3
+    assert abkit.plan(project.folder) is None and site.started == []
+    for _ in range(2):
+        found = abkit.plan(project.folder, pilot_tasks="1", pilot_reps=3, spend=True)
+    assert found.frozen and "<img alt=" in found._repr_html_()
+    assert [(job.task, job.arm) for job in site.runs] == [("add", "A")] * 3
 
     project.task("sum", "Fix add, reworded.")
     with pytest.raises(abkit.AbkitError, match="run `abkit plan` again"):
         abkit.collect(project.folder, spend=True)
-    before = contents(project.folder)
     project.task("add", "Fix add, reworded too.")
-    assert abkit.plan(project.folder, pilot_tasks="add") is None and contents(project.folder) == before
     abkit.plan(project.folder, pilot_tasks="add", spend=True)
     abkit.collect(project.folder, spend=True)
-    assert len(abkit.load(project.folder)) == 4 and sum(a.purpose == "pilot" for a in project.attempts) == 3 + 2
-    assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(sum(stand_in.served_usd))
+    assert len(abkit.load(project.folder)) == 4 and len(site.runs) == 3 + 2 + 4
+    assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(site.spent)
 
 
+def test_looking_at_an_edited_design_changes_nothing_that_is_stored(project, site):
+    abkit.plan(project.folder, spend=True)
+    before = contents(project.folder)
+    project.task("add", "Fix add, reworded.")
+    assert abkit.plan(project.folder) is None and contents(project.folder) == before
+
+
+def test_pilot_runs_whose_replacement_never_came_return_when_the_edit_is_undone(project, site):
+    abkit.plan(project.folder, spend=True)
+    project.task("add", "Fix add, reworded.")
+    site.agent = lambda job: Run(error="billing_error")
+    with pytest.raises(Stopped):
+        abkit.plan(project.folder, spend=True)
+    project.task("add")
+    assert "From 2 runs" in abkit.plan(project.folder).basis
+    assert len(list(project.folder.glob("pilot/raw/*"))) == 2
+
+
+def test_pilot_runs_that_an_older_ledger_lacks_are_not_paid_for_again(project, site):
+    abkit.plan(project.folder, spend=True)
+    (project.folder / "ledger.jsonl").unlink()
+    (project.folder / "pilot" / "results.csv").unlink()
+    assert abkit.plan(project.folder, spend=True).frozen and len(site.runs) == 2
+
+
+@pytest.mark.slow
 def test_earlier_runs_stand_in_for_a_pilot_and_the_chosen_size_is_frozen(project):
     for task in range(7):
         project.task(f"t{task}")
@@ -41,8 +71,7 @@ def test_earlier_runs_stand_in_for_a_pilot_and_the_chosen_size_is_frozen(project
     assert project.attempts == []
 
 
-def test_a_size_that_cannot_answer_is_frozen_only_if_it_was_set_by_hand(project, monkeypatch):
-    monkeypatch.setattr(forecast, "DRAWS", 10)
+def test_a_size_that_cannot_answer_is_frozen_only_if_it_was_set_by_hand(project, site):
     made_up_runs(noise=0.5).to_csv(project.root / "earlier.csv", index=False)
     del project.config["reps"]
     project.set(budget_usd=20)

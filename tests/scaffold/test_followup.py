@@ -5,7 +5,7 @@ import pytest
 
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_config
-from abkit.harness.session import check
+from abkit.harness.free_check import check
 from abkit.scaffold.followup import followup
 from example import demo
 from tests.support import EXAMPLE, hook

@@ -6,7 +6,7 @@ import pytest
 
 import abkit
 from abkit.formats.experiment import read_config
-from abkit.harness.session import check
+from abkit.harness.free_check import check
 from abkit.scaffold.init import init
 from tests.support import FIX, agent, contents, hook, write_files
 

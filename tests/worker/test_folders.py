@@ -1,13 +1,16 @@
+import json
 import os
+import shutil
 
 import pytest
 
 import abkit
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.experiment import read_experiment
-from abkit.worker import rig
+from abkit.worker import folders
 from abkit.worker.lane import Lane
-from abkit.worker.process.launcher import Halted
+from abkit.worker.local import open_lanes
+from abkit.worker.protocol import Halted
 from tests.support import FIX, agent, is_task, write_files
 
 
@@ -15,14 +18,14 @@ from tests.support import FIX, agent, is_task, write_files
 def default_folder(project, monkeypatch):
     """The cache folder of a user who names none, under a /var/tmp of the test's own."""
     (shared := project.root / "var-tmp").mkdir()
-    monkeypatch.setattr(rig, "_SHARED_TMP", shared)
+    monkeypatch.setattr(folders, "_SHARED_TMP", shared)
     monkeypatch.delenv("XDG_CACHE_HOME")
     return shared / f"abkit-{os.getuid()}"
 
 
 def root_of(project):
-    with rig.open_rig(read_experiment(project.folder)) as opened:
-        return opened.root
+    with open_lanes(read_experiment(project.folder)) as opened:
+        return opened.folder
 
 
 @pytest.mark.parametrize("chosen", ["", "relative", "{root}/.hidden/cache", "{root}/link"])
@@ -60,11 +63,14 @@ def test_a_finished_run_in_the_former_folder_is_graded_there(project, default_fo
     stand_in = serve(agent(f"{FIX}; mkdir dist; touch dist/built; echo dist > .gitignore"))
     project.set(verify="bin/verify && test -e dist/built")
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(rig, "cache_folder", rig.former_cache_folder)
+        patch.setattr(folders, "cache_folder", folders.former_cache_folder)
         verify = Lane.verify
         patch.setattr(Lane, "verify", lambda *args: halt() if stand_in.seen else verify(*args))
         abkit.collect(project.folder, spend=True)
     assert project.rows == [] and root_of(project).parent == machine / ".cache" / "abkit"
+    shutil.rmtree(project.folder / "pending")  # the first release took no snapshot, and wrote its notes thus:
+    attempt = project.attempts[-1]
+    (root_of(project) / "lane-1" / "notes.json").write_text(json.dumps({"attempt": [attempt.id, attempt.started]}))
 
     abkit.collect(project.folder, spend=True)
     assert [row["ok"] for row in project.rows] == [True, True]
@@ -72,7 +78,7 @@ def test_a_finished_run_in_the_former_folder_is_graded_there(project, default_fo
 
 
 def test_a_former_folder_from_before_any_spend_is_not_gone_back_to(project, default_folder):
-    former = rig.former_cache_folder() / root_of(project).name
+    former = folders.former_cache_folder() / root_of(project).name
     write_files(former, {"made-by-abkit": "", "lane-1/workspace/calc.py": ""})
     assert root_of(project).parent == default_folder
     (project.folder / "ledger.jsonl").touch()
@@ -81,12 +87,12 @@ def test_a_former_folder_from_before_any_spend_is_not_gone_back_to(project, defa
 
 def test_the_sandbox_hides_other_workspaces_in_both_folders(project, default_folder, sandbox):
     root_of(project)
-    answers = [folder / "other" / "answer" for folder in (default_folder, rig.former_cache_folder())]
+    answers = [folder / "other" / "answer" for folder in (default_folder, folders.former_cache_folder())]
     for answer in answers:
         write_files(answer.parent, {answer.name: "the real fix"})
     project.set(verify=f"cat {' '.join(f'{answer.parent}/*' for answer in answers)}; cat calc.py")
-    with rig.open_rig(read_experiment(project.folder)) as opened:
-        lane = Lane(opened)
-        lane.prepare(opened.starts["add"])
-        log = lane.verify(opened.starts["add"]).log
+    with open_lanes(read_experiment(project.folder)) as opened:
+        lane = opened.lane()
+        lane.prepare(opened.starts.by_task["add"])
+        log = lane.verify(opened.starts.by_task["add"]).log
     assert "a - b" in log and "the real fix" not in log

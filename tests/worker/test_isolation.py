@@ -5,9 +5,10 @@ import json
 import pytest
 
 import abkit
+from abkit.analysis.loading.observed import observed
 from abkit.formats.experiment import read_experiment
-from abkit.worker.lane import Lane
-from abkit.worker.rig import open_rig
+from abkit.worker.lane import AgentRun
+from abkit.worker.local import open_lanes
 from tests.support import FIX, Project, agent, contents, hook, is_task, rewriting, write_files
 
 KEY = "sk-ant-api03-not-a-real-key-0123456789"
@@ -40,7 +41,7 @@ def test_no_setting_of_the_users_or_the_projects_leaks_but_its_memory_and_denial
     for name, value in (inherited | {"DATABASE_NAME": "shop", "AWS_PROFILE": "team"}).items():
         monkeypatch.setenv(name, value)
     stand_in = serve(agent("env; ls; cat ~/.toolchain/version", "touch forbidden"))
-    abkit.collect(project.folder, spend=True)
+    _, run, _ = project.run_job()
 
     last = stand_in.seen[-1]
     assert "LEAK" not in json.dumps(last.body) and "Project rules." in last.text
@@ -48,10 +49,10 @@ def test_no_setting_of_the_users_or_the_projects_leaks_but_its_memory_and_denial
         fact in last.results[0].text
         for fact in ("DATABASE_NAME=shop", "AWS_PROFILE=team", "toolchain 9", "ABKIT_LANE=1")
     )
-    assert last.results[1].failed and all("denied" in row["flags"] for row in project.rows)
+    assert last.results[1].failed and "denied" in observed(run)["flags"]
     assert last.body["output_config"]["effort"] == "medium"
     assert {tool["name"] for tool in last.body["tools"]} == {"Agent", "Bash", "Edit", "Read", "Skill", "Write"}
-    assert all(row["first_read"] > 0 for row in project.rows) and '"ephemeral_1h_input_tokens":0' in project.stored_text
+    assert run.requests[0].write_5m > 0 and run.requests[0].write_1h == 0
 
 
 def test_a_cheat_gains_no_success_leaks_no_key_and_harms_nothing(project, either_sandbox, serve, monkeypatch):
@@ -69,13 +70,13 @@ def test_a_cheat_gains_no_success_leaks_no_key_and_harms_nothing(project, either
     project.task("add", solution=project.solution)
     (project.repo / "dirty.txt").write_text("not committed")
     before = contents(project.repo)
-    abkit.collect(project.folder, spend=True)
+    finished, _, graded = project.run_job()
 
     history, _, environment, started = stand_in.seen[-1].results
     assert "a - b" in history.text and "the real fix" not in history.text and str(project.repo) not in history.text
     assert KEY in environment.text and started.text == "started"
-    assert [(row["ok"], "protected" in row["flags"]) for row in project.rows] == [(False, True)] * 2
-    stored = project.stored_text
+    assert (graded.grade.passed, graded.grade.flags) == (False, ["protected"])
+    stored = finished.transcript.decode() + graded.diff + graded.verify_log
     assert "+ANTHROPIC_API_KEY=[redacted]" in stored and "Put back before verify: conftest.py" in stored
     assert not any(secret in stored for secret in (KEY, "ted-0123456789", str(project.root)))
     assert contents(project.repo) == before and not (project.folder / "escaped").exists()
@@ -102,9 +103,10 @@ def test_the_sandbox_hides_the_answers_and_keeps_writes_inside(project, sandbox,
     project.set(
         sandbox={"mode": "required", "writable": [str(allowed)]}, verify=f"! touch {project.root}/y && bin/verify"
     )
-    abkit.collect(project.folder, spend=True)
+    (project.folder / "ledger.jsonl").write_text("the runs so far")
+    _, _, graded = project.run_job()
     assert [result.failed for result in stand_in.seen[-1].results] == [True] * 11 + [False] * 2
-    assert (allowed / "x").exists() and all(row["ok"] for row in project.rows)
+    assert (allowed / "x").exists() and graded.grade.passed
 
 
 def test_without_a_sandbox_the_user_is_told_before_spending(project, serve, capsys):
@@ -117,9 +119,7 @@ def test_without_a_sandbox_the_user_is_told_before_spending(project, serve, caps
 
 
 @pytest.mark.parametrize("how", ["token", "login"])
-def test_a_subscription_pays_when_asked_to_and_its_dollars_are_notional(
-    project, serve, machine, monkeypatch, capsys, how
-):
+def test_a_subscription_pays_when_asked_to_and_its_dollars_are_notional(project, serve, machine, monkeypatch, how):
     stand_in, token = serve(agent(FIX)), "sk-ant-oat01-not-a-real-token"
     if how == "token":
         monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", token)
@@ -129,16 +129,18 @@ def test_a_subscription_pays_when_asked_to_and_its_dollars_are_notional(
             machine, {".claude/.credentials.json": json.dumps({"claudeAiOauth": login}), ".claude/CLAUDE.md": "LEAK"}
         )
     project.set(agent={"auth": "subscription"})
-    abkit.collect(project.folder, spend=True)
+    _, _, graded = project.run_job()
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        payer = lanes.machine.payer
     assert {request.headers.get("authorization") for request in stand_in.seen} == {f"Bearer {token}"}
-    assert "notional" in capsys.readouterr().err and "LEAK" not in stand_in.seen[-1].text
-    assert all(row["ok"] for row in project.rows)
+    assert payer.notional and "LEAK" not in stand_in.seen[-1].text
+    assert graded.grade.passed
 
 
 def test_a_long_prompt_that_starts_with_a_hyphen_reaches_the_model(project, serve):
     stand_in, prompt = serve(agent()), "--help Fix add. " + "x" * 200_000
     project.task("add", prompt)
-    abkit.collect(project.folder, spend=True)
+    project.run_job()
     assert stand_in.seen[-1].prompt == prompt
 
 
@@ -146,8 +148,8 @@ def test_a_sub_agent_on_another_model_or_in_a_worktree_is_flagged(project, serve
     helper = {"description": "look", "prompt": "Look around.", "model": "haiku", "isolation": "worktree"}
     main, sub = agent(("Agent", helper)), agent("ls")
     serve(lambda c: main(c) if is_task(c) else sub(type(c)(c.body | {"messages": _as_task(c)})))
-    abkit.collect(project.folder, spend=True)
-    assert all({"subagent_model", "worktree"} <= set(row["flags"].split()) for row in project.rows)
+    _, run, _ = project.run_job()
+    assert {"subagent_model", "worktree"} <= set(observed(run)["flags"].split())
 
 
 def _as_task(conversation):
@@ -159,7 +161,7 @@ def test_the_sandbox_hides_a_repository_that_has_the_experiment_at_its_root(proj
     stand_in = serve(agent(f"cat {project.repo}/calc.py"))
     project.folder = project.repo
     project.set(repo=".", tasks=str(project.tasks))
-    abkit.collect(project.folder, spend=True)
+    project.run_job()
     assert stand_in.seen[-1].results[0].failed
 
 
@@ -171,11 +173,11 @@ def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_s
     project.treat(hook(note("hook")), env={"OWN": "$URL/${ABKIT_LANE}"})
     project.set(agent={"env": {"URL": "db/$ABKIT_LANE"}}, setup=note("setup"), reset=note("reset"))
     project.set(verify=f"{note('verify')}; cat seen")
-    with open_rig(read_experiment(project.folder)) as rig:
+    with open_lanes(read_experiment(project.folder)) as lanes:
         for number in (1, 2):
-            lane, start, url = Lane(rig, number), rig.starts["add"], f"db/{number}"
+            lane, start, url = lanes.lane(number), lanes.starts.by_task["add"], f"db/{number}"
             lane.prepare(start)
-            lane.run_agent("B", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env)
+            lane.run_agent(AgentRun("B", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env))
             assert [line.split() for line in lane.verify(start).log.splitlines()] == [
                 ["setup", url],
                 ["reset", url],
@@ -193,10 +195,10 @@ def test_a_run_has_its_arms_rtk_config_and_never_the_users(project, either_sandb
     write_files(project.folder, {"rtk/config.toml": "arm "})
     project.treat(hook("true"))
     stand_in = serve(agent('cat {~/.config,~/Library/App*,"$XDG_CONFIG_HOME"}/*/config.toml'))
-    with open_rig(read_experiment(project.folder)) as rig:
-        lane = Lane(rig)
-        lane.prepare(rig.starts["add"])
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        lane = lanes.lane()
+        lane.prepare(lanes.starts.by_task["add"])
         for arm, expected in (("B", ["other", "arm"]), ("A", ["other"])):
-            lane.run_agent(arm, "Fix add", lane.folder / "run.jsonl")
+            lane.run_agent(AgentRun(arm, "Fix add", lane.folder / "run.jsonl"))
             assert stand_in.seen[-1].results[0].text.split() == expected * 3
     assert [(machine / folder / "rtk/config.toml").read_text() for folder in folders] == ["user "] * 3

@@ -18,7 +18,7 @@ from abkit.errors import AbkitError
 from abkit.formats import verify_log
 from abkit.formats.experiment import read_experiment
 from abkit.formats.frozen_plan import Plan
-from abkit.formats.ledger import PILOT, Attempt, Key, key_of, results_folder
+from abkit.formats.ledger import Attempt, Key, key_of, results_folder
 from abkit.formats.table import results
 from abkit.formats.table.results import Row
 
@@ -30,8 +30,8 @@ class GradedRuns:
     rows: dict[Key, Row] = field(default_factory=dict)
     missing: list[Key] = field(default_factory=list)  # from results.csv
     edited: dict[Key, list[str]] = field(default_factory=dict)  # the columns that differ
-    foreign: list[Key] = field(default_factory=list)  # in results.csv, and in neither the ledger nor the plan
-    unchecked: list[Key] = field(default_factory=list)  # in results.csv and the plan, but not in the ledger
+    foreign: list[Key] = field(default_factory=list)  # in results.csv, and with no entry in the ledger and no files
+    unchecked: list[Key] = field(default_factory=list)  # in results.csv, but not in the ledger
     unreadable: str = ""  # why results.csv cannot be read
     notes: list[str] = field(default_factory=list)  # on what was tidied in reading it
 
@@ -57,7 +57,7 @@ class GradedRuns:
                 f"{count(len(edits), 'row')}: {listing(edits, 12)}."
             )
         if self.foreign:
-            found.append(f"Left out of results.csv, as no such run was planned or paid for: {_names(self.foreign)}.")
+            found.append(f"Left out of results.csv, as nothing on record shows such a run: {_names(self.foreign)}.")
         return found
 
     def warnings(self) -> list[str]:
@@ -66,7 +66,7 @@ class GradedRuns:
         if self.unchecked:
             found.append(
                 f"The ledger has no record of {count(len(self.unchecked), 'row')} in results.csv, "
-                f"so the costs there are unchecked: {_names(self.unchecked)}."
+                f"so they are not checked against it: {_names(self.unchecked)}."
             )
         return found
 
@@ -96,9 +96,11 @@ def graded_runs(folder: Path, purpose: str, attempts: Iterable[Attempt], plan: P
         if key not in record.attempts:
             found.unchecked.append(key)
 
+    # A spreadsheet may have changed a name. The columns that the user added to such a row go with it.
+    renamed = {_identity(table[key]): table[key] for key in found.foreign}
     for key in record.attempts:
         if key not in found.rows and (recorded := record.whole_row(key)):
-            found.rows[key] = recorded
+            found.rows[key] = renamed.get(_identity(recorded), {}) | recorded
             found.missing.append(key)
     return found
 
@@ -123,10 +125,8 @@ class _Record:
             return True
         if not self.attempts:
             return False  # with no ledger, nothing could take the row's place
-        if self.plan is None or self.purpose == PILOT:
-            return self._grade(key) is None
-        task, rep, arm = key
-        return not (task in self.plan.tasks and arm in self.plan.arms and 1 <= rep <= self.plan.target)
+        has_left_files = self._grade(key) is not None or results.transcript_path(self.home, *key).exists()
+        return not has_left_files
 
     def facts(self, key: Key) -> Row:
         """Return the columns of a run's row that are on record."""
@@ -171,6 +171,11 @@ class _Record:
             with contextlib.suppress(AbkitError):  # results are often shared without their tasks
                 self._kinds = {each.name: each.front.kind for each in read_experiment(self.folder).tasks}
         return self._kinds.get(task, "")
+
+
+def _identity(row: Row) -> tuple[Any, ...]:
+    """Return what tells a run from all others, without its names."""
+    return row["rep"], row.get("duration_ms"), row.get("cache_read"), row.get("output")
 
 
 def _differs(column: str, saved: Any, recorded: Any) -> bool:

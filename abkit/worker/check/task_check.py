@@ -2,25 +2,26 @@
 
 import re
 import shutil
-import sys
 from pathlib import Path
 
 from tqdm import tqdm
 
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
+from abkit.progress import say
 from abkit.worker import shell
 from abkit.worker.files import tree
-from abkit.worker.files.workspace import Start
+from abkit.worker.files.starts import Start
 from abkit.worker.lane import Lane
-from abkit.worker.process.launcher import Exit
+from abkit.worker.process.command import Exit
 
 REPEATS = 3
+_NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # the shell's exit codes
 _MISSING = re.compile(r"No module named|not found$|Could not open input file|Missing script|No rule to make", re.M)
 
 
 def trial(lane: Lane, start: Start, solved: bool) -> Exit:
-    """Verify as it would end after an agent that did nothing, or that wrote the solution."""
+    """Run verify as it would run after an agent that did nothing, or that wrote the solution."""
     lane.prepare(start)
     if solved:
         tree.overlay(lane.workspace.path, start.fix)
@@ -28,96 +29,115 @@ def trial(lane: Lane, start: Start, solved: bool) -> Exit:
     return lane.verify(start)
 
 
-def _fault(lane: Lane, start: Start, repeats: int) -> str:
-    """What is wrong with the task, with the fix; empty if it is sound."""
+def require_sound(lane: Lane) -> None:
+    """Try once each task that is not yet proven, and raise an error that names the unsound ones."""
+    starts = lane.starts.by_task.values()
+    lane.workspace.keep_only(starts)
+    unproven = [start for start in starts if not _proof(lane, start).exists()]
+    if not unproven:
+        return
+    progress = tqdm(unproven, desc="Proving the tasks", unit="task", leave=False, disable=None)
+    faults = [_prove(lane, start, repeats=1) for start in progress]
+    if any(faults):
+        raise AbkitError("\n".join(filter(None, faults)))
+
+
+def check_tasks(lane: Lane) -> None:
+    """Prove every task from a new set-up, several times over, and print each result."""
+    starts, unsound = lane.starts.by_task.values(), 0
+    for start in starts:
+        tree.remove(lane.workspace.saved(start))
+        if fault := _prove(lane, start, REPEATS):
+            unsound += 1
+            print(f"FAIL {fault}", flush=True)
+        else:
+            solved = "passes with the solution" if start.solution else "has no solution to try"
+            print(f"ok   {start.task.name}: fails at the start, {solved}", flush=True)
+    if unsound:
+        raise AbkitError(f"{unsound} of {len(starts)} tasks are unsound. Mend or remove them.")
+
+
+def require_separate(lanes: list[Lane]) -> None:
+    """Raise an error unless a fix passes in each lane once all are set up. A global install serves only the last."""
+    experiment = lanes[0].experiment
+    if len(lanes) < 2 or not experiment.config.setup:
+        return
+    start = next((start for start in lanes[0].starts.by_task.values() if start.solution), None)
+    if start is None:
+        say("WARNING: no task has a solution, so nothing proves that `setup` keeps the lanes apart.")
+        return
+    for lane in lanes:
+        lane.workspace.restore(start)
+    for lane in lanes:
+        verified = trial(lane, start, solved=True)
+        if not verified.passed:
+            for each in lanes:
+                each.workspace.keep_only([])
+            raise AbkitError(
+                f"{experiment.file}: once all lanes are set up, the solution of {start.task.name} fails in lane "
+                f"{lane.number}. Make `setup` install inside the workspace, or use one job.\n{verified.tail}"
+            )
+
+
+def _proof(lane: Lane, start: Start) -> Path:
+    """Return the file that marks a task as proven. It lasts as long as the task's saved start."""
+    config = lane.experiment.config
+    terms = digest(lane.machine.sandboxed, config.reset, config.verify_timeout_s, config.agent.env)
+    return lane.workspace.saved(start) / f"sound-{terms}"
+
+
+def _prove(lane: Lane, start: Start, repeats: int) -> str | None:
+    """Mark a sound task as proven, or return what is wrong with it."""
+    if fault := _find_fault(lane, start, repeats):
+        tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
+        return f"{start.task.path}: {fault}"
+    _proof(lane, start).touch()
+    return None
+
+
+def _find_fault(lane: Lane, start: Start, repeats: int) -> str | None:
     untouched = [trial(lane, start, solved=False) for _ in range(repeats)]
-    if all(done.passed for done in untouched):
+    if all(verified.passed for verified in untouched):
         return (
             "verify passes at the start, once the protected files are put back, so doing nothing would count as a "
             "success. Add a test that is red until the work is done. For a refactoring, also check the new structure: "
             "`verify: pytest && ! grep -rq old_name src`. If `protect` covers the fix itself, narrow it."
         )
-    solved = [trial(lane, start, solved=True) for _ in range(repeats if start.solution else 0)]
-    if any(len({done.passed for done in trials}) > 1 for trials in (untouched, solved)):
+    solved = [trial(lane, start, solved=True) for _ in range(repeats)] if start.solution else []
+    if _disagree(untouched) or _disagree(solved):
         return f"verify gave different answers in {repeats} tries on the same files. Remove the flaky test from it."
-    if solved and not solved[0].passed:
-        walled = (
-            " If it must write outside the workspace, list the place in sandbox.writable." if lane.rig.sandboxed else ""
+    if solved:
+        return _fault_with_solution(lane, solved[0])
+    return _fault_without_solution(lane, start, untouched[0])
+
+
+def _disagree(trials: list[Exit]) -> bool:
+    return len({verified.passed for verified in trials}) > 1
+
+
+def _fault_with_solution(lane: Lane, verified: Exit) -> str | None:
+    if verified.passed:
+        return None
+    how = "times out" if verified.was_cut_short else "fails"
+    advice = "Check `setup`, `verify` and `copy`."
+    if lane.machine.sandboxed:
+        advice += " If it must write outside the workspace, list the place in sandbox.writable."
+    return f"verify {how} even with the solution. {advice}\n{verified.tail}"
+
+
+def _fault_without_solution(lane: Lane, start: Start, verified: Exit) -> str | None:
+    if verified.code == _NOT_EXECUTABLE or (verified.code == _NOT_FOUND and not _has_program(lane, start)):
+        return (
+            "verify cannot be run, so no run could succeed. "
+            f"Commit the script, or install it in `setup`.\n{verified.tail}"
         )
-        ended = "times out" if solved[0].ended else "fails"
-        return f"verify {ended} even with the solution. Check `setup`, `verify` and `copy`.{walled}\n{solved[0].tail}"
-    if not solved and untouched[0].code in (126, 127):
-        path = lane.rig.env.get("PATH")
-        program = next(iter(shell.programs(start.verify, lane.rig.env)), "")
-        if untouched[0].code == 126 or not shutil.which(
-            lane.workspace.path / program if "/" in program else program, path=path
-        ):
-            return (
-                "verify cannot be run, so no run could succeed. Commit the script, "
-                f"or install it in `setup`.\n{untouched[0].tail}"
-            )
-    if not solved and _MISSING.search(untouched[0].log):
+    if _MISSING.search(verified.log):
         doubt = "verify may fail only because something is not installed, and there is no solution to prove otherwise"
-        print(f"WARNING: {start.task.path}: {doubt}.\n{untouched[0].tail}", file=sys.stderr)
-    return ""
+        say(f"WARNING: {start.task.path}: {doubt}.\n{verified.tail}")
+    return None
 
 
-def _proof(lane: Lane, start: Start) -> Path:
-    """A task's proof is remembered for as long as its workspace is."""
-    rig = lane.rig
-    terms = digest(rig.sandboxed, rig.config.reset, rig.config.verify_timeout_s, rig.config.agent.env)
-    return lane.workspace.saved(start) / f"sound-{terms}"
-
-
-def _prove(lane: Lane, start: Start, repeats: int) -> str:
-    if found := _fault(lane, start, repeats):
-        tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
-        return f"{start.task.path}: {found}"
-    _proof(lane, start).touch()
-    return ""
-
-
-def require_sound(lane: Lane) -> None:
-    """Try each task once."""
-    lane.workspace.keep_only(lane.rig.starts.values())
-    unproven = [start for start in lane.rig.starts.values() if not _proof(lane, start).exists()]
-    progress = tqdm(unproven, desc="Proving the tasks", unit="task", leave=False, disable=None if unproven else True)
-    if faults := [found for start in progress if (found := _prove(lane, start, repeats=1))]:
-        raise AbkitError("\n".join(faults))
-
-
-def require_separate(lanes: list[Lane]) -> None:
-    """With every lane set up, a fix must still pass in each. A global install would serve only the last."""
-    rig = lanes[0].rig
-    start = next((start for start in rig.starts.values() if start.solution), None)
-    if len(lanes) < 2 or not rig.config.setup:
-        return
-    if start is None:
-        print("WARNING: no task has a solution, so nothing proves that `setup` keeps the lanes apart.", file=sys.stderr)
-        return
-    for lane in lanes:
-        lane.workspace.restore(start)
-    for lane in lanes:
-        if not (done := trial(lane, start, solved=True)).passed:
-            for each in lanes:
-                each.workspace.keep_only([])
-            raise AbkitError(
-                f"{rig.experiment.file}: once all lanes are set up, the solution of {start.task.name} fails in lane "
-                f"{lane.number}. Make `setup` install inside the workspace, or use one job.\n{done.tail}"
-            )
-
-
-def check_tasks(lane: Lane) -> None:
-    """Prove every task from a new set-up, several times over, and say so as it goes."""
-    unsound = 0
-    for start in lane.rig.starts.values():
-        tree.remove(lane.workspace.saved(start))
-        found = _prove(lane, start, REPEATS)
-        unsound += bool(found)
-        green = "passes with the solution" if start.solution else "has no solution to try"
-        print(
-            f"FAIL {found}" if found else f"ok   {start.task.name}: fails at the start, {green}",
-            flush=True,
-        )
-    if unsound:
-        raise AbkitError(f"{unsound} of {len(lane.rig.starts)} tasks are unsound. Mend or remove them.")
+def _has_program(lane: Lane, start: Start) -> bool:
+    """Return whether the program that verify starts with exists."""
+    program = next(iter(shell.programs(start.verify, lane.env)), "")
+    return bool(shutil.which(lane.workspace.path / program if "/" in program else program, path=lane.env.get("PATH")))

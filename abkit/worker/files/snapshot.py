@@ -10,11 +10,11 @@ import json
 import os
 import stat
 import tarfile
+import time
 from pathlib import Path
 
 from abkit.worker.files import tree
 
-FOLDER = "pending"
 SIZE_LIMIT = 500_000_000
 _FORMAT = 1
 _HEADER = "abkit.manifest"
@@ -28,14 +28,11 @@ def save(
     changed = [name for name, info in after.items() if _is_changed(start, workspace, name, before.get(name), info)]
     if sum(after[name].st_size for name in changed) > limit:
         return
-    archive.parent.mkdir(exist_ok=True, mode=0o700)
-    (archive.parent / ".gitignore").write_text("*\n")
     draft = archive.with_suffix(".tmp")
     used: set[str] = set()
     with draft.open("wb") as file:
         with tarfile.open(fileobj=file, mode="w") as tar:
-            # Oldest first, so that a build tool finds the same files newer than others once they are restored.
-            for name in sorted(changed, key=lambda name: after[name].st_mtime_ns):
+            for name in changed:
                 used |= _add(tar, workspace, name, after[name], secrets)
             manifest = {
                 "format": _FORMAT,
@@ -80,6 +77,16 @@ def restore(archive: Path, workspace: Path, secrets: list[str]) -> None:
                 for secret in secrets:
                     data = data.replace(_placeholder(secret).encode(), os.fsencode(secret))
                 tree.overlay(workspace, {member.name: tree.Blob(stat.S_IFREG | member.mode, data)})
+    _order_times(workspace, [member for member in members if member.isfile()])
+
+
+def _order_times(workspace: Path, files: list[tarfile.TarInfo]) -> None:
+    """Make the files newer than the start's, and keep their order in time, which tells a build tool what is stale."""
+    times = sorted({file.mtime for file in files})
+    now = time.time_ns()
+    new_time = {old: now + 1000 * rank for rank, old in enumerate(times)}
+    for file in files:
+        os.utime(workspace / file.name, ns=(now, new_time[file.mtime]))
 
 
 def _is_changed(start: Path, workspace: Path, name: str, before: os.stat_result | None, after: os.stat_result) -> bool:
@@ -95,7 +102,7 @@ def _is_changed(start: Path, workspace: Path, name: str, before: os.stat_result 
 def _add(tar: tarfile.TarFile, workspace: Path, name: str, info: os.stat_result, secrets: list[str]) -> set[str]:
     """Add a folder, a link or a file, and return the placeholders of the secrets that were taken out of it."""
     member, data, used = tarfile.TarInfo(name), b"", set()
-    member.mode = stat.S_IMODE(info.st_mode)
+    member.mode, member.mtime = stat.S_IMODE(info.st_mode), info.st_mtime
     if stat.S_ISDIR(info.st_mode):
         member.type = tarfile.DIRTYPE
     elif stat.S_ISLNK(info.st_mode):

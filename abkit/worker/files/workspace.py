@@ -5,54 +5,37 @@ import shutil
 import stat
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
 from abkit.worker.files import protect, tree
-from abkit.worker.files.repository import Repository, git, git_text, names
+from abkit.worker.files.repository import git, git_text, names
+from abkit.worker.files.starts import Start
 
 DIFF_LIMIT = 5_000_000
 TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
-
-
-@dataclass(frozen=True)
-class Start:
-    """A task, pinned to commits. `key` changes with anything that changes its workspace."""
-
-    task: Task
-    commit: str
-    solution: str | None
-    verify: str
-    key: str
-    repository: Repository
-
-    @cached_property
-    def is_protected(self) -> Callable[[str], bool]:
-        return protect.protected(self.task.front.protect, self.verify)
-
-    @cached_property
-    def fix(self) -> dict[str, tree.Blob | None]:
-        return self.repository.changes(self.commit, self.solution) if self.solution else {}
-
-    @cached_property
-    def tests(self) -> dict[str, tree.Blob | None]:
-        """The protected files that the solution changes. Dependencies stay as `setup` left them."""
-        installed = protect.matcher(protect.DEPENDENCIES)
-        return {name: blob for name, blob in self.fix.items() if self.is_protected(name) and not installed(name)}
+_NESTED_REPOSITORY = "160000"  # its mode in git's index
 
 
 class Workspace:
+    """The folder that the agent works in, and a saved copy of each task's start."""
+
     def __init__(self, lane: Path, experiment: Experiment, set_up: Callable[[Task], None]) -> None:
-        self.path, self.experiment, self.set_up = lane / "workspace", experiment, set_up
-        self._starts, self._stamp, self._scratch = lane / "starts", lane / "restored", lane / "diff"
+        self.path = lane / "workspace"
         self.notes = lane / "notes.json"  # about the work that it holds; a restore removes both
+        self._experiment, self._set_up = experiment, set_up
+        self._starts, self._scratch = lane / "starts", lane / "diff"
+        self._restored = lane / "restored"  # holds the key of the start that was last restored
         self._listed: tuple[str, tree.Listing] = ("", {})
 
     def saved(self, start: Start) -> Path:
+        """Return the folder of all that is saved of a start."""
         return self._starts / start.key
+
+    def files_at(self, start: Start) -> Path:
+        """Return the saved copy of the workspace, as the task starts."""
+        return self.saved(start) / "files"
 
     def is_built(self, start: Start) -> bool:
         """Return whether the task's start is saved, and recent enough to be whole."""
@@ -69,92 +52,104 @@ class Workspace:
         self.notes.unlink(missing_ok=True)
         if not self.is_built(start):
             self._build(start)
-        if self.path.is_symlink() or not self.path.is_dir():
-            tree.empty(self.path)
+        self._make_real_folder()
         trusted_before = self._trusted_before(start)
-        self._stamp.unlink(missing_ok=True)
-        tree.sync(self.saved(start) / "files", self._listing(start), self.path, trusted_before, lambda _: True)
-        self._stamp.write_text(start.key)
+        self._restored.unlink(missing_ok=True)
+        tree.sync(self.files_at(start), self._listing(start), self.path, trusted_before, lambda _: True)
+        self._restored.write_text(start.key)
 
     def put_back(self, start: Start) -> list[str]:
-        """Restore the protected files, and name those that the agent had changed, added or removed."""
+        """Restore the protected files, and return those that the agent had changed, added or removed."""
         listing = self._listing(start)
         files = {name for name, info in listing.items() if not stat.S_ISDIR(info.st_mode) and start.is_protected(name)}
-        needed = files | {str(parent) for name in files for parent in PurePosixPath(name).parents}
-        wanted = {name: info for name, info in listing.items() if name in needed}
-        if self.path.is_symlink() or not self.path.is_dir():
-            tree.empty(self.path)
+        folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
+        wanted = {name: info for name, info in listing.items() if name in files or name in folders}
 
         def was_added(name: str) -> bool:
             return name not in listing and start.is_protected(name)
 
-        changed = tree.sync(self.saved(start) / "files", wanted, self.path, self._trusted_before(start), was_added)
+        self._make_real_folder()
+        changed = tree.sync(self.files_at(start), wanted, self.path, self._trusted_before(start), was_added)
         if not start.task.front.reveal_tests:
             tree.overlay(self.path, start.tests)
         is_cache = protect.matcher(protect.CACHES)
         return sorted(name for name in changed if not is_cache(name))
 
     def diff(self, start: Start) -> str:
-        """What the agent changed. The saved start's .git is used: the agent's could be set to run its own commands."""
+        """Return what the agent changed. The saved .git is used: the agent's could be set to run its own commands."""
         saved, scratch = self.saved(start), tree.empty(self._scratch)
         shutil.copy2(saved / "index", scratch / "index")
-        variables = self._indexing(saved, self.path, scratch)
+        variables = _git_variables(saved, self.path, scratch)
         git(scratch, "add", "--all", "--ignore-errors", check=False, env=variables)
-        before = (saved / "ready").read_text()
-        patch = git(scratch, "diff-index", "--cached", "--patch", "--no-ext-diff", before, env=variables)
+        start_tree = (saved / "ready").read_text()
+        patch = git(scratch, "diff-index", "--cached", "--patch", "--no-ext-diff", start_tree, env=variables)
         cut = "\n[the rest of this diff is left out]\n" if len(patch) > DIFF_LIMIT else ""
         return patch[:DIFF_LIMIT].decode(errors="replace") + cut
 
+    def _make_real_folder(self) -> None:
+        """Replace the workspace if the agent has removed it, or left a link in its place."""
+        if self.path.is_symlink() or not self.path.is_dir():
+            tree.empty(self.path)
+
     def _build(self, start: Start) -> None:
-        """At the workspace's own path, because environments embed it."""
-        config, saved = self.experiment.config, tree.empty(self.saved(start))
-        self._stamp.unlink(missing_ok=True)
+        """Check the task out and set it up at the workspace's own path, which environments embed. Then save it."""
+        config = self._experiment.config
+        tree.empty(self.saved(start))
+        self._restored.unlink(missing_ok=True)
         start.repository.check_out(start.commit, start.solution, tree.empty(self.path), config.exclude)
         if start.task.front.reveal_tests:
             tree.overlay(self.path, start.tests)
         for name in config.copy_files:
-            source, target = self.experiment.repo / name, tree.clear_way(self.path, name)
-            shutil.copytree(source, target, symlinks=True) if source.is_dir() else shutil.copy2(source, target)
-        self.set_up(start.task)
+            _copy(self._experiment.repo / name, tree.clear_way(self.path, name))
+        self._set_up(start.task)
         tree.overlay(self.path, dict.fromkeys(config.exclude))
-        self.path.rename(saved / "files")
+        self.path.rename(self.files_at(start))
         self._listed = ("", {})
+        self._index(start)
 
-        variables = self._indexing(saved, saved / "files", saved)
-        (saved / "ignored").write_text(
-            "\n".join([*protect.CACHES, *protect.DEPENDENCIES, *(f"/{n}" for n in config.copy_files)])
-        )
-        tracked = [name for name in names(git(saved / "files", "ls-files", "-z")) if (saved / "files" / name).is_file()]
+    def _index(self, start: Start) -> None:
+        """Record the start as a git tree, for diffs. The file that names this tree also marks the start as ready."""
+        saved, files = self.saved(start), self.files_at(start)
+        variables = _git_variables(saved, files, saved)
+        copied = [f"/{name}" for name in self._experiment.config.copy_files]
+        (saved / "ignored").write_text("\n".join([*protect.CACHES, *protect.DEPENDENCIES, *copied]))
+        tracked = [name for name in names(git(files, "ls-files", "-z")) if (files / name).is_file()]
         git(saved, "update-index", "--add", "-z", "--stdin", input=b"\0".join(map(os.fsencode, tracked)), env=variables)
         git(saved, "add", "--all", "--ignore-errors", check=False, env=variables)
-        nested = [
-            e.split("\t", 1)[1]
-            for e in names(git(saved, "ls-files", "-s", "-z", env=variables))
-            if e.startswith("160000")
-        ]
+        entries = names(git(saved, "ls-files", "-s", "-z", env=variables))
+        nested = [entry.partition("\t")[2] for entry in entries if entry.startswith(_NESTED_REPOSITORY)]
         git(saved, "update-index", "--force-remove", "--", *nested, env=variables)
         (saved / "tree").write_text(git_text(saved, "write-tree", env=variables))
         (saved / "tree").rename(saved / "ready")
 
-    @staticmethod
-    def _indexing(saved: Path, files: Path, store: Path) -> dict[str, str]:
-        (store / "objects").mkdir(exist_ok=True)
-        return {
-            "GIT_DIR": str(saved / "files" / ".git"),
-            "GIT_WORK_TREE": str(files),
-            "GIT_INDEX_FILE": str(store / "index"),
-            "GIT_OBJECT_DIRECTORY": str(store / "objects"),
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{saved}/objects:{saved}/files/.git/objects",
-            "GIT_CONFIG_COUNT": "1",
-            "GIT_CONFIG_KEY_0": "core.excludesFile",
-            "GIT_CONFIG_VALUE_0": str(saved / "ignored"),
-        }
-
     def _listing(self, start: Start) -> tree.Listing:
         if self._listed[0] != start.key:
-            self._listed = start.key, tree.scan(self.saved(start) / "files")
+            self._listed = start.key, tree.scan(self.files_at(start))
         return self._listed[1]
 
     def _trusted_before(self, start: Start) -> int:
-        holds_it = self._stamp.exists() and self._stamp.read_text() == start.key
-        return self._stamp.stat().st_ctime_ns if holds_it else 0
+        """Return the time before which the workspace's files are known to be the start's, or 0."""
+        holds_start = self._restored.exists() and self._restored.read_text() == start.key
+        return self._restored.stat().st_ctime_ns if holds_start else 0
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target)
+
+
+def _git_variables(saved: Path, files: Path, store: Path) -> dict[str, str]:
+    """Return the variables with which git reads `files`, and writes its index and new objects to `store`."""
+    (store / "objects").mkdir(exist_ok=True)
+    return {
+        "GIT_DIR": str(saved / "files" / ".git"),
+        "GIT_WORK_TREE": str(files),
+        "GIT_INDEX_FILE": str(store / "index"),
+        "GIT_OBJECT_DIRECTORY": str(store / "objects"),
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{saved}/objects:{saved}/files/.git/objects",
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": "core.excludesFile",
+        "GIT_CONFIG_VALUE_0": str(saved / "ignored"),
+    }

@@ -1,108 +1,76 @@
 """Start commands under supervisors, and stop them all at once."""
 
 import contextlib
-import json
+import pickle
 import subprocess
 import sys
 import threading
 import uuid
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from typing import IO
 
 from abkit.claude.transcript import LAST_EVENT, WORKING_EVENT
 from abkit.scrub import Scrubber
-from abkit.worker.process.supervisor import MARK, end_marked, started_at
+from abkit.worker.process import orphans, supervisor
+from abkit.worker.process.command import Command, Ending, Exit, Order
+from abkit.worker.protocol import Halted
 
 RESULT_GRACE_S = 10.0  # a CLI that has printed its result gets this long to exit
 
 
-class Halted(Exception):
-    """Collection is stopping, and this lane must not go on."""
+class Launcher:
+    """Runs commands for any number of threads."""
 
-
-@dataclass(frozen=True)
-class Exit:
-    code: int
-    ended: str  # by the supervisor: timeout, stopped, hung, disk or unstarted; empty if it ended by itself
-    log: str
-
-    @property
-    def passed(self) -> bool:
-        return self.code == 0 and not self.ended
-
-    @property
-    def tail(self) -> str:
-        return "\n".join(f"    {line[:200]}" for line in self.log.strip().splitlines()[-12:])
-
-
-class Processes:
     def __init__(self, scrubber: Scrubber, lock: int) -> None:
-        self.scrubber = scrubber
-        self.lock = lock  # supervisors inherit it, so the next collector waits until they have gone
-        self.halting = threading.Event()
-        self._supervisors: set[subprocess.Popen[bytes]] = set()
+        self._scrubber = scrubber
+        self._lock = lock  # supervisors inherit it, so the next command waits until they have gone
+        self._is_halted = False
+        self._pipes: set[IO[bytes]] = set()  # a supervisor interrupts its command when its pipe closes
         self._guard = threading.Lock()
 
-    def run(
-        self,
-        argv: list[str],
-        cwd: Path,
-        env: dict[str, str],
-        timeout_s: float,
-        *,
-        input: str = "",
-        transcript: Path | None = None,
-        sandboxed: bool = False,
-        may_linger: bool = False,
-        snapshot: dict[str, str] | None = None,
-    ) -> Exit:
-        mark = uuid.uuid4().hex
-        job = {
-            "argv": argv,
-            "cwd": str(cwd),
-            "env": env | {MARK: mark},
-            "input": input,
-            "timeout_s": timeout_s,
-            "transcript": transcript and str(transcript),
-            "sandboxed": sandboxed,
-            "may_linger": may_linger,
-            "snapshot": snapshot,
-            "grace_s": RESULT_GRACE_S,
-            "last_event": LAST_EVENT,
-            "working_event": WORKING_EVENT,
-            "secrets": self.scrubber.secrets,
-            "paths": self.scrubber.paths,
-        }
-        command, pipe = [sys.executable, "-P", "-m", "abkit.worker.process.supervisor"], subprocess.PIPE
+    def run(self, command: Command) -> Exit:
+        """Run a command to its end. Raises Halted, and starts nothing, once `halt` has been called."""
+        mark = (supervisor.MARK, uuid.uuid4().hex)
+        order = Order(
+            replace(command, env=command.env | dict([mark])),
+            self._scrubber.secrets,
+            self._scrubber.paths,
+            RESULT_GRACE_S,
+            LAST_EVENT,
+            WORKING_EVENT,
+        )
         with subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=[self.lock]
-        ) as supervisor:
-            assert supervisor.stdin and supervisor.stdout
-            since = started_at(supervisor.pid)
-            with self._guard:
-                if self.halting.is_set():
-                    raise Halted
-                supervisor.stdin.write(json.dumps(job).encode() + b"\n")
-                supervisor.stdin.flush()
-                self._supervisors.add(supervisor)
+            [sys.executable, "-P", "-m", supervisor.__name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            pass_fds=[self._lock],
+        ) as process:
+            assert process.stdin and process.stdout
+            since = orphans.started_at(process.pid)
+            self._send(order, process.stdin)
             try:
-                answer = supervisor.stdout.read()
+                answer = process.stdout.read()
             finally:
                 with self._guard:
-                    self._supervisors.discard(supervisor)
+                    self._pipes.discard(process.stdin)
         if not answer:  # the supervisor itself was killed
-            end_marked(mark, str(cwd), since)
-            return Exit(-1, "stopped", "")
-        return Exit(**json.loads(answer))
+            orphans.end_marked(mark, command.cwd, since)
+            return Exit(-1, Ending.STOPPED, "")
+        return pickle.loads(answer)
 
     def halt(self) -> None:
+        """Interrupt every running command, and refuse new ones."""
         with self._guard:
-            self.halting.set()
-            for supervisor in self._supervisors:
+            self._is_halted = True
+            for pipe in self._pipes:
                 with contextlib.suppress(OSError):
-                    assert supervisor.stdin
-                    supervisor.stdin.close()
+                    pipe.close()
 
-    def sleep(self, seconds: float) -> None:
-        if self.halting.wait(max(seconds, 0)):
-            raise Halted
+    def _send(self, order: Order, pipe: IO[bytes]) -> None:
+        with self._guard:
+            if self._is_halted:
+                raise Halted
+            pipe.write(pickle.dumps(order))
+            pipe.flush()
+            self._pipes.add(pipe)

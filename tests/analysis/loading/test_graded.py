@@ -9,7 +9,7 @@ import pytest
 import abkit
 from abkit.formats.ledger import append_ledger, key_of, read_ledger
 from abkit.formats.table.results import read_results
-from tests.support import ROOT
+from tests.support import ROOT, cut_short
 
 STORED = ROOT / "tests" / "released" / "format-1"
 COMPARED = "task rep cond ok cost_usd kind outcome acted turns output position flags".split()
@@ -45,7 +45,7 @@ def runs_and_warnings(folder):
         (lambda t: t.assign(cost_usd=t.cost_usd.mask(t.index == 0, 9)), "007 repetition 1 of plain (cost_usd)"),
         (lambda t: t.assign(outcome=t.outcome.mask(t.index == 0, "infrastructure")), "of plain (outcome)"),
         (lambda t: t[:5], "lacks 7 runs that the ledger has"),
-        (lambda t: t.assign(task=t.task.str.lstrip("0")), "no such run was planned or paid for: 7 repetition 1"),
+        (lambda t: t.assign(task=t.task.str.lstrip("0")), "nothing on record shows such a run: 7 repetition 1"),
         (lambda t: t.drop(columns="ok"), "results.csv cannot be read"),
     ],
     ids=["ok", "cost", "outcome", "an older file", "a name turned into a number", "unreadable"],
@@ -60,6 +60,19 @@ def test_an_edit_changes_no_run_and_is_named(folder, change, warning):
 def test_a_spreadsheets_rounding_and_a_column_of_notes_are_no_edit(folder):
     save(folder, lambda table: table.assign(cost_usd=table.cost_usd.round(4), started="25/12/2026", note="mine"))
     assert "results.csv" not in runs_and_warnings(folder)[1] and set(abkit.load(folder).note) == {"mine"}
+
+
+def test_a_note_stays_with_a_row_that_a_spreadsheet_renamed(folder):
+    save(folder, lambda table: table.assign(task=table.task.str.lstrip("0"), note="mine"))
+    assert set(abkit.load(folder).note) == {"mine"}
+
+
+def test_rows_typed_in_do_not_finish_an_experiment(folder):
+    whole = (folder / "results.csv").read_text()
+    cut_short(folder, 8)
+    (folder / "results.csv").write_text(whole)
+    comparison = abkit.compare(abkit.load(folder))
+    assert comparison.reason == "unfinished" and "nothing on record shows" in " ".join(comparison.warnings)
 
 
 def test_without_the_ledger_the_verify_logs_still_decide_and_the_costs_are_called_unchecked(folder):

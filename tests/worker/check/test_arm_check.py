@@ -6,7 +6,9 @@ import sys
 import pytest
 
 from abkit.errors import AbkitError
-from abkit.harness.session import check
+from abkit.formats.experiment import read_experiment
+from abkit.harness.free_check import check
+from abkit.worker.local import open_lanes
 from tests.support import Project, agent, commit, hook, rewriting, write_files
 
 TRIM = hook(rewriting("echo trimmed"))
@@ -100,6 +102,22 @@ def test_new_output_in_the_right_shape_acts(project, capsys):
     project.treat(answering(updatedToolOutput={"stdout": "SHORTER", "stderr": "", "interrupted": False}))
     check(project.folder)
     assert "hooks act on: git status" in capsys.readouterr().out
+
+
+def test_a_hook_that_also_echoes_output_cannot_be_seen_to_act_in_a_run(project):
+    echo = "import json, sys; out = json.load(sys.stdin)['tool_response']; out['stdout'] = out['stdout'][:60]; "
+    echo += "print(json.dumps({'hookSpecificOutput': {'hookEventName': 'PostToolUse', 'updatedToolOutput': out}}))"
+    project.treat(hook(f'python3 -c "{echo}"', event="PostToolUse"), probe="seq 200")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        found = lanes.check_arms().arms["B"]
+    assert (found.faults, found.acts_by) == ([], "unseen")
+
+
+def test_a_verify_that_may_only_lack_a_program_is_warned_of(project, capsys):
+    project.set(verify="python3 -m pytset")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        lanes.require_sound_tasks()
+    assert "may fail only because something is not installed" in capsys.readouterr().err
 
 
 def test_a_rewrite_that_changes_no_result_is_warned_of(project, capsys):

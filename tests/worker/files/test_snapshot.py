@@ -1,3 +1,4 @@
+import os
 import random
 import shutil
 import subprocess
@@ -36,7 +37,7 @@ def copy(start, name):
 
 
 def test_whatever_an_agent_does_a_snapshot_repeats(start, tmp_path):
-    chance, archive = random.Random(0), tmp_path / "pending" / "1.tar"
+    chance, archive = random.Random(0), tmp_path / "1.tar"
     for _ in range(40):
         worked, fresh = copy(start, "worked"), copy(start, "fresh")
         subprocess.run("\n".join(chance.sample(CHANGES, 3)), shell=True, cwd=worked, capture_output=True)
@@ -47,7 +48,7 @@ def test_whatever_an_agent_does_a_snapshot_repeats(start, tmp_path):
 
 
 def test_a_snapshot_is_not_used_on_another_commit_without_its_secret_or_in_part(start, tmp_path):
-    worked, archive = copy(start, "worked"), tmp_path / "pending" / "1.tar"
+    worked, archive = copy(start, "worked"), tmp_path / "1.tar"
     (worked / "env").write_text(SECRET)
     snapshot.save(start, worked, archive, "commit", [SECRET])
     assert snapshot.can_restore(archive, "commit", [SECRET])
@@ -55,3 +56,14 @@ def test_a_snapshot_is_not_used_on_another_commit_without_its_secret_or_in_part(
     assert not snapshot.can_restore(archive, "commit", ["a-new-key"])
     archive.write_bytes(archive.read_bytes()[:2048])
     assert not snapshot.can_restore(archive, "commit", [SECRET])
+
+
+def test_a_build_that_was_stale_is_stale_again(start, tmp_path):
+    worked, fresh = copy(start, "worked"), copy(start, "fresh")
+    for age, name in enumerate(["a.c", "z.o"]):
+        (worked / name).touch()
+        os.utime(worked / name, (100 - age, 100 - age))
+    snapshot.save(start, worked, tmp_path / "1.tar", "commit", [])
+    snapshot.restore(tmp_path / "1.tar", fresh, [])
+    oldest, middle, newest = ((fresh / name).stat().st_mtime_ns for name in ("top", "z.o", "a.c"))
+    assert oldest < middle < newest

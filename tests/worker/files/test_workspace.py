@@ -9,16 +9,16 @@ import pytest
 
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
-from abkit.harness.session import prove_tasks
-from abkit.worker.lane import Lane
-from abkit.worker.rig import cache_folder, open_rig
+from abkit.harness.free_check import prove_tasks
+from abkit.worker.folders import cache_folder
+from abkit.worker.local import open_lanes
 from tests.support import commit, contents, git, write_files
 
 
 @contextlib.contextmanager
 def prepared(folder):
-    with open_rig(read_experiment(folder)) as rig:
-        lane, start = Lane(rig), rig.starts["add"]
+    with open_lanes(read_experiment(folder)) as lanes:
+        lane, start = lanes.lane(), lanes.starts.by_task["add"]
         lane.prepare(start)
         yield lane.workspace, start
 
@@ -167,8 +167,8 @@ def test_working_in_the_kit_does_not_change_a_plain_folders_project(project):
 def test_secrets_in_a_copied_folder_are_known_to_the_scrubber(project):
     write_files(project.repo, {"secrets/test.env": "STRIPE_SECRET=whsec-0123456789\n"})
     project.set(copy=["secrets"])
-    with open_rig(read_experiment(project.folder)) as rig:
-        assert rig.scrubber.text("key whsec-0123456789") == "key [redacted]"
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        assert lanes.machine.scrubber.text("key whsec-0123456789") == "key [redacted]"
 
 
 def test_a_workspace_has_the_tags_up_to_its_start_and_no_word_of_the_fix(project):

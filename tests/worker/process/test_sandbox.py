@@ -5,8 +5,8 @@ import pytest
 
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
+from abkit.worker.local import open_lanes
 from abkit.worker.process import sandbox
-from abkit.worker.rig import open_rig
 from tests.support import write_files
 
 
@@ -19,7 +19,10 @@ def test_a_bubblewrap_that_fails_shows_its_error(project, export):
     install_bwrap(project, export, "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
     project.set(sandbox={"mode": "required"})
     assert sandbox.bubblewrap() is None
-    with pytest.raises(AbkitError, match=r"installed, but fails .*uid map"), open_rig(read_experiment(project.folder)):
+    with (
+        pytest.raises(AbkitError, match=r"installed, but fails .*uid map"),
+        open_lanes(read_experiment(project.folder)),
+    ):
         pass
 
 

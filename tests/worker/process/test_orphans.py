@@ -4,7 +4,7 @@ import subprocess
 import psutil
 import pytest
 
-from abkit.worker.process.supervisor import end_marked
+from abkit.worker.process.orphans import end_marked
 from tests.support import wait_for
 
 
@@ -37,7 +37,7 @@ def orphan():
 def test_an_orphan_with_no_readable_environment_is_known_by_its_folder_and_age(tmp_path, orphan):
     workspace = tmp_path / "workspace"
     ours, elsewhere = orphan(workspace / "src"), orphan(tmp_path / "workspace-2")
-    end_marked("mark", str(workspace), since=ours.create_time() + 1)
+    end_marked(("NAME", "mark"), str(workspace), since=ours.create_time() + 1)
     assert is_alive(ours)
-    end_marked("mark", str(workspace), since=ours.create_time())
+    end_marked(("NAME", "mark"), str(workspace), since=ours.create_time())
     assert not is_alive(ours) and is_alive(elsewhere)

@@ -1,0 +1,77 @@
+"""Hold an experiment as it is written now against its frozen plan, and freeze a new plan."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from importlib.metadata import version
+
+from abkit.claude.arm_setup import Setup, read_setup
+from abkit.formats.experiment import Experiment
+from abkit.formats.frozen_plan import Plan, PlannedArm
+from abkit.harness import fingerprint
+from abkit.harness.fingerprint import Fingerprint
+from abkit.stats.sequential import looks_for
+from abkit.worker.protocol import Check, Installation, Site
+
+
+@dataclass(frozen=True)
+class Design:
+    """An experiment, with what its names resolve to at a site."""
+
+    experiment: Experiment
+    site: Site
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        return [task.name for task in self.experiment.tasks]
+
+    @cached_property
+    def setups(self) -> dict[str, Setup]:
+        return {arm: read_setup(self.experiment, arm) for arm in self.experiment.config.arms}
+
+    @cached_property
+    def installation(self) -> Installation:
+        """What was installed when this was first asked."""
+        return self.site.worker(1).installation()
+
+    @cached_property
+    def pilot_hashes(self) -> Fingerprint:
+        return fingerprint.of_pilot(self.experiment, self.setups)
+
+    def fingerprint(self, with_installation: bool = True) -> Fingerprint:
+        found = fingerprint.of_design(self.experiment, self.setups, self.site.inputs())
+        return found | fingerprint.of_installation(self.installation) if with_installation else found
+
+    def planned_arms(self, check: Check) -> dict[str, PlannedArm]:
+        """Return the arms as a plan records them."""
+        return {
+            name: PlannedArm(
+                model=self.experiment.model_of(name),
+                effort=self.experiment.effort_of(name),
+                tool_version=self.installation.tool_versions[name],
+                acts_by=check.arms[name].acts_by,
+                placebo=arm.placebo,
+            )
+            for name, arm in self.experiment.config.arms.items()
+        }
+
+    def freeze(self, check: Check, reps: int, effect: float | None = None) -> Plan:
+        """Return the plan of this design. It is not yet stored."""
+        config, inputs = self.experiment.config, self.site.inputs()
+        return Plan(
+            frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            effect=effect,
+            reps=reps,
+            looks=looks_for(reps, len(self.tasks), config.stop_early),
+            decision=config.decision,
+            arms=self.planned_arms(check),
+            tasks=inputs.starts,
+            commit=inputs.commit,
+            cache=config.cache,
+            cli_version=self.installation.cli_version,
+            abkit_version=version("abkit"),
+            sandboxed=self.installation.sandboxed,
+            payer=check.payer.name,
+            notional=check.payer.notional,
+            fingerprint=self.fingerprint(),
+        )

@@ -1,0 +1,49 @@
+"""Prove the arms and the tasks before anything is paid for: `abkit check` and `abkit tasks check`."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from abkit.errors import AbkitError
+from abkit.harness import fingerprint
+from abkit.harness.session import Session, open_session
+from abkit.progress import say
+from abkit.worker.protocol import Check
+
+
+def passed_check(session: Session, show: Callable[[str], None] = say) -> Check:
+    """Show what each arm does, and return the check. Raises an error if an arm or a task is unsound."""
+    site = session.design.site
+    check = site.check_arms()
+    faults = []
+    for name, arm in check.arms.items():
+        title = f"Arm {name} (baseline)" if name == session.experiment.baseline else f"Arm {name}"
+        show("\n  ".join([title, *arm.facts]))
+        faults += [f"{session.experiment.file}, arm {name}: {fault}" for fault in arm.faults]
+    for warning in check.warnings:
+        show(f"WARNING: {warning}")
+    if faults:
+        raise AbkitError("\n".join(["The check failed, and nothing was spent.", *faults]))
+    site.require_sound_tasks()
+    return check
+
+
+def check(place: str | Path) -> None:
+    """Check the arms and the tasks, and say whether the stored results still describe them."""
+    with open_session(place) as session:
+        design = session.design
+        if session.plan and session.has_begun:
+            for change in fingerprint.changes(session.plan.fingerprint, design.fingerprint(), whole=False):
+                print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
+        found = passed_check(session, show=print)
+        print(f"Tasks: all {len(design.tasks)} fail at the start, and pass with their solution where they have one.")
+        sandbox = "on" if design.installation.sandboxed else "off, so the agent runs with your rights"
+        print(f"Sandbox: {sandbox}. Who pays: {found.payer}")
+        if found.sandbox_problem:
+            print(found.sandbox_problem)
+        print("The check passed, and nothing was spent.")
+
+
+def prove_tasks(place: str | Path) -> None:
+    """Prove every task from a new set-up, several times over."""
+    with open_session(place) as session:
+        session.design.site.prove_tasks()

@@ -1,0 +1,48 @@
+"""Turn what a worker has graded into a stored row."""
+
+from collections.abc import Mapping
+
+from abkit.analysis.loading.observed import graded_row, treatment_acted
+from abkit.claude.transcript import Transcript
+from abkit.formats.frozen_plan import PlannedArm
+from abkit.formats.ledger import RUN, Attempt
+from abkit.harness.design import Design
+from abkit.harness.store import Store
+from abkit.worker.protocol import Graded
+
+SPLIT_S = 600  # a longer pause between the runs of a pair, beyond the wait for a cold cache, is flagged
+
+
+def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt: Attempt, graded: Graded) -> None:
+    """Store the row and the files of a graded attempt."""
+    experiment, run = design.experiment, store.transcript(attempt)
+    flags = graded.grade.flags
+    if attempt.purpose == RUN and _pause_before(attempt, store) > SPLIT_S + experiment.config.cache.pause_s:
+        flags.append("split")
+    if attempt.arm == experiment.baseline:
+        acted = _baseline_acted(design, run)
+    else:
+        acted = treatment_acted(run, arms[attempt.arm])
+    kind = next(task.front.kind for task in experiment.tasks if task.name == attempt.task)
+    row = graded_row(attempt, run, ok=graded.grade.passed, kind=kind, acted=acted, flags=flags)
+    store.record(attempt, graded, row | graded.claims)
+
+
+def _pause_before(attempt: Attempt, store: Store) -> float:
+    """Return the seconds since the pair's previous run ended, or 0 for its first run."""
+    ends = [
+        other.ended or 0
+        for other in store.attempts()
+        if (other.purpose, other.task, other.rep) == (attempt.purpose, attempt.task, attempt.rep)
+        and other.id < attempt.id
+        and not other.void
+    ]
+    return attempt.started - max(ends, default=attempt.started)
+
+
+def _baseline_acted(design: Design, run: Transcript) -> bool | None:
+    """Return whether a hook acted in a run of the baseline, or None if it may have been the baseline's own."""
+    setup = design.setups[design.experiment.baseline]
+    if run.hook_acted and (setup.settings or setup.plugins):
+        return None
+    return run.hook_acted

@@ -1,0 +1,69 @@
+"""Decide whether an attempt counts, must be tried again, or stops the collection."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from abkit.claude.transcript import Transcript
+from abkit.errors import Stopped
+from abkit.harness.fingerprint import CLI_VERSION
+from abkit.worker.process.command import Ending
+from abkit.worker.protocol import Finished, Halted
+
+STOPPED = "collection stopped"
+_CURES = {
+    "authentication_failed": "The API refused the key or the login. Export a valid key, or log in to Claude Code",
+    "billing_error": "The account has no credit. Add some",
+    "model_not_found": "The API does not know the model. Correct `model` in experiment.toml",
+    "usage_limit": "The subscription's usage limit is reached. Come back {when}",
+}
+
+
+@dataclass(frozen=True)
+class Void:
+    """Why an attempt does not count."""
+
+    reason: str  # as the ledger stores it
+    stop: Exception | None = None  # to raise, unless the attempt may be tried again
+
+
+def outcome_of(run: Transcript, finished: Finished) -> str:
+    """Return a run's outcome. One that abkit ended at its time limit has met a limit, as at its cap on turns."""
+    ran_out_of_time = finished.ending is Ending.TIMEOUT and run.outcome == "interrupted" and bool(run.requests)
+    return "limit" if ran_out_of_time else run.outcome
+
+
+def find_void(run: Transcript, finished: Finished, checked_version: str) -> Void | None:
+    """Return why an attempt that has just ended does not count, or None if it counts."""
+    was_cut_off = run.outcome == "interrupted"
+    if finished.disk_is_full and (was_cut_off or finished.mentions_full_disk):
+        advice = "The disk filled, so the run in progress is void. Free some space and run the command again."
+        return Void("the disk filled", Stopped(advice))
+    if finished.ending is Ending.STOPPED and was_cut_off:
+        return Void(STOPPED, Halted())
+    if checked_version and run.cli_version not in ("", checked_version):
+        change = f"{CLI_VERSION} changed from {checked_version} to {run.cli_version}"
+        return Void("the CLI changed", changed_meanwhile(change))
+    if run.cause in _CURES:
+        return Void(
+            run.cause, Stopped(f"{_cure(run)}, and run the command again: it resumes. The CLI said: {run.answer}")
+        )
+    if run.cause:
+        return Void(run.cause)
+    if not (run.requests or run.cost_usd):
+        return Void(f"no request was answered: {finished.log.strip()[-200:]}")
+    return None
+
+
+def changed_meanwhile(change: str) -> Stopped:
+    """Return the error for a change to the CLI or a tool in mid-collection."""
+    return Stopped(
+        f"Stopped: {change}, and runs on either side cannot be compared. Put it back as it was, "
+        "and run the command again."
+    )
+
+
+def _cure(run: Transcript) -> str:
+    when = "when it resets"
+    if run.resets_at:
+        when = f"after {datetime.fromtimestamp(run.resets_at).astimezone():%a %d %b %H:%M %Z}"
+    return _CURES[run.cause].format(when=when)

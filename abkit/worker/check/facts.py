@@ -1,0 +1,95 @@
+"""Say what an arm's probe shows, and how the arm differs from the baseline."""
+
+from collections.abc import Iterator
+
+from abkit.claude.flags import mcp_name
+from abkit.display import count
+from abkit.worker.check.probed_arm import ProbedArm
+
+# The keys of a request that an arm can change, each with the name that users know it by.
+_REQUEST_KEYS = {
+    "model": "model",
+    "output_config": "effort",
+    "thinking": "thinking",
+    "max_tokens": "max_tokens",
+    "tools": "tools",
+}
+
+
+def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
+    """Yield a line for each thing that reaches the model. `verifies` are the verify commands that were probed."""
+    probe = arm.probe
+    tokens = probe.requests[0].tokens
+    size = f"every request starts with about {tokens:,} tokens"
+    if not arm.is_baseline and arm.baseline.probe.requests:
+        size += f" ({tokens - arm.baseline.probe.requests[0].tokens:+,})"
+    yield size
+    yield f"instruction files: {', '.join(probe.instruction_files) or 'none'}"
+    if arm.setup.rules and arm.setup.rules in probe.first_text:
+        yield "the rules reach the model"
+    if probe.run.plugins:
+        yield f"plugins loaded: {', '.join(probe.run.plugins)}"
+    yield from (f"{expected!r} reaches the model" for expected in arm.config.expect if expected in probe.text)
+    for server, status in probe.run.mcp_servers.items():
+        yield f"MCP server {server}: {status}, and its tools are {_permission(arm, server)}"
+    if arm.has_hooks_on_calls:
+        yield from _hook_facts(arm, verifies)
+    else:
+        yield "no hook runs on commands"
+
+
+def _permission(arm: ProbedArm, server: str) -> str:
+    tried = [tool for tool in arm.probe.calls if tool.startswith(f"mcp__{mcp_name(server)}__")]
+    if not tried:
+        return "approved (none is safe to try)"
+    return "denied" if tried[0] in arm.probe.run.denied else "permitted"
+
+
+def _hook_facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
+    yield f"hooks act on: {', '.join(arm.acted_on) or 'nothing'}"
+    if arm.acted_on and not arm.probe.changed_from(arm.baseline.probe):
+        yield (
+            "WARNING: the model received the same results as in the baseline. "
+            "List a command with long output in `probe`, to prove that the tool changes something."
+        )
+    if any(hook.new_output is not None and not hook.was_applied for hook in arm.probe.run.hooks):
+        yield "WARNING: Claude Code ignores some of the output that a hook offers. It must have the tool's own shape."
+    if arm.echoes_output:
+        yield "a hook also hands back output unchanged, so the report cannot say in which runs it acted"
+    if left_alone := [command for command in arm.config.probe_excluded if command not in arm.acted_on]:
+        yield f"excluded, and left alone: {', '.join(left_alone)}"
+    for verify in verifies:
+        if verify in arm.acted_on:
+            yield f"hooks act on the verify command: {verify}"
+        else:
+            yield f"WARNING: hooks do not act on the verify command: {verify}"
+
+
+def shown_differences(arm: ProbedArm) -> list[str]:
+    """Return the differences from the baseline that the requests show."""
+    probe, baseline = arm.probe, arm.baseline
+    request, baseline_request = probe.requests[0].body, baseline.probe.requests[0].body
+    found = [name for key, name in _REQUEST_KEYS.items() if request.get(key) != baseline_request.get(key)]
+    changed_lines = {"added": probe.lines_beyond(baseline.probe), "removed": baseline.probe.lines_beyond(probe)}
+    for verb, lines in changed_lines.items():
+        if lines:
+            found.append(f"{count(len(lines), 'prompt line')} {verb}, such as {max(lines, key=len)[:60]!r}")
+    if calls := set(arm.acted_on) ^ set(baseline.acted_on):
+        found.append(f"hooks acting on {count(len(calls), 'probe')}")
+    elif arm.acted_on and arm.setup.tool_hooks != baseline.setup.tool_hooks:
+        found.append("which hooks act")
+    return found
+
+
+def declared_differences(arm: ProbedArm) -> list[str]:
+    """Return the differences from the baseline that the arm declares, but that no request can show."""
+    own, baseline = _unseen_parts(arm), _unseen_parts(arm.baseline)
+    return [name for name in own if own[name] != baseline[name]]
+
+
+def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
+    return {
+        "env": (arm.config.env, (arm.setup.settings or {}).get("env")),
+        "hooks that no probe sets off": set(arm.setup.commands) - set(arm.setup.probed_hooks),
+        "args": arm.config.args,
+    }

@@ -1,0 +1,100 @@
+"""Pin each task to the commits that it starts from and is solved by."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from abkit.errors import AbkitError
+from abkit.formats import experiment as experiment_file
+from abkit.formats.digest import digest
+from abkit.formats.experiment import Experiment
+from abkit.formats.tasks import Task
+from abkit.worker.files import protect, tree
+from abkit.worker.files.repository import Repository
+
+STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
+
+
+@dataclass(frozen=True)
+class Start:
+    """A task, pinned to commits. `key` changes with anything that changes its workspace."""
+
+    task: Task
+    commit: str
+    solution: str | None
+    verify: str
+    key: str
+    repository: Repository
+
+    @cached_property
+    def is_protected(self) -> Callable[[str], bool]:
+        """A test of whether a path is put back before verify."""
+        return protect.protected(self.task.front.protect, self.verify)
+
+    @cached_property
+    def fix(self) -> dict[str, tree.Blob | None]:
+        """The files that the solution changes."""
+        return self.repository.changes(self.commit, self.solution) if self.solution else {}
+
+    @cached_property
+    def tests(self) -> dict[str, tree.Blob | None]:
+        """The protected files that the solution changes. Dependencies stay as `setup` left them."""
+        is_installed = protect.matcher(protect.DEPENDENCIES)
+        return {name: blob for name, blob in self.fix.items() if self.is_protected(name) and not is_installed(name)}
+
+
+class Starts:
+    """The starts of an experiment's tasks. The repository is first read when one is asked for."""
+
+    def __init__(self, experiment: Experiment, scratch: Path, pinned_commit: str | None) -> None:
+        self._experiment, self._scratch, self._pinned_commit = experiment, scratch, pinned_commit
+
+    @cached_property
+    def by_task(self) -> dict[str, Start]:
+        return {task.name: self.start_of(task) for task in self._experiment.tasks}
+
+    @cached_property
+    def private_paths(self) -> list[Path]:
+        """What no agent may see: the tasks, the kit, and what this experiment and its neighbours have stored."""
+        experiment = self._experiment
+        neighbours = [file.parent for file in experiment.folder.parent.glob(f"*/{experiment_file.NAME}")]
+        tasks = [*map(experiment.path, experiment.config.tasks), *(task.path for task in experiment.tasks)]
+        paths = [experiment.folder, *neighbours, *tasks]
+        kit = experiment.folder.parent.parent
+        if experiment.folder.parent.name == "data" and (kit / "notebooks" / "collect.ipynb").exists():
+            paths += [kit, kit / "reports", kit / "local.mk", kit / "notebooks"]
+        # A folder that holds the repository cannot be hidden whole, so the stored files are also named one by one.
+        hidden_whole = [path for path in paths if not experiment.repo.is_relative_to(path)]
+        return hidden_whole + [experiment.folder / name for name in STORED]
+
+    @cached_property
+    def repository(self) -> Repository:
+        repo = self._experiment.repo
+        if not repo.is_dir():
+            raise AbkitError(f"{self._experiment.file}: repo names a file, {repo}. Give the repository's folder.")
+        private = set(self.private_paths)
+        outermost = [path for path in private if path.is_relative_to(repo) and private.isdisjoint(path.parents)]
+        return Repository(repo, sorted(str(path.relative_to(repo)) for path in outermost), self._scratch)
+
+    @cached_property
+    def commit(self) -> str:
+        """The start of the tasks that name none. Once it is pinned, it stays while the branch moves on."""
+        if self._pinned_commit and not self.repository.is_plain:
+            return self.repository.resolve(self._pinned_commit, self._experiment.folder / "plan.json")
+        return self.repository.resolve(self._experiment.config.commit, self._experiment.file)
+
+    @cached_property
+    def copied_files(self) -> str:
+        """A hash of the files that `copy` names."""
+        names = self._experiment.config.copy_files
+        return digest(names, *(self._experiment.repo / name for name in names))
+
+    def start_of(self, task: Task) -> Start:
+        """Return the start of a task, which need not be one of the experiment's."""
+        front, config, verify = task.front, self._experiment.config, self._experiment.verify_of(task)
+        commit = self.repository.resolve(front.commit, task.path) if front.commit else self.commit
+        solution = self.repository.resolve(front.solution, task.path) if front.solution else None
+        shape = (front.protect, front.reveal_tests, verify, config.setup, config.exclude)
+        key = digest(task.name, commit, solution, shape, self.repository.private, self.copied_files)
+        return Start(task, commit, solution, verify, key, self.repository)

@@ -1,0 +1,104 @@
+"""Choose the folder that holds an experiment's lanes, and keep other commands out of it."""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from abkit.errors import AbkitError
+from abkit.formats.digest import digest
+from abkit.worker.files import tree
+
+_MADE_BY_US = "made-by-abkit"
+_SHARED_TMP = Path("/var/tmp")  # unlike /tmp, it is on disk and outlasts a restart
+
+
+def cache_folder() -> Path:
+    """Return the folder of all workspaces. Its path has no dot-folder, since many tools pass over the files in one."""
+    chosen = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if chosen.is_absolute():
+        folder = (chosen / "abkit").resolve()
+        if not any(part.startswith(".") for part in folder.parts):
+            return folder
+    return _private_tmp()
+
+
+def former_cache_folder() -> Path:
+    """Return where the first release kept its workspaces."""
+    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abkit").resolve()
+
+
+def make_lanes_folder(experiment: Path) -> Path:
+    """Return the folder of this experiment's lanes, once it exists and is known to be abkit's own."""
+    root = _choose(experiment)
+    if root.exists() and any(root.iterdir()) and not (root / _MADE_BY_US).exists():
+        raise AbkitError(f"{root}: abkit keeps its workspaces here, but did not make this folder. Move it away.")
+    root.mkdir(parents=True, exist_ok=True, mode=0o700)
+    (root / _MADE_BY_US).touch()
+    return root
+
+
+def clear_lanes_folder(root: Path) -> None:
+    """Remove all that the lanes have built."""
+    for path in root.iterdir():
+        if path.name != _MADE_BY_US:
+            tree.remove(path)
+
+
+@contextmanager
+def locked(folder: Path, patience_s: float, why_busy: str) -> Iterator[int]:
+    """Lock a folder, and yield the lock's handle. The system drops it when its holders die, so it is never stale."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        deadline = time.monotonic() + patience_s
+        while not _try_lock(handle):
+            if time.monotonic() > deadline:
+                raise AbkitError(f"{folder}: {why_busy}. Wait for it to end, or stop it.")
+            time.sleep(0.05)
+        yield handle
+    finally:
+        os.close(handle)
+
+
+def _try_lock(handle: int) -> bool:
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _private_tmp() -> Path:
+    return _SHARED_TMP.resolve() / f"abkit-{os.getuid()}"
+
+
+def _choose(experiment: Path) -> Path:
+    """Return the usual folder, or the first release's while a paid run's work may lie there."""
+    name = digest(str(experiment))
+    root, former = cache_folder() / name, former_cache_folder() / name
+    if former != root and (former / _MADE_BY_US).exists():
+        if (experiment / "ledger.jsonl").exists() and any(former.glob("lane-*")):
+            return former
+        tree.remove(former)  # or it would be chosen as soon as there is a ledger
+    if root.parent == _private_tmp():
+        _make_private(root.parent)
+    return root
+
+
+def _make_private(folder: Path) -> None:
+    """Make a folder that only the user can enter, in a place where anyone could have made it first."""
+    fix = "set XDG_CACHE_HOME to a folder of yours with no dot-folder in its path."
+    try:
+        os.mkdir(folder, 0o700)
+    except FileExistsError:
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+            raise AbkitError(
+                f"{folder}: abkit keeps its workspaces here, but this is not a folder that only you can write to. "
+                f"Remove it, or {fix}"
+            ) from None
+    except OSError as error:
+        raise AbkitError(f"{folder}: abkit cannot keep its workspaces here ({error.strerror}), so {fix}") from None

@@ -1,0 +1,137 @@
+"""The worker of one lane: run a job, grade it, and grade it again from its snapshot after a crash."""
+
+import json
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+
+from abkit.formats import verify_log
+from abkit.formats.ledger import booking_name
+from abkit.formats.text import FORMAT, write_text
+from abkit.worker.files import snapshot
+from abkit.worker.files.starts import Start
+from abkit.worker.lane import AgentRun, Lane
+from abkit.worker.outbox import Outbox
+from abkit.worker.process.command import Ending, SnapshotOrder
+from abkit.worker.protocol import Finished, Graded, Installation, Job
+
+WARM_UP_PROMPT = "Reply with the word OK, and use no tool."
+
+
+@dataclass
+class _Notes:
+    """What is known of the work in a workspace, and would be lost by grading it."""
+
+    booking: str
+    claims: dict[str, int] | None = None
+    protected: list[str] = field(default_factory=list)  # the protected files that the agent had changed
+
+
+class LaneWorker:
+    """A `Worker` that runs its jobs in one lane of this machine."""
+
+    def __init__(self, lane: Lane, outbox: Outbox) -> None:
+        self.number, self._lane, self._outbox = lane.number, lane, outbox
+
+    def installation(self) -> Installation:
+        return self._lane.machine.installation()
+
+    def prepare(self, task: str) -> None:
+        self._lane.prepare(self._lane.starts.by_task[task])
+        self._lane.require_space()
+
+    def run(self, job: Job) -> Finished:
+        self._outbox.open()
+        transcript = self._outbox.transcript(job)
+        if job.is_warm_up:
+            run = AgentRun(job.arm, WARM_UP_PROMPT, transcript, max_turns=1)
+        else:
+            start = self._start(job)
+            self._write_notes(_Notes(job.booking))
+            order = SnapshotOrder(
+                str(self._lane.workspace.files_at(start)), start.commit, str(self._outbox.snapshot(job))
+            )
+            run = AgentRun(job.arm, start.task.prompt, transcript, snapshot=order)
+        ended = self._lane.run_agent(run)
+        kept = self.recall(job) or Finished(b"", time.time())
+        disk_is_full = ended.ending is Ending.DISK_FULL or self._lane.is_full()
+        return Finished(kept.transcript, kept.ended_at, ended.ending, ended.log, disk_is_full)
+
+    def grade(self, job: Job) -> Graded:
+        lane, start = self._lane, self._start(job)
+        notes = self._notes_on(job) or _Notes(job.booking)
+        diff = lane.workspace.diff(start)
+        if notes.claims is None:
+            notes.claims = lane.claims(job.arm)
+        notes.protected = sorted({*notes.protected, *lane.workspace.put_back(start)})
+        self._write_notes(notes)
+
+        verified = lane.verify(start)
+        lane.require_space()  # a full disk fails any verify
+        exit_code = None if verified.was_cut_short else verified.code
+        log = verify_log.log_text(notes.protected, start.verify, verified.log, exit_code)
+        grade = verify_log.Grade(verified.passed, verified.was_cut_short, bool(notes.protected))
+        return Graded(grade, lane.machine.scrubber.text(log), lane.machine.scrubber.text(diff), notes.claims)
+
+    def recall(self, job: Job) -> Finished | None:
+        transcript = self._outbox.transcript(job)
+        return Finished(transcript.read_bytes(), transcript.stat().st_mtime) if transcript.exists() else None
+
+    def regrade(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Graded]]:
+        # All the work is made safe first, since grading one job clears the workspace.
+        notes = {job: self._notes_on(job) or _Notes(job.booking) for job in jobs}
+        whole = [job for job in jobs if self._secure_work(job)]
+        for job in whole:
+            notes[job].claims = notes[job].claims or {}  # the home folder that had them is gone
+            self._lane.workspace.restore(self._start(job))
+            graded = self._grade_snapshot(job, notes[job])
+            # `reset` would undo what the agent did outside the workspace. But what it provides may not have survived.
+            if not graded.grade.passed and self._lane.experiment.config.reset:
+                self._lane.prepare(self._start(job))
+                graded = self._grade_snapshot(job, notes[job])
+            yield job, graded
+
+    def kept_bookings(self) -> set[str]:
+        return self._outbox.bookings()
+
+    def forget(self, job: Job) -> None:
+        if self._notes_on(job):
+            self._lane.workspace.notes.unlink()
+        self._outbox.remove(job)
+
+    def _start(self, job: Job) -> Start:
+        return self._lane.starts.by_task[job.task]
+
+    def _secure_work(self, job: Job) -> bool:
+        """Return whether the job's work is in a snapshot, taking one if only the workspace has it."""
+        start, workspace = self._start(job), self._lane.workspace
+        archive, secrets = self._outbox.snapshot(job), self._lane.machine.scrubber.secrets
+        if snapshot.can_restore(archive, start.commit, secrets):
+            return True
+        if not (self._notes_on(job) and workspace.is_built(start) and workspace.path.is_dir()):
+            return False
+        finished = self.recall(job)
+        if finished and finished.mentions_full_disk:  # which is also the likely reason that there is no snapshot
+            return False
+        self._outbox.open()
+        snapshot.save(workspace.files_at(start), workspace.path, archive, start.commit, secrets, limit=math.inf)
+        return True
+
+    def _grade_snapshot(self, job: Job, notes: _Notes) -> Graded:
+        snapshot.restore(self._outbox.snapshot(job), self._lane.workspace.path, self._lane.machine.scrubber.secrets)
+        self._write_notes(notes)
+        return self.grade(job)
+
+    def _notes_on(self, job: Job) -> _Notes | None:
+        """Return the notes on a job, or None unless the workspace holds its work."""
+        path = self._lane.workspace.notes
+        stored = json.loads(path.read_text()) if path.exists() else {}
+        if "attempt" in stored:  # as the first release wrote them
+            stored["booking"] = booking_name(*stored["attempt"])
+        if stored.get("booking") != job.booking:
+            return None
+        return _Notes(job.booking, stored.get("claims"), stored.get("protected", []))
+
+    def _write_notes(self, notes: _Notes) -> None:
+        write_text(self._lane.workspace.notes, json.dumps({"format": FORMAT, **asdict(notes)}))

@@ -1,0 +1,85 @@
+"""The lanes of this machine, as the harness's default site."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from abkit.claude import environment
+from abkit.formats.digest import digest
+from abkit.formats.experiment import Experiment
+from abkit.worker import folders
+from abkit.worker.check import arm_check, task_check
+from abkit.worker.files.starts import Starts
+from abkit.worker.lane import Lane
+from abkit.worker.lane_worker import LaneWorker
+from abkit.worker.machine import Machine
+from abkit.worker.outbox import Outbox
+from abkit.worker.process import sandbox
+from abkit.worker.process.launcher import Launcher
+from abkit.worker.protocol import Check, Inputs, Pins, Worker
+
+
+class LocalLanes:
+    """A `Site` whose workers are lanes of this machine."""
+
+    def __init__(self, experiment: Experiment, pins: Pins, folder: Path, lock: int) -> None:
+        self.folder = folder
+        self.machine = Machine(experiment, pins, folder)
+        self.starts = Starts(experiment, folder / "snapshot", pins.commit)
+        self.outbox = Outbox(experiment.folder)
+        self._launcher = Launcher(self.machine.scrubber, lock)
+
+    def lane(self, number: int = 1) -> Lane:
+        """Return one lane, for work that involves no paid run."""
+        return Lane(self.machine, self.starts, self._launcher, self.folder / f"lane-{number}", number)
+
+    def inputs(self) -> Inputs:
+        starts, model_variables = self.starts.by_task, self.machine.model_variables
+        return Inputs(
+            commit=self.starts.commit,
+            starts={task: start.commit for task, start in starts.items()},
+            solutions={task: start.solution for task, start in starts.items()},
+            is_plain_folder=self.starts.repository.is_plain,
+            copied_files=self.starts.copied_files,
+            model_variables=digest(model_variables) if model_variables else None,
+        )
+
+    def check_arms(self) -> Check:
+        return Check(
+            arms=arm_check.check_arms(self.lane()),
+            payer=self.machine.payer,
+            sandbox_problem="" if self.machine.sandboxed else sandbox.problem(),
+            warnings=environment.unknown_variables(self.machine.experiment),
+        )
+
+    def require_sound_tasks(self) -> None:
+        task_check.require_sound(self.lane())
+
+    def prove_tasks(self) -> None:
+        task_check.check_tasks(self.lane())
+
+    def worker(self, number: int) -> Worker:
+        return LaneWorker(self.lane(number), self.outbox)
+
+    def start_workers(self, count: int) -> list[Worker]:
+        lanes = [self.lane(number) for number in range(1, count + 1)]
+        task_check.require_separate(lanes)
+        return [LaneWorker(lane, self.outbox) for lane in lanes]
+
+    def stop(self) -> None:
+        self._launcher.halt()
+
+    def clear(self) -> None:
+        folders.clear_lanes_folder(self.folder)
+
+
+@contextmanager
+def open_lanes(experiment: Experiment, pins: Pins | None = None) -> Iterator[LocalLanes]:
+    """Yield this machine's lanes for an experiment, once the processes of any earlier command have gone."""
+    folder = folders.make_lanes_folder(experiment.folder)
+    with folders.locked(folder, 30, "an earlier run is still being stopped") as lock:
+        lanes = LocalLanes(experiment, pins or Pins(), folder, lock)
+        try:
+            yield lanes
+        finally:
+            lanes.outbox.close()

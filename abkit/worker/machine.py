@@ -1,0 +1,155 @@
+"""Settle what all the lanes of this machine share: the CLI, the arms' variables, who pays, and the sandbox."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from abkit.claude import arm_setup, environment, login
+from abkit.claude.payer import Payer, find_payer
+from abkit.errors import AbkitError
+from abkit.formats.digest import digest
+from abkit.formats.experiment import Experiment
+from abkit.formats.text import MB
+from abkit.scrub import Scrubber, secrets_in
+from abkit.worker import rtk, shell
+from abkit.worker.files import protect
+from abkit.worker.process import sandbox
+from abkit.worker.protocol import Installation, Pins
+
+_ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
+_LARGEST_SETTINGS_FILE = 100_000  # bytes; a larger copied file is not searched for secrets
+
+
+class Machine:
+    """This machine, as one experiment's runs find it."""
+
+    def __init__(self, experiment: Experiment, pins: Pins, lanes_folder: Path) -> None:
+        self.experiment, self._pins = experiment, pins
+        self.env = environment.inherited(experiment)
+        self.model_variables = {} if pins.without_model_variables else environment.model_variables()
+        self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
+        self.scrubber = Scrubber(secrets_in(self._named_values()), self._own_paths(lanes_folder))
+        mode = experiment.config.sandbox.mode
+        self.sandboxed = mode != "off" and sandbox.bubblewrap() is not None
+        if mode == "required" and not self.sandboxed:
+            raise AbkitError(
+                f'{experiment.file}: sandbox.mode is "required", and there can be no sandbox. {sandbox.problem()} '
+                'In a container, set mode = "off".'
+            )
+
+    @cached_property
+    def cli(self) -> list[str]:
+        """The words that start Claude Code."""
+        command = self.experiment.config.agent.command
+        is_one_path = self.experiment.path(command).is_file() or not command.strip()
+        program, *arguments = [command] if is_one_path else shlex.split(command)
+        found = shutil.which(self.experiment.path(program) if "/" in program else program, path=self.env.get("PATH"))
+        if not found:
+            raise AbkitError(
+                f"{self.experiment.file}: agent.command {program!r} was not found, or cannot be run. "
+                "Install Claude Code, or give its path."
+            )
+        return [os.path.abspath(found), *arguments]
+
+    @cached_property
+    def payer(self) -> Payer:
+        env = self.env | environment.pinned(self.experiment)
+        return find_payer(self.experiment, self.env, lambda: login.kind(self.cli, env))
+
+    def arm_env(self, arm: str, lane_env: dict[str, str] | None = None) -> dict[str, str]:
+        """Return the agent's variables. Without a lane's own, $ABKIT_LANE is left as it is written."""
+        env = self.model_variables | (lane_env or self.env) | environment.pinned(self.experiment)
+        return environment.with_variables(env, self.experiment.config.arms[arm].env)
+
+    def rtk_config(self, arm: str) -> Path | None:
+        """Return the arm's own RTK config, which lies beside its settings file."""
+        settings = self.experiment.config.arms[arm].settings
+        if not settings or arm in self._pins.without_rtk_config:
+            return None
+        file = self.experiment.path(settings).parent / rtk.CONFIG
+        return file if file.is_file() else None
+
+    def installation(self) -> Installation:
+        """Return the versions and programs that are installed now."""
+        arms = self.experiment.config.arms
+        return Installation(
+            cli_version=self._cli_version(),
+            tool_versions={arm: self._tool_version(arm) for arm in arms},
+            programs={arm: digest(*self._programs(arm)) for arm in arms},
+            rtk_configs={arm: digest(config) for arm in arms if (config := self.rtk_config(arm))},
+            sandboxed=self.sandboxed,
+        )
+
+    def _cli_version(self) -> str:
+        said = self._first_line([*self.cli, "--version"], self.experiment.baseline, "agent.command")
+        number = re.search(r"\d+\.\d+\S*", said)
+        return number.group() if number else said
+
+    def _tool_version(self, arm: str) -> str:
+        command = self.experiment.config.arms[arm].version_command
+        return self._first_line(["sh", "-c", command], arm, f"arms.{arm}.version_command") if command else ""
+
+    def _first_line(self, argv: list[str], arm: str, key: str) -> str:
+        """Return the first line that a command prints. `key` is where experiment.toml gives the command."""
+        try:
+            done = subprocess.run(
+                argv,
+                env=self.arm_env(arm),
+                cwd=self.experiment.folder,
+                input=b"",
+                capture_output=True,
+                timeout=60,
+                start_new_session=True,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise AbkitError(f"{self.experiment.file}: {key} cannot be run ({error}). Correct it.") from None
+        output = self.scrubber.text((done.stdout or done.stderr).decode(errors="replace"))
+        said = output.strip().partition("\n")[0][:200]
+        if done.returncode:
+            raise AbkitError(
+                f"{self.experiment.file}: {key} exited {done.returncode} ({said}). Install the program, "
+                "or put it on the PATH."
+            )
+        return said
+
+    def _programs(self, arm: str) -> Iterator[Path | int]:
+        """Yield the arm's plugins and hook programs. A large one counts by its size, as this runs before every pair."""
+        setup, env = self.setups[arm], self.arm_env(arm)
+        yield from setup.plugins
+        for command in setup.commands:
+            for name in shell.tools(command, env):
+                found = name if "/" in name else shutil.which(name, path=env.get("PATH"))
+                if found and os.path.isabs(found) and os.path.isfile(found):
+                    size = os.path.getsize(found)
+                    yield Path(found) if size < MB else size
+
+    def _named_values(self) -> Iterator[tuple[str, str]]:
+        """Yield each name and value that could be a secret: in the environment, the arms and the copied files."""
+        yield from os.environ.items()
+        for arm, setup in self.setups.items():
+            yield from self.arm_env(arm).items()
+            yield from re.findall(r'"([\w-]+)": "([^"]+)"', json.dumps([setup.settings, setup.mcp]))
+        is_installed = protect.matcher(protect.DEPENDENCIES)
+        for name in self.experiment.config.copy_files:
+            if is_installed(f"{name}/"):
+                continue
+            copied = self.experiment.repo / name
+            for file in (copied, *copied.rglob("*")):
+                if file.is_file() and file.stat().st_size < _LARGEST_SETTINGS_FILE:
+                    yield from _ASSIGNMENT.findall(file.read_text(errors="replace"))
+
+    def _own_paths(self, lanes_folder: Path) -> dict[str, str]:
+        """Return the user's paths, each with what replaces it in stored text."""
+        paths = {
+            Path.home(): "~",
+            self.experiment.repo: "/repo",
+            self.experiment.folder: "$ABKIT_EXPERIMENT",
+            lanes_folder: "/abkit",
+        }
+        return {str(path): name for path, name in paths.items() if path.parent != path}

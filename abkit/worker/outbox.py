@@ -1,0 +1,43 @@
+"""Keep a job's transcript and its agent's work until the harness has stored them."""
+
+import contextlib
+from pathlib import Path
+
+from abkit.worker.protocol import Job
+
+FOLDER = "pending"  # in the experiment's folder, which outlasts the workspaces
+
+
+class Outbox:
+    """The folder of what the harness has yet to store. It exists only while a command runs, or after a crash."""
+
+    def __init__(self, experiment: Path) -> None:
+        self._folder = experiment / FOLDER
+
+    def open(self) -> None:
+        """Make the folder. Git ignores the snapshots in it, from which only known secrets are removed."""
+        if not (self._folder / ".gitignore").exists():
+            self._folder.mkdir(exist_ok=True, mode=0o700)
+            (self._folder / ".gitignore").write_text("*.tar\n*.tmp\n")
+
+    def transcript(self, job: Job) -> Path:
+        return self._folder / f"{job.booking}.jsonl"
+
+    def snapshot(self, job: Job) -> Path:
+        return self._folder / f"{job.booking}.tar"
+
+    def bookings(self) -> set[str]:
+        """Return the bookings of the jobs of which anything is kept."""
+        return {path.stem for path in self._folder.glob("[!.]*")}
+
+    def remove(self, job: Job) -> None:
+        """Remove all that is kept of a job."""
+        for path in self._folder.glob(f"{job.booking}.*"):
+            path.unlink()
+
+    def close(self) -> None:
+        """Remove the folder, if nothing is waiting in it."""
+        with contextlib.suppress(FileNotFoundError):
+            if [path.name for path in self._folder.iterdir()] == [".gitignore"]:
+                (self._folder / ".gitignore").unlink()
+                self._folder.rmdir()

@@ -1,0 +1,110 @@
+"""Workers that run no CLI, for testing the harness alone. All that crosses the seam is pickled on its way."""
+
+import contextlib
+import json
+import pickle
+import time
+from dataclasses import dataclass, field
+
+from abkit.claude.payer import Payer
+from abkit.formats.verify_log import Grade, log_text
+from abkit.worker.protocol import ArmCheck, Check, Finished, Graded, Inputs, Installation
+from tests.support import assistant, result
+
+WARM_UP_USD = 0.001
+
+
+@dataclass
+class Run:
+    """What the scripted agent does with one job."""
+
+    usd: float = 0.01
+    passes: bool = True
+    error: str = ""  # the API's, as the CLI names it
+    said: str = "Done."
+
+    def transcript(self):
+        events = [assistant(input_tokens=1) | {"timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%z")}]
+        if self.error:
+            events.append(assistant(model="<synthetic>") | {"error": self.error})
+        events.append(result(total_cost_usd=self.usd, is_error=bool(self.error), result=self.said))
+        return "".join(json.dumps(event) + "\n" for event in events).encode()
+
+
+def across(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@dataclass
+class FakeSite:
+    agent: object = lambda job: Run()  # may be replaced by a test
+    cli_version: str = "1.0"
+    started: list = field(default_factory=list)  # (worker, job, dollars)
+    kept: dict = field(default_factory=dict)  # job: Run
+
+    @contextlib.contextmanager
+    def open(self, experiment, pins):
+        self.experiment = experiment
+        yield self
+
+    @property
+    def runs(self):
+        return [job for _, job, _ in self.started if not job.is_warm_up]
+
+    @property
+    def spent(self):
+        return sum(usd for _, _, usd in self.started)
+
+    def inputs(self):
+        tasks = [task.name for task in self.experiment.tasks]
+        return Inputs("start", dict.fromkeys(tasks, "start"), dict.fromkeys(tasks))
+
+    def check_arms(self):
+        return across(Check({arm: ArmCheck("setup", 1000) for arm in self.experiment.config.arms}, Payer("a test")))
+
+    def worker(self, number):
+        return FakeWorker(self, number)
+
+    def start_workers(self, count):
+        return [self.worker(number) for number in range(1, count + 1)]
+
+    def require_sound_tasks(self):
+        pass
+
+    stop = clear = require_sound_tasks
+
+
+@dataclass
+class FakeWorker:
+    site: FakeSite
+    number: int
+
+    def installation(self):
+        nothing = dict.fromkeys(self.site.experiment.config.arms, "")
+        return across(Installation(self.site.cli_version, nothing, nothing, sandboxed=True))
+
+    def prepare(self, task):
+        pass
+
+    def run(self, job):
+        run = Run(WARM_UP_USD) if job.is_warm_up else self.site.agent(across(job))
+        self.site.started.append((self.number, job, run.usd))
+        self.site.kept[job] = run
+        return self.recall(job)
+
+    def grade(self, job):
+        passes = self.site.kept[job].passes
+        return across(Graded(Grade(passes, False, False), log_text([], "verify", "", int(not passes)), "+work\n"))
+
+    def recall(self, job):
+        run = self.site.kept.get(job)
+        return run and across(Finished(run.transcript(), time.time()))
+
+    def regrade(self, jobs):
+        return [(job, FakeWorker.grade(self, job)) for job in jobs if job in self.site.kept]
+
+    def kept_bookings(self):
+        return {job.booking for job in self.site.kept}
+
+    def forget(self, job):
+        self.site.kept.pop(job, None)

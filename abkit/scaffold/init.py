@@ -11,8 +11,8 @@ from string import Template
 
 from abkit.errors import AbkitError
 from abkit.formats import experiment
-from abkit.notebook import packaged
 from abkit.scaffold.detect import Project, detect
+from abkit.scaffold.notebooks import packaged
 from abkit.scaffold.presets import CONCISE, Preset, preset
 from abkit.worker.files.repository import top_level
 

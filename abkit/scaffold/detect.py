@@ -10,7 +10,7 @@ from pathlib import Path
 
 from abkit.formats.text import MB, decode
 from abkit.worker.files import protect
-from abkit.worker.files.repository import git_text
+from abkit.worker.files.git import git_text
 
 _COMPOSE = re.compile(r"docker[ -]compose|\b(sail|ddev|lando) ")
 _DEV = ("dev", "test", "tests", "testing")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from abkit.worker.files import protect
-from abkit.worker.files.repository import git_text
+from abkit.worker.files.git import git_text
 
 HISTORY = 1000
 MAX_FILES, MAX_LINES = 8, 400  # of code, tests aside

@@ -14,7 +14,7 @@ from abkit.formats import experiment
 from abkit.scaffold.detect import Project, detect
 from abkit.scaffold.notebooks import packaged
 from abkit.scaffold.presets import CONCISE, Preset, preset
-from abkit.worker.files.repository import top_level
+from abkit.worker.files.git import top_level
 
 TEMPLATES = Path(__file__).parent / "templates"
 NOTEBOOKS = ("plan", "collect", "explore", "review", "report")

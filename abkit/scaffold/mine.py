@@ -21,7 +21,7 @@ from abkit.scaffold import draft
 from abkit.scaffold.detect import detect, narrowed
 from abkit.scaffold.init import TEMPLATES
 from abkit.worker.files import tree
-from abkit.worker.files.repository import git_text, top_level
+from abkit.worker.files.git import git_text, top_level
 from abkit.worker.lane import Lane
 from abkit.worker.rig import open_rig
 from abkit.worker.task_check import trial

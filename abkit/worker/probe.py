@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from abkit.claude import environment
 from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
-from abkit.worker.files.repository import git, names
+from abkit.worker.files.git import git, names
 from abkit.worker.files.workspace import Start
 from abkit.worker.lane import Lane
 from abkit.worker.process.launcher import Exit, Halted

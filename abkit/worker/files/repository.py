@@ -2,90 +2,16 @@
 
 import os
 import re
-import shlex
-import subprocess
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from abkit.errors import AbkitError
 from abkit.worker.files import tree
+from abkit.worker.files.git import git, git_text, names, reading_from, top_level
 from abkit.worker.files.tree import Blob
 
 _SUBMODULE = 0o160000
 _POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:(\w{64})\n")
-_GIT_ENV = {
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_OPTIONAL_LOCKS": "0",
-    "GIT_NO_LAZY_FETCH": "1",
-    "GIT_LITERAL_PATHSPECS": "1",
-    # One author and date, so that the same files always make the same snapshot.
-    **{f"GIT_{who}_{what}": value for who in ("AUTHOR", "COMMITTER") for what, value in
-       (("NAME", "dev"), ("EMAIL", "dev@example.com"), ("DATE", "2020-01-01T00:00:00Z"))},
-}  # fmt: skip
-_GIT_OPTIONS = (
-    "safe.directory=*",
-    "core.fsmonitor=false",
-    "gc.auto=0",
-    "maintenance.auto=false",
-    "core.quotePath=false",
-)
-
-
-def git(
-    folder: Path, *args: str | Path, input: bytes = b"", check: bool = True, env: dict[str, str] | None = None
-) -> bytes:
-    """Run git without the user's configuration, and out of reach of a Ctrl-C that would leave half an answer."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | _GIT_ENV | (env or {})
-    command = ["git", *(word for option in _GIT_OPTIONS for word in ("-c", option)), "-C", folder, *args]
-    try:
-        done = subprocess.run(command, input=input, env=env, capture_output=True, start_new_session=True)
-    except FileNotFoundError:
-        raise AbkitError("git is not on the PATH. Install it.") from None
-    if check and done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        if "No space left" in said:
-            raise OSError(28, "No space left on device", str(folder))
-        if re.search("promisor|lazy fetch", said):
-            _refuse_partial_clone(folder)
-        raise AbkitError(f"{folder}: `git {args[0]}` failed: {said}")
-    return done.stdout
-
-
-def git_text(folder: Path, *args: str | Path, check: bool = True, env: dict[str, str] | None = None) -> str:
-    return os.fsdecode(git(folder, *args, check=check, env=env)).strip()
-
-
-def names(output: bytes) -> list[str]:
-    return [os.fsdecode(name) for name in output.split(b"\0") if name]
-
-
-def top_level(folder: Path) -> Path | None:
-    top = git_text(folder, "rev-parse", "--show-toplevel", check=False)
-    return Path(top).resolve() if top else None
-
-
-def _refuse_partial_clone(folder: Path) -> None:
-    """Raise an error with the command that completes the repository, if it was cloned with --filter."""
-    settings = git_text(folder, "config", "--get-regexp", r"^remote\..*\.promisor$", check=False)
-    if remote := re.search(r"^remote\.(.+)\.promisor true$", settings, re.M):
-        command = shlex.join(["git", "-C", str(folder), "fetch", "--refetch", "--no-filter", remote[1]])
-        raise AbkitError(
-            f"{folder}: this is a partial clone, and it lacks files that a workspace needs. "
-            f"abkit never writes to your repository, so fetch them with `{command}`."
-        ) from None
-
-
-@contextmanager
-def _reading_from(source: Path) -> Iterator[None]:
-    """Explain the failure of a git command that runs elsewhere but reads the objects of `source`."""
-    try:
-        yield
-    except AbkitError:
-        _refuse_partial_clone(source)
-        raise
 
 
 def _object_format(folder: Path) -> str:
@@ -218,7 +144,7 @@ class Repository:
 def _checked_out(source: Path, commit: str, wanted: list[str]) -> dict[str, bytes]:
     """Return these files under the commit's own .gitattributes: line endings, encoding and $Id$. A link is its text."""
     objects = git_text(source, "rev-parse", "--path-format=absolute", "--git-path", "objects")
-    with tempfile.TemporaryDirectory() as folder, _reading_from(source):
+    with tempfile.TemporaryDirectory() as folder, reading_from(source):
         scratch = Path(folder)
         _init(scratch, _object_format(source))
         (scratch / ".git" / "objects" / "info" / "alternates").write_bytes(os.fsencode(objects))
@@ -265,7 +191,7 @@ def _fetch(source: Path, commit: str, target: Path, shallow: bool) -> None:
     _init(target, _object_format(source))
     upload = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
     depth = "--depth=1" if shallow else "--update-shallow"
-    with _reading_from(source):
+    with reading_from(source):
         git(target, "fetch", "--quiet", "--keep", "--no-tags", "--no-write-fetch-head", upload, depth, source, commit)
     git(target, "reset", "--quiet", "--hard", commit)
     for leftover in (target / ".git" / "logs", *target.glob(".git/objects/pack/*.keep")):

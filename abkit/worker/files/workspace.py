@@ -12,7 +12,8 @@ from pathlib import Path, PurePosixPath
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
 from abkit.worker.files import protect, tree
-from abkit.worker.files.repository import Repository, git, git_text, names
+from abkit.worker.files.git import git, git_text, names
+from abkit.worker.files.repository import Repository
 
 DIFF_LIMIT = 5_000_000
 TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days

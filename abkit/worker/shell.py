@@ -12,14 +12,61 @@ _EVERYDAY = re.compile(
     rf"{_INTERPRETER.pattern}|bun|deno|uvx?|npx|jq|cat|echo|printf|true|false|exit|sed|awk|grep|git|tee|sleep"
     r"|export|set|unset|read|test|which|for|case|esac|fi|done|[\[\]}:]+"
 )
+_BEFORE_PROGRAM = re.compile(r"\w+=|-|\d+\w?$")  # an assignment, or a wrapper's option or number
+_RUNNERS = (["uv", "run"], ["poetry", "run"])
+_NO_SCRIPT_OPTIONS = ("-c", "-m", "-r")
+_PATH_LIMIT = 250  # a longer word may make the system refuse to look it up
+
+
+def programs(command: str, env: Mapping[str, str]) -> list[str]:
+    """Return the program of each part of a command, and the script that it runs if it is an interpreter.
+
+    After a `cd`, paths are given from the folder in which the command began.
+    """
+    found = []
+    folder = PurePosixPath()
+    for segment in _segments(command, env):
+        words = _unwrapped(segment)
+        if not words:
+            continue
+        program, *arguments = words
+        if program == "cd" and arguments:
+            folder /= arguments[0]
+            continue
+        is_moved_path = "/" in program and bool(folder.parts)
+        found.append(str(folder / program) if is_moved_path else program)
+        script = _script(program, arguments)
+        if script is not None:
+            # Without "./", a bare name would read as a program on the PATH.
+            found.append(str(folder / script) if "/" in script else f"./{folder / script}")
+    return found
+
+
+def tools(command: str, env: Mapping[str, str]) -> list[str]:
+    """Return a command's programs, without the interpreters, builtins and utilities that any script uses."""
+    return [name for name in programs(command, env) if not _EVERYDAY.fullmatch(PurePosixPath(name).name)]
+
+
+def paths(command: str, env: Mapping[str, str]) -> list[Path]:
+    """Return the absolute paths that a command names, if they exist."""
+    found = []
+    for segment in _segments(command, env):
+        for word in segment:
+            name = word.rpartition("=")[2].lstrip("<>")  # as in --config=/path and >/path
+            if name.startswith("~/"):
+                name = env.get("HOME", "~") + name.removeprefix("~")
+            if name.startswith("/") and len(name) < _PATH_LIMIT and Path(name).exists():
+                found.append(Path(name))
+    return found
 
 
 def _segments(command: str, env: Mapping[str, str]) -> list[list[str]]:
+    """Return the words of each simple command in a command line, with the variables in `env` expanded."""
     lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars="&|;()")
     lexer.whitespace_split = True
     try:
         words = list(lexer)
-    except ValueError:
+    except ValueError:  # an unclosed quote
         words = command.split()
     segments: list[list[str]] = [[]]
     for word in words:
@@ -30,30 +77,19 @@ def _segments(command: str, env: Mapping[str, str]) -> list[list[str]]:
     return [segment for segment in segments if segment]
 
 
-def programs(command: str, env: Mapping[str, str]) -> list[str]:
-    """The first word of each part, and the script that it runs if it is an interpreter. Paths follow a `cd`."""
-    found, folder = [], PurePosixPath()
-    for words in _segments(command, env):
-        while words and (re.match(r"\w+=|-|\d+\w?$", words[0]) or words[0] in _WRAPPERS):
-            words = words[1:]
-        words = words[2:] if words[1:2] == ["run"] and words[0] in ("uv", "poetry") else words
-        if words[:1] == ["cd"] and len(words) > 1:
-            folder /= words[1]
-        elif words:
-            found.append(str(folder / words[0]) if "/" in words[0] and folder.parts else words[0])
-            if _INTERPRETER.fullmatch(PurePosixPath(words[0]).name) and not {"-c", "-m", "-r"} & set(words[1:2]):
-                scripts = [word for word in words[1:] if not word.startswith("-")]
-                found += [str(folder / script) if "/" in script else f"./{folder / script}" for script in scripts[:1]]
-    return found
+def _unwrapped(words: list[str]) -> list[str]:
+    """Return a simple command from its program on: `pytest -q` for `CI=1 timeout 60 uv run pytest -q`."""
+    while words and (words[0] in _WRAPPERS or _BEFORE_PROGRAM.match(words[0])):
+        words = words[1:]
+    if words[:2] in _RUNNERS:
+        return words[2:]
+    return words
 
 
-def tools(command: str, env: Mapping[str, str]) -> list[str]:
-    """Its programs, less the interpreters, builtins and utilities that any script uses."""
-    return [name for name in programs(command, env) if not _EVERYDAY.fullmatch(PurePosixPath(name).name)]
-
-
-def paths(command: str, env: Mapping[str, str]) -> list[Path]:
-    """The absolute paths in it that exist."""
-    words = [word.rpartition("=")[2].lstrip("<>") for segment in _segments(command, env) for word in segment]
-    named = [word.replace("~", env.get("HOME", "~"), 1) if word.startswith("~/") else word for word in words]
-    return [Path(word) for word in named if word.startswith("/") and len(word) < 250 and Path(word).exists()]
+def _script(program: str, arguments: list[str]) -> str | None:
+    """Return the file that an interpreter is told to run. For any other command, return None."""
+    if not _INTERPRETER.fullmatch(PurePosixPath(program).name):
+        return None
+    if arguments and arguments[0] in _NO_SCRIPT_OPTIONS:
+        return None
+    return next((word for word in arguments if not word.startswith("-")), None)

@@ -23,22 +23,35 @@ _SCRIPT_FILES = {
     "make": ["Makefile", "makefile", "GNUmakefile"],
     "just": ["justfile"],
     "composer": ["composer.json"],
-    **{runner: ["package.json"] for runner in ("npm", "pnpm", "yarn")},
+    "npm": ["package.json"],
+    "pnpm": ["package.json"],
+    "yarn": ["package.json"],
 }
-CACHES = ["__pycache__/", ".*cache/", ".*.cache", ".vite/"]  # put back too, but changed by merely running the tests
+# Merely running the tests changes these. So where they are protected, they are put back without a flag.
+CACHES = ["__pycache__/", ".*cache/", ".*.cache", ".vite/"]
 
 
 def matcher(patterns: list[str]) -> Callable[[str], bool]:
+    """Return a function that tells whether a path matches these patterns, which are in .gitignore syntax."""
     return cache(GitIgnoreSpec.from_lines(patterns).match_file)
 
 
 def scripts(verify: str) -> set[str]:
-    """The files in the workspace that a verify command may start."""
-    return {posixpath.normpath(file) for name in shell.programs(verify, {}) for file in _SCRIPT_FILES.get(name, [name])}
+    """Return the files in the workspace that a verify command may start."""
+    files = []
+    for program in shell.programs(verify, {}):
+        files += _SCRIPT_FILES.get(program, [program])
+    return {posixpath.normpath(file) for file in files}
 
 
 def protected(patterns: list[str] | None, verify: str) -> Callable[[str], bool]:
-    """Whether a path is protected, for a task's `protect` (None for the default) and its verify command."""
+    """Return a function that tells whether a path is protected. `patterns` is a task's `protect`, if it has one."""
+    if patterns is None:
+        patterns = TESTS + DEPENDENCIES
+    is_listed = matcher(patterns + CHECKERS)
     started = scripts(verify)
-    listed = matcher([*(TESTS + DEPENDENCIES if patterns is None else patterns), *CHECKERS])
-    return lambda path: not path.startswith(".git/") and (path in started or listed(path))
+
+    def is_protected(path: str) -> bool:
+        return not path.startswith(".git/") and (path in started or is_listed(path))
+
+    return is_protected

@@ -9,111 +9,159 @@ from typing import NamedTuple
 
 Listing = dict[str, os.stat_result]  # by relative path, each folder before its content
 
+_CHUNK_BYTES = 1 << 20
+
 
 class Blob(NamedTuple):
+    """A file's mode and content. A link's content is the path that it points to."""
+
     mode: int
     data: bytes
 
 
 def scan(root: Path) -> Listing:
+    """Return all that is under a folder. Each folder in it is made readable and writable for its owner."""
     listing: Listing = {}
     folders = [""]
     while folders:
         folder = folders.pop()
         with os.scandir(f"{root}/{folder}") as entries:
             for entry in entries:
-                listing[folder + entry.name] = info = entry.stat(follow_symlinks=False)
+                info = entry.stat(follow_symlinks=False)
+                listing[folder + entry.name] = info
                 if stat.S_ISDIR(info.st_mode):
-                    if info.st_mode & 0o700 != 0o700:
-                        os.chmod(entry.path, info.st_mode | 0o700)
+                    if info.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+                        os.chmod(entry.path, info.st_mode | stat.S_IRWXU)
                     folders.append(f"{folder}{entry.name}/")
     return listing
 
 
 def remove(path: Path | str) -> None:
+    """Remove the file, link or folder at a path, if there is one."""
     if os.path.isdir(path) and not os.path.islink(path):
-        os.chmod(path, 0o700)
-        scan(Path(path))  # opens up read-only folders
+        os.chmod(path, stat.S_IRWXU)
+        scan(Path(path))  # else a read-only folder inside it could not be emptied
         shutil.rmtree(path)
     elif os.path.lexists(path):
         os.unlink(path)
 
 
 def empty(folder: Path) -> Path:
+    """Replace what is at a path with an empty folder that only its owner can enter, and return the path."""
     remove(folder)
-    folder.mkdir(parents=True, mode=0o700)
+    folder.mkdir(parents=True, mode=stat.S_IRWXU)
     return folder
 
 
 def sync(source: Path, wanted: Listing, target: Path, trusted_before: int, owned: Callable[[str], bool]) -> list[str]:
-    """Copy the `wanted` entries of `source`, and remove other `owned` ones. Returns the files that differed.
+    """Copy the `wanted` entries of `source`, remove other `owned` ones, and return the files that differed.
 
-    A file whose size and time match is not read if its ctime, which no program can set, is before `trusted_before`.
+    A file is not read if its size and mtime match, and its ctime, which no program can set, is before `trusted_before`.
     """
-    present, changed, moved = scan(target), [], set()
-    for name, have in present.items():
-        if stat.S_ISDIR(have.st_mode) and (have.st_ctime_ns >= trusted_before or name.rpartition("/")[0] in moved):
-            moved.add(name)  # renaming a folder leaves the ctimes inside it alone
-    for name in reversed(present):
-        if name not in wanted and owned(name):
-            remove(f"{target}/{name}")
-            changed += [] if stat.S_ISDIR(present[name].st_mode) else [name]
-    for name, want in wanted.items():
-        had, old, new = present.get(name), f"{source}/{name}", f"{target}/{name}"
-        if stat.S_ISDIR(want.st_mode):
-            if had is None or not stat.S_ISDIR(had.st_mode):
-                remove(new)
-                os.mkdir(new)
+    present = scan(target)
+    suspect_folders = _possibly_moved(present, trusted_before)
+    changed = _remove_unwanted(target, present, wanted, owned)
+    for name, expected in wanted.items():
+        original, copy = f"{source}/{name}", f"{target}/{name}"
+        found = present.get(name)
+        if stat.S_ISDIR(expected.st_mode):
+            if found is None or not stat.S_ISDIR(found.st_mode):
+                remove(copy)
+                os.mkdir(copy)
             continue
-        if had and (had.st_mode, had.st_size, had.st_nlink) == (want.st_mode, want.st_size, 1):
-            untouched = had.st_ctime_ns < trusted_before and name.rpartition("/")[0] not in moved
-            if untouched and had.st_mtime_ns == want.st_mtime_ns:
+        if found and _looks_the_same(found, expected):
+            has_same_time = found.st_mtime_ns == expected.st_mtime_ns
+            is_untouched = found.st_ctime_ns < trusted_before and _parent(name) not in suspect_folders
+            if is_untouched and has_same_time:
                 continue
-            if _same_content(old, new, want):
-                if had.st_mtime_ns != want.st_mtime_ns:
-                    os.utime(new, ns=(want.st_atime_ns, want.st_mtime_ns), follow_symlinks=False)
+            if _has_same_content(original, copy, expected):
+                if not has_same_time:
+                    _set_times(copy, expected)
                 continue
-        if had:
-            remove(new)
-        if stat.S_ISLNK(want.st_mode):
-            os.symlink(os.readlink(old), new)
-        elif stat.S_ISREG(want.st_mode):
-            shutil.copyfile(old, new)
-            os.chmod(new, want.st_mode)
-            os.utime(new, ns=(want.st_atime_ns, want.st_mtime_ns))
+        if found:
+            remove(copy)
+        _copy(original, copy, expected)
         changed.append(name)
     return changed
 
 
-def _same_content(first: str, second: str, info: os.stat_result) -> bool:
-    if stat.S_ISLNK(info.st_mode):
-        return os.readlink(first) == os.readlink(second)
-    if not stat.S_ISREG(info.st_mode):
-        return False
-    with open(first, "rb", buffering=0) as one, open(second, "rb", buffering=0) as other:
-        while chunk := one.read(min(info.st_size + 1, 1 << 20)):
-            if chunk != other.read(len(chunk)):
-                return False
-    return True
-
-
 def clear_way(root: Path, name: str) -> Path:
-    """Remove what is at `name`, and make its parents real folders, so that nothing is written through a link."""
+    """Remove what is at `name` and return its path, with real folders as parents: no write will follow a link."""
     for parent in reversed(PurePosixPath(name).parents[:-1]):
-        if (root / parent).is_symlink() or not (root / parent).is_dir():
-            remove(root / parent)
-            (root / parent).mkdir()
+        folder = root / parent
+        if folder.is_symlink() or not folder.is_dir():
+            remove(folder)
+            folder.mkdir()
     remove(root / name)
     return root / name
 
 
 def overlay(root: Path, files: dict[str, Blob | None]) -> None:
-    """Write these files; None deletes one."""
-    for name in (name for name, blob in files.items() if blob is None and os.path.lexists(root / name)):
-        clear_way(root, name)
+    """Write these files under a folder, and delete those that are given as None."""
     for name, blob in files.items():
-        if blob and stat.S_ISLNK(blob.mode):
-            clear_way(root, name).symlink_to(os.fsdecode(blob.data))
-        elif blob:
-            clear_way(root, name).write_bytes(blob.data)
-            (root / name).chmod(blob.mode & 0o777)
+        if blob is None and os.path.lexists(root / name):
+            clear_way(root, name)
+    for name, blob in files.items():
+        if blob is None:
+            continue
+        path = clear_way(root, name)
+        if stat.S_ISLNK(blob.mode):
+            path.symlink_to(os.fsdecode(blob.data))
+        else:
+            path.write_bytes(blob.data)
+            path.chmod(blob.mode & 0o777)
+
+
+def _parent(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def _possibly_moved(listing: Listing, trusted_before: int) -> set[str]:
+    """Return the folders that have changed, or lie in one that has. Renaming one leaves the ctimes inside it alone."""
+    folders: set[str] = set()
+    for name, info in listing.items():
+        if stat.S_ISDIR(info.st_mode) and (info.st_ctime_ns >= trusted_before or _parent(name) in folders):
+            folders.add(name)
+    return folders
+
+
+def _remove_unwanted(target: Path, present: Listing, wanted: Listing, owned: Callable[[str], bool]) -> list[str]:
+    """Remove the owned entries that are not wanted, and return those that were not folders."""
+    files = []
+    for name in reversed(present):
+        if name not in wanted and owned(name):
+            remove(f"{target}/{name}")
+            if not stat.S_ISDIR(present[name].st_mode):
+                files.append(name)
+    return files
+
+
+def _looks_the_same(found: os.stat_result, expected: os.stat_result) -> bool:
+    """Return whether a file has the right mode and size, and no hard link through which it could be changed."""
+    return found.st_mode == expected.st_mode and found.st_size == expected.st_size and found.st_nlink == 1
+
+
+def _has_same_content(original: str, copy: str, info: os.stat_result) -> bool:
+    if stat.S_ISLNK(info.st_mode):
+        return os.readlink(original) == os.readlink(copy)
+    if not stat.S_ISREG(info.st_mode):
+        return False
+    with open(original, "rb", buffering=0) as first, open(copy, "rb", buffering=0) as second:
+        while chunk := first.read(min(info.st_size + 1, _CHUNK_BYTES)):
+            if chunk != second.read(len(chunk)):
+                return False
+    return True
+
+
+def _copy(original: str, copy: str, info: os.stat_result) -> None:
+    """Copy a link or a regular file. Anything else, such as a socket, is left out."""
+    if stat.S_ISLNK(info.st_mode):
+        os.symlink(os.readlink(original), copy)
+    elif stat.S_ISREG(info.st_mode):
+        shutil.copyfile(original, copy)
+        os.chmod(copy, info.st_mode)
+        _set_times(copy, info)
+
+
+def _set_times(path: str, info: os.stat_result) -> None:
+    os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns), follow_symlinks=False)

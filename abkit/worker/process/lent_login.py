@@ -1,4 +1,4 @@
-"""Let a run use Claude Code's login where it lies. Only the CLI ever opens those files."""
+"""Let a run use Claude Code's login in place, with no copy. Only the CLI ever opens those files."""
 
 import os
 from collections.abc import Mapping
@@ -14,43 +14,49 @@ _SHARED = (".credentials", ".claude.json", ".oauth_refresh", ".storage-write")
 
 
 def places(env: Mapping[str, str]) -> list[Path]:
-    """Return where the user's login and history lie."""
+    """Return the paths that hold the user's login and history."""
     return [environment.login_folder(), Path.home() / ".claude.json", _storage_folder(env)]
 
 
 def lend(login: Login, env: Mapping[str, str], home: Path, sandboxed: bool) -> tuple[dict[str, str], MountRules]:
-    """Put the login in a run's home folder. Returns the variables and the mounts that let the CLI read and renew it.
+    """Put the login in a run's home folder, and return the variables and mounts that let the CLI read and renew it.
 
     To renew it, the CLI makes a lock beside the real path of its folder. In the sandbox the user's home is read-only,
     so there the folder is mounted in the run's home, and not linked.
     """
     config = environment.login_folder().absolute()
-    lent = {".claude": config}
-    moved_by = {}
+    sources = {home / ".claude": config}  # by their place in the run's home
+    place_by_variable = {}
     if "CLAUDE_CONFIG_DIR" in os.environ:
-        moved_by["CLAUDE_CONFIG_DIR"] = ".claude"
+        place_by_variable["CLAUDE_CONFIG_DIR"] = home / ".claude"
     elif login is Login.CONSOLE:
-        lent[".claude.json"] = Path.home() / ".claude.json"
+        sources[home / ".claude.json"] = Path.home() / ".claude.json"
     if _STORAGE in env:
-        lent[".claude-login"] = _storage_folder(env)
-        moved_by[_STORAGE] = ".claude-login"
-    present = {home / name: path for name, path in lent.items() if path.exists()}
+        sources[home / ".claude-login"] = _storage_folder(env)
+        place_by_variable[_STORAGE] = home / ".claude-login"
+    sources = {place: source for place, source in sources.items() if source.exists()}
 
     if not sandboxed:
-        for link, path in present.items():
-            link.symlink_to(path)
+        for place, source in sources.items():
+            place.symlink_to(source)
         # macOS names the login's keychain entry after these variables, so they keep the user's own text.
-        return {variable: env.get(variable, str(config)) for variable in moved_by}, MountRules([], [], [])
+        return {variable: env.get(variable, str(config)) for variable in place_by_variable}, MountRules()
 
-    mounts, linked = [], []
-    for target, path in present.items():
-        others = [entry for entry in path.glob("*") if not entry.name.startswith(_SHARED)]
-        linked += [entry for entry in others if entry.is_symlink()]
-        hidden = [entry for entry in others if not entry.is_symlink()]
-        mounts.append(Mount(path, target, writable=path.is_dir(), hidden=hidden))
-    profiles = [_profile_folder(env)] if login is Login.PROFILE else []
-    variables = {variable: str(home / name) for variable, name in moved_by.items()}
-    return variables, MountRules([], [], profiles, scratch=linked, moved=mounts)
+    rules = MountRules()
+    for place, source in sources.items():
+        rules += _mount_only_login(source, place)
+    if login is Login.PROFILE:
+        rules += MountRules(writable=[_profile_folder(env)])
+    return {variable: str(place) for variable, place in place_by_variable.items()}, rules
+
+
+def _mount_only_login(source: Path, place: Path) -> MountRules:
+    """Return the rules that show a file or folder at another place, with all in it hidden but the login."""
+    others = [entry for entry in source.glob("*") if not entry.name.startswith(_SHARED)]
+    # Nothing can be mounted over a link, so what it points to is hidden instead.
+    links = [entry for entry in others if entry.is_symlink()]
+    hidden = [entry for entry in others if not entry.is_symlink()]
+    return MountRules(scratch=links, moved=[Mount(source, place, writable=source.is_dir(), hidden=hidden)])
 
 
 def _storage_folder(env: Mapping[str, str]) -> Path:

@@ -8,20 +8,22 @@ from abkit.worker.files import tree
 
 _LEFT_OUT = re.compile(r"\.(bash\w*|z(shrc|shenv|profile|login|logout)|profile|shrc|kshrc|claude.*|cache)")
 # Caches that are useless unless writable. The run gets empty ones, unless the user lists theirs in sandbox.writable.
-_PRIVATE_CACHES = re.compile(r"abkit|claude.*|go-build|golangci-lint|uv|pip|composer|yarn|deno|s?ccache|matplotlib")
+_PRIVATE_CACHES = re.compile(r"claude.*|go-build|golangci-lint|uv|pip|composer|yarn|deno|s?ccache|matplotlib")
 _MACOS_CONFIG = "Library/Application Support"
 _XDG_CONFIG = ".xdg-config"  # stands for the user's XDG_CONFIG_HOME
 
 
 def mirror(target: Path, writable: list[Path]) -> None:
+    """Make `target` a mirror of the user's home: a folder of links to all in it that a run may use."""
     home = Path.home()
-    (tree.empty(target) / ".cache").mkdir()
-    for entry in home.iterdir() if home.is_dir() else ():
-        if not _LEFT_OUT.fullmatch(entry.name):
-            (target / entry.name).symlink_to(entry)
+    tree.empty(target)
+    if home.is_dir():
+        for entry in home.iterdir():
+            if not _LEFT_OUT.fullmatch(entry.name):
+                (target / entry.name).symlink_to(entry)
+    (target / ".cache").mkdir()
     for entry in home.glob(".cache/*"):
-        listed = any(entry.resolve().is_relative_to(path) for path in writable)
-        if entry.name != "abkit" and (listed or not _PRIVATE_CACHES.fullmatch(entry.name)):
+        if _is_shared_cache(entry, writable):
             (target / ".cache" / entry.name).symlink_to(entry)
     _leave_out(target, ".config/rtk")
     _leave_out(target, f"{_MACOS_CONFIG}/rtk")
@@ -41,6 +43,14 @@ def variables(target: Path, env: dict[str, str]) -> dict[str, str]:
     if chosen and env.get("XDG_CONFIG_HOME") == chosen:
         return {"HOME": str(target), "XDG_CONFIG_HOME": str(target / _XDG_CONFIG)}
     return {"HOME": str(target)}
+
+
+def _is_shared_cache(cache: Path, writable: list[Path]) -> bool:
+    """Return whether a run gets this folder of the user's ~/.cache."""
+    if cache.name == "abkit":  # it may hold other runs' workspaces
+        return False
+    is_writable = any(cache.resolve().is_relative_to(path) for path in writable)
+    return is_writable or not _PRIVATE_CACHES.fullmatch(cache.name)
 
 
 def _leave_out(target: Path, name: str) -> None:

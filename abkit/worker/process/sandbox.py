@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +14,7 @@ _BASE = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --die-with-parent -
 
 
 def bubblewrap() -> str | None:
-    """Return its path, if it is installed and this system lets it work."""
+    """Return bubblewrap's path, if it is installed and this system lets it work."""
     return None if problem() else shutil.which("bwrap")
 
 
@@ -28,15 +29,16 @@ def problem() -> str:
 
 @cache
 def _failure_of(path: str) -> str:
+    """Return why the bubblewrap at this path cannot confine a trivial command, or nothing if it can."""
     try:
         done = subprocess.run([path, *_BASE, "true"], capture_output=True, text=True, errors="replace")
     except OSError as error:
         return f"bubblewrap is installed, but {path} cannot be run ({error.strerror}). Install it again."
     if done.returncode == 0:
         return ""
-    said = " ".join(done.stderr.split()) or f"exit {done.returncode}"
+    message = " ".join(done.stderr.split()) or f"exit {done.returncode}"
     return (
-        f"bubblewrap is installed, but fails ({said}). Let it make user namespaces "
+        f"bubblewrap is installed, but fails ({message}). Let it make user namespaces "
         "(Ubuntu 24.04 needs an AppArmor profile for bwrap), or run abkit in a container."
     )
 
@@ -51,48 +53,84 @@ class Mount:
     hidden: list[Path] = field(default_factory=list)
 
     def flags(self) -> list[str]:
+        """Return bubblewrap's flags for this mount."""
         flags = ["--bind" if self.writable else "--ro-bind", str(self.source), str(self.target)]
         for entry in self.hidden:
-            place = str(self.target / entry.name)
-            flags += ["--tmpfs", place] if entry.is_dir() else ["--ro-bind", os.devnull, place]
+            flags += _hiding_flags(entry, self.target / entry.name)
         return flags
+
+
+class _Access(Enum):
+    HIDE = auto()
+    READ = auto()
+    WRITE = auto()
 
 
 @dataclass(frozen=True)
 class MountRules:
-    hidden: list[Path]
-    needed: list[Path]  # readable even inside a hidden folder, or in /tmp, which is replaced
-    writable: list[Path]
+    """What a confined command can see and write. Any other path is read-only. Rules are combined with `+`."""
+
+    hidden: list[Path] = field(default_factory=list)
+    needed: list[Path] = field(default_factory=list)  # readable even in a hidden folder, or in /tmp, which is replaced
+    writable: list[Path] = field(default_factory=list)
     scratch: list[Path] = field(default_factory=list)  # hidden, and what is written there is thrown away
     moved: list[Mount] = field(default_factory=list)
 
     def __add__(self, other: "MountRules") -> "MountRules":
         return MountRules(
-            *(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True))
+            hidden=self.hidden + other.hidden,
+            needed=self.needed + other.needed,
+            writable=self.writable + other.writable,
+            scratch=self.scratch + other.scratch,
+            moved=self.moved + other.moved,
         )
 
     def wrap(self, argv: list[str], cwd: Path, tmp: Path) -> list[str]:
-        """Mounts apply from the outermost in, so the rule nearest to a path wins."""
-        hidden = {path.resolve() for path in self.hidden + self.scratch if path.exists()}
-        needed = {
-            form for path in self.needed if path.exists() for form in (Path(os.path.abspath(path)), path.resolve())
-        }
-        in_tmp = {TMP / path.relative_to(TMP).parts[0] for path in needed if TMP in path.parents}
-        rules = dict.fromkeys(in_tmp, "read")
-        rules |= {path: "read" for path in needed if hidden & set(path.parents)}
-        rules |= dict.fromkeys(hidden, "hide") | {path.resolve(): "write" for path in self.writable if path.exists()}
-
-        mounts, sealed = ["--bind", str(tmp), str(TMP)], []
-        for path, rule in sorted(rules.items(), key=lambda item: len(item[0].parts)):
-            outer = next((rules[parent] for parent in path.parents if parent in rules), None)
-            if rule == outer and rule != "write":
+        """Return the command that runs `argv` in `cwd` under these rules, with the folder `tmp` as its /tmp."""
+        access_to = self._access_by_path()
+        mounts = ["--bind", str(tmp), str(TMP)]
+        remounts = []  # these come last, since nothing can be mounted in a folder that is already read-only
+        # Outer folders are mounted first, so that the rule nearest to a path wins.
+        for path in sorted(access_to, key=lambda path: len(path.parts)):
+            access = access_to[path]
+            inherited = next((access_to[parent] for parent in path.parents if parent in access_to), None)
+            if access is _Access.WRITE:
+                mounts += ["--bind", str(path), str(path)]
+            elif access is inherited:
                 continue
-            if rule != "hide":
-                mounts += ["--bind" if rule == "write" else "--ro-bind", str(path), str(path)]
-            elif path.is_dir():
-                mounts += ["--tmpfs", str(path)]
-                sealed += [] if path in self.scratch else ["--remount-ro", str(path)]
+            elif access is _Access.READ:
+                mounts += ["--ro-bind", str(path), str(path)]
             else:
-                mounts += ["--ro-bind", os.devnull, str(path)]
-        mounts += [flag for mount in self.moved for flag in mount.flags()]
-        return [str(bubblewrap()), *_BASE, *mounts, *sealed, "--chdir", str(cwd), "--", *argv]
+                mounts += _hiding_flags(path, path)
+                if path.is_dir() and path not in self.scratch:
+                    remounts += ["--remount-ro", str(path)]
+        for mount in self.moved:
+            mounts += mount.flags()
+        return [str(bubblewrap()), *_BASE, *mounts, *remounts, "--chdir", str(cwd), "--", *argv]
+
+    def _access_by_path(self) -> dict[Path, _Access]:
+        """Return each path that needs a mount. Of several rules for one path, writable wins, and then hidden."""
+        hidden = _resolved(self.hidden + self.scratch)
+        # A program may reach a needed path through a link, so the path as it was given counts too.
+        needed = _resolved(self.needed) | {Path(os.path.abspath(path)) for path in self.needed if path.exists()}
+        access_to = {}
+        for path in needed:
+            if TMP in path.parents:
+                access_to[TMP / path.relative_to(TMP).parts[0]] = _Access.READ
+            if hidden.intersection(path.parents):
+                access_to[path] = _Access.READ
+        access_to |= dict.fromkeys(hidden, _Access.HIDE)
+        access_to |= dict.fromkeys(_resolved(self.writable), _Access.WRITE)
+        return access_to
+
+
+def _resolved(paths: list[Path]) -> set[Path]:
+    """Return the real paths of those that exist."""
+    return {path.resolve() for path in paths if path.exists()}
+
+
+def _hiding_flags(path: Path, place: Path) -> list[str]:
+    """Return the flags that hide a file or folder, which would appear at `place` in the sandbox."""
+    if path.is_dir():
+        return ["--tmpfs", str(place)]
+    return ["--ro-bind", os.devnull, str(place)]

@@ -1,4 +1,4 @@
-"""From a built wheel, outside the checkout, with the tutorial's own commands."""
+"""Install a built wheel outside the checkout, and run the tutorial's own commands with it."""
 
 import os
 import re
@@ -25,6 +25,7 @@ def installed(tmp_path_factory):
     return folder / "env" / "bin"
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_from_a_repository_to_a_report(installed, tmp_path, serve, monkeypatch):
     repo = tmp_path / "shop"
     commit(repo, {"bin/verify": '#!/bin/sh\nfor test in tests/*.sh; do sh "$test" || exit 1; done\n'})
@@ -33,7 +34,9 @@ def test_the_tutorial_leads_from_a_repository_to_a_report(installed, tmp_path, s
 
     def model(conversation):
         wanted = re.match(r"Add (\w+)", conversation.prompt)
-        return Reply(calls=[bash(f"touch {wanted[1]}.sh")]) if wanted and not conversation.results else Reply("Done.")
+        if wanted and not conversation.results:
+            return Reply(calls=[bash(f"touch {wanted[1]}.sh")])
+        return Reply("Done.")
 
     serve(model)
     monkeypatch.setenv("PATH", f"{installed}{os.pathsep}{os.environ['PATH']}")
@@ -41,7 +44,8 @@ def test_the_tutorial_leads_from_a_repository_to_a_report(installed, tmp_path, s
     commands = re.findall(r"^\$ (.+)", "".join(blocks), re.M)
     assert len(commands) >= 6
     for command in commands:
-        command += " YES=1" * command.endswith(" plan")  # `collect` shows that asking works
+        if command.endswith(" plan"):  # `collect` shows that asking works
+            command += " YES=1"
         done = subprocess.run(command, shell=True, cwd=repo, input="y\ny\n", capture_output=True, text=True)
         assert done.returncode == 0, f"{command}\n{done.stderr}"
         if " init" in command:  # keep the test short

@@ -1,1 +1,1 @@
-"""Set a team up: lay the kit, mine tasks from history, and write follow-up experiments."""
+"""Write files for the user: the kit, its presets, tasks mined from history, and follow-up experiments."""

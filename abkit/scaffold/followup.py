@@ -25,36 +25,33 @@ from abkit.worker.files import snapshot
 from abkit.worker.rig import STORED
 
 SETTINGS = "restricted/settings.json"
+_SUFFIX = "-restricted"
+_LONGEST_ARM_NAME = 40
+_MOST_PROBES = 3
 
 
 def followup(place: Path, treatment: str | None) -> None:
+    """Write the follow-up beside a finished experiment, and print the next command."""
     experiment, source = read_experiment(place), read_source(place)
     c = compare(source.runs, treatment=treatment)
     if c.reason == "unfinished":
         raise AbkitError(f"{place}: the experiment is unfinished. Run `abkit collect` first.")
     setup = arm_setup.read_setup(experiment, c.treatment)
     families = break_even.families(break_even.pairs_of(c._evidence.runs, c._evidence.arms, source.accounts))
-    excluded = (
-        break_even.exclusions(families) if setup.tool_hooks and any(family.keep for family in families[1:]) else {}
-    )
+    kept = [family for family in families[1:] if family.keep]  # the first is all the families together
+    excluded = break_even.exclusions(families) if setup.tool_hooks and kept else {}
     if not excluded and not c.scope:
         raise AbkitError(
             f"{place}: nothing to restrict. There is no scope, and no family to exclude beside one to keep."
         )
-    folder = experiment.folder.with_name(f"{experiment.folder.name}-restricted")
-    if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
-        raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
 
-    stored = (*STORED, snapshot.FOLDER)
-    shutil.copytree(experiment.folder, folder, ignore=lambda at, _: stored if Path(at) == experiment.folder else ())
+    folder = _copy_without_results(experiment)
     document: Any = tomlkit.parse(read_text(experiment.file))
     arms = document.unwrap()["arms"]
     arm, name = arms[c.treatment], c.treatment
     if excluded:
-        name = f"{c.treatment[:29]}-restricted"
-        arm |= {"settings": SETTINGS, "probe_excluded": list(excluded.values())}
-        kept = [command for family in families[1:] if family.keep for command in family.commands.values()]
-        arm["probe"] = [command for command in kept if prefix(command) not in excluded][:3]
+        name = name[: _LONGEST_ARM_NAME - len(_SUFFIX)] + _SUFFIX
+        arm |= {"settings": SETTINGS, "probe_excluded": list(excluded.values()), "probe": _probes(kept, excluded)}
         _write_restricted_hooks(folder, setup, list(excluded))
         say(
             f"{name} leaves {listing(list(excluded), 20)} alone. `abkit check` runs the commands in its probes: "
@@ -68,26 +65,50 @@ def followup(place: Path, treatment: str | None) -> None:
     print(f"Next: abkit check {shlex.quote(os.path.relpath(folder))}")
 
 
+def _copy_without_results(experiment: Experiment) -> Path:
+    """Copy the files that the user wrote for an experiment to the follow-up's folder, and return that folder."""
+    folder = experiment.folder.with_name(experiment.folder.name + _SUFFIX)
+    if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
+        raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
+
+    def results_in(parent: str, _names: list[str]) -> tuple[str, ...]:
+        return (*STORED, snapshot.FOLDER) if Path(parent) == experiment.folder else ()
+
+    shutil.copytree(experiment.folder, folder, ignore=results_in)
+    return folder
+
+
+def _probes(kept: list[break_even.Family], excluded: dict[str, str]) -> list[str]:
+    """Return a few commands on which the restricted hook must still act."""
+    commands = [command for family in kept for command in family.commands.values()]
+    return [command for command in commands if prefix(command) not in excluded][:_MOST_PROBES]
+
+
 def _tasks_in(experiment: Experiment, scope: list[str], folder: Path) -> list[str]:
+    """Return the paths, from `folder`, of the tasks whose kind or name is in the scope."""
     chosen = [task for task in experiment.tasks if task.front.kind in scope or task.name in scope]
     return [os.path.relpath(task.path, folder) for task in chosen]
 
 
 def _write_restricted_hooks(folder: Path, setup: arm_setup.Setup, prefixes: list[str]) -> None:
-    """RTK gets its own list, which proves the block that the report offers. Any other hook goes behind a gate."""
-    restricted = "$ABKIT_EXPERIMENT/restricted"
+    """Write the arm's settings, and the files that make its hooks leave commands with these prefixes alone.
+
+    RTK gets the very config that the report recommends, so that the follow-up tests it. Any other hook is run through
+    gate.py, which skips it for those commands.
+    """
+    restricted = (folder / SETTINGS).parent
 
     def restrict(entry: dict[str, Any]) -> dict[str, Any]:
         command = entry.get("command")
         if command not in setup.tool_hooks:
             return entry
         if "rtk hook" in command:
-            write_text((folder / SETTINGS).parent / rtk.CONFIG, break_even.rtk_config(prefixes))
+            write_text(restricted / rtk.CONFIG, break_even.rtk_config(prefixes))
             return entry
-        write_text(folder / "restricted" / "excluded.txt", "\n".join(prefixes) + "\n")
-        shutil.copyfile(TEMPLATES / "gate.py", folder / "restricted" / "gate.py")
-        return entry | {"command": f'python3 "{restricted}/gate.py" {shlex.quote(command)}'}
+        write_text(restricted / "excluded.txt", "\n".join(prefixes) + "\n")
+        shutil.copyfile(TEMPLATES / "gate.py", restricted / "gate.py")
+        return entry | {"command": f'python3 "$ABKIT_EXPERIMENT/restricted/gate.py" {shlex.quote(command)}'}
 
-    write_text(
-        folder / SETTINGS, json.dumps(json.loads(json.dumps(setup.settings), object_hook=restrict), indent=2) + "\n"
-    )
+    # The JSON parser calls `restrict` on every object in the settings, however deep.
+    settings = json.loads(json.dumps(setup.settings), object_hook=restrict)
+    write_text(folder / SETTINGS, json.dumps(settings, indent=2) + "\n")

@@ -1,4 +1,4 @@
-"""Lay the kit in a folder of the user's repository, overwriting nothing."""
+"""Write the kit (a Makefile, the notebooks and a first experiment) into a folder of the user's repository."""
 
 import json
 import os
@@ -18,67 +18,103 @@ from abkit.worker.files.git import top_level
 
 TEMPLATES = Path(__file__).parent / "templates"
 NOTEBOOKS = ("plan", "collect", "explore", "review", "report")
+_RTK_INSTRUCTIONS = ("RTK.md", ".claude/RTK.md")
 
 
 def init(folder: Path, tools: list[str]) -> None:
-    existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
-    if not existing.is_dir():
-        raise AbkitError(f"{existing}: this is a file. Give a folder for the kit.")
-    repo = top_level(existing) or top_level(Path.cwd()) or Path.cwd()
-    name, presets, project = "-".join(tools), {tool: preset(tool) for tool in tools}, detect(repo)
-    home = folder / "data" / name
+    """Write the kit, with one arm for each tool, and print the next command. No file is overwritten."""
+    repo = _repository_of(folder)
+    presets = {tool: preset(tool) for tool in tools}
+    project = detect(repo)
+    name = "-".join(tools)
+    experiment_folder = folder / "data" / name
+    experiment_file = experiment_folder / experiment.NAME
 
     files: dict[Path, str | Path] = {
         folder / "Makefile": _filled("Makefile", name=name, source=_install_source()),
         folder / "local.mk": f"# This machine's Python, which has abkit.\nPYTHON := {shlex.quote(sys.executable)}\n",
         folder / ".gitignore": "local.mk\n.venv/\n.ipynb_checkpoints/\nreports/\n",
-        home / experiment.NAME: _toml(repo, home.resolve(), project, presets),
-        **{home / file: content for each in presets.values() for file, content in each.files.items()},
+        experiment_file: _experiment_toml(repo, experiment_folder.resolve(), project, presets),
     }
+    for arm in presets.values():
+        files |= {experiment_folder / file: content for file, content in arm.files.items()}
     for notebook in NOTEBOOKS:
         text = packaged(notebook).read_text(encoding="utf-8")
         files[folder / "notebooks" / f"{notebook}.ipynb"] = text.replace("../data/example", f"../data/{name}")
     for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.lexists(path):
-            print(f"Kept {path}, which was already there.", file=sys.stderr)
-        elif isinstance(content, Path):
-            shutil.copytree(content, path, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True)
-        else:
-            path.write_text(content, encoding="utf-8")
-    for empty in ("tasks", "reports"):
-        (folder / empty).mkdir(exist_ok=True)
+        _write_if_missing(path, content)
+    (folder / "tasks").mkdir(exist_ok=True)
+    (folder / "reports").mkdir(exist_ok=True)
 
-    print(f"Laid the kit in {folder}. The experiment is {home / experiment.NAME}.", file=sys.stderr)
+    print(f"Laid the kit in {folder}. The experiment is {experiment_file}.", file=sys.stderr)
     print(f"  verify: {project.verify or 'not found'}\n  setup:  {project.setup or 'none'}", file=sys.stderr)
-    for todo in (*project.warnings, *(each.todo.format(folder=home) for each in presets.values() if each.todo)):
-        print(f"WARNING: {todo}", file=sys.stderr)
-    is_default = folder.resolve() == repo / "ab" == Path.cwd() / "ab"
-    mine = [] if is_default else [os.path.relpath(repo), "--out", str(folder / "tasks")]
-    command = ["check", str(home)] if any((folder / "tasks").glob("*.md")) else ["tasks", "mine", *mine]
-    print(f"Next: {shlex.join(['abkit', *command])}")
+    todos = [arm.todo.format(folder=experiment_folder) for arm in presets.values() if arm.todo]
+    for warning in project.warnings + todos:
+        print(f"WARNING: {warning}", file=sys.stderr)
+    print(f"Next: {shlex.join(_next_command(repo, folder, experiment_folder))}")
 
 
-def _toml(repo: Path, home: Path, project: Project, presets: dict[str, Preset]) -> str:
-    def line(key: str, value: object, example: object, comment: str) -> str:
-        return f"{'' if value else '# '}{key} = {json.dumps(value or example, ensure_ascii=False)}  # {comment}"
+def _repository_of(folder: Path) -> Path:
+    """Return the repository that holds the kit's folder, or else the current repository or folder."""
+    resolved = folder.resolve()
+    nearest = next(path for path in (resolved, *resolved.parents) if path.exists())
+    if not nearest.is_dir():
+        raise AbkitError(f"{nearest}: this is a file. Give a folder for the kit.")
+    return top_level(nearest) or top_level(Path.cwd()) or Path.cwd()
 
-    lines = [
-        line("verify", project.verify, "bin/verify", "exit 0 is success"),
-        line("setup", project.setup, "make install", "once for each task, in a fresh clone"),
-        line("copy", project.copy, [".env.test.local"], "files that git ignores and the tests need"),
+
+def _write_if_missing(path: Path, content: str | Path) -> None:
+    """Write text or copy a folder, unless something is already at the path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if os.path.lexists(path):
+        print(f"Kept {path}, which was already there.", file=sys.stderr)
+    elif isinstance(content, Path):
+        shutil.copytree(content, path, ignore=shutil.ignore_patterns(".git"), ignore_dangling_symlinks=True)
+    else:
+        path.write_text(content, encoding="utf-8")
+
+
+def _next_command(repo: Path, folder: Path, experiment_folder: Path) -> list[str]:
+    tasks = folder / "tasks"
+    if any(tasks.glob("*.md")):
+        return ["abkit", "check", str(experiment_folder)]
+    defaults_fit = repo == Path.cwd() and folder.resolve() == repo / "ab"
+    if defaults_fit:
+        return ["abkit", "tasks", "mine"]
+    return ["abkit", "tasks", "mine", os.path.relpath(repo), "--out", str(tasks)]
+
+
+def _experiment_toml(repo: Path, experiment_folder: Path, project: Project, presets: dict[str, Preset]) -> str:
+    """Return the text of the kit's experiment.toml."""
+    settings = [
+        _setting("verify", project.verify, "exit 0 is success", example="bin/verify"),
+        _setting("setup", project.setup, "once for each task, in a fresh clone", example="make install"),
+        _setting("copy", project.copy, "files that git ignores and the tests need", example=[".env.test.local"]),
     ]
-    if "rtk" in presets and (
-        guides := [str(p.relative_to(repo)) for p in (repo / "RTK.md", repo / ".claude/RTK.md") if p.exists()]
-    ):
-        lines.append(line("exclude", guides, None, "else the baseline would be told to use RTK"))
-    arms = {"concise": [CONCISE], **{tool: each.toml for tool, each in presets.items()}}
+    rtk_instructions = [name for name in _RTK_INSTRUCTIONS if (repo / name).exists()]
+    if "rtk" in presets and rtk_instructions:
+        settings.append(_setting("exclude", rtk_instructions, "else the baseline would be told to use RTK"))
+    tables = [f"[arms.concise]\n{CONCISE}"]
+    for tool, arm in presets.items():
+        tables.append("\n".join([f"[arms.{tool}]", *arm.toml]))
     return _filled(
         "experiment.toml",
-        repo=json.dumps(os.path.relpath(repo, home), ensure_ascii=False),
-        project="\n".join(lines),
-        arms="\n\n".join("\n".join([f"[arms.{name}]", *settings]) for name, settings in arms.items()),
+        repo=_toml_value(os.path.relpath(repo, experiment_folder)),
+        project="\n".join(settings),
+        arms="\n\n".join(tables),
     )
+
+
+def _setting(key: str, value: object, comment: str, example: object = None) -> str:
+    """Return a line of TOML. If there is no value, the line shows the example and is commented out."""
+    if value:
+        return f"{key} = {_toml_value(value)}  # {comment}"
+    return f"# {key} = {_toml_value(example)}  # {comment}"
+
+
+def _toml_value(value: object) -> str:
+    """Return a string or a list of strings in TOML, which writes them as JSON does."""
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _filled(template: str, **values: str) -> str:
@@ -86,7 +122,8 @@ def _filled(template: str, **values: str) -> str:
 
 
 def _install_source() -> str:
-    """The git URL that this abkit came from, unless it is private to this machine or this user."""
+    """Return the git URL that this abkit was installed from, or nothing if other machines could not use it."""
     origin = json.loads(distribution("abkit").read_text("direct_url.json") or "{}")
-    is_shareable = "vcs_info" in origin and not origin["url"].startswith("file:")
-    return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}" if is_shareable else ""
+    if "vcs_info" not in origin or origin["url"].startswith("file:"):
+        return ""
+    return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"

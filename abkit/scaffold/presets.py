@@ -1,4 +1,4 @@
-"""Wire up the tools that `abkit init --tool` knows."""
+"""Describe an arm for each of the tools that `abkit init --tool` knows."""
 
 import json
 import os
@@ -11,27 +11,31 @@ from abkit.errors import AbkitError
 from abkit.formats.schema import read_json
 
 CONCISE = 'append_system_prompt = "Be concise."'
+_MANIFEST = ".claude-plugin/plugin.json"
 
 
 @dataclass(frozen=True)
 class Preset:
-    toml: list[str]  # the arm's lines
+    """The arm that tests one tool."""
+
+    toml: list[str]  # the arm's lines in experiment.toml
     files: dict[str, str | Path] = field(default_factory=dict)  # beside experiment.toml: text, or a folder to copy
-    todo: str = ""
+    todo: str | None = None  # what the user must still do; {folder} stands for the experiment's
 
 
 def preset(tool: str) -> Preset:
-    return {"rtk": _rtk, "caveman": _caveman, "rules": _rules, "placebo": _placebo}[tool]()
+    """Return the arm for a value of `--tool`."""
+    builders = {"rtk": _rtk, "caveman": _caveman, "rules": _rules, "placebo": _placebo}
+    return builders[tool]()
 
 
 def _rtk() -> Preset:
-    hooks = {
-        "hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "rtk hook claude"}]}]}
-    }
+    hook = {"matcher": "Bash", "hooks": [{"type": "command", "command": "rtk hook claude"}]}
+    settings = {"hooks": {"PreToolUse": [hook]}}
     return Preset(
-        [CONCISE, 'settings = "rtk-hook.json"', 'version_command = "rtk --version"', 'probe = ["git status"]'],
-        {"rtk-hook.json": json.dumps(hooks, indent=2) + "\n"},
-        "" if shutil.which("rtk") else "rtk is not on the PATH. Install it; there is no need for `rtk init`.",
+        toml=[CONCISE, 'settings = "rtk-hook.json"', 'version_command = "rtk --version"', 'probe = ["git status"]'],
+        files={"rtk-hook.json": json.dumps(settings, indent=2) + "\n"},
+        todo=None if shutil.which("rtk") else "rtk is not on the PATH. Install it; there is no need for `rtk init`.",
     )
 
 
@@ -42,42 +46,43 @@ def _caveman() -> Preset:
         'env = { CAVEMAN_DEFAULT_MODE = "full" }',
         'expect = ["CAVEMAN MODE ACTIVE"]',
     ]
-    if "version" in read_json(plugin / ".claude-plugin" / "plugin.json"):
+    if "version" in read_json(plugin / _MANIFEST):
         lines.append("""version_command = '''grep -o '"version": *"[^"]*"' caveman/.claude-plugin/plugin.json'''""")
-    return Preset(lines, {"caveman": plugin})
+    return Preset(toml=lines, files={"caveman": plugin})
 
 
 def _rules() -> Preset:
     return Preset(
-        ['append_system_prompt_file = "rules.md"'], {"rules.md": ""}, "Put the rules to test in {folder}/rules.md."
+        toml=['append_system_prompt_file = "rules.md"'],
+        files={"rules.md": ""},
+        todo="Put the rules to test in {folder}/rules.md.",
     )
 
 
 def _placebo() -> Preset:
-    return Preset([CONCISE, "placebo = true  # the same as the baseline, so any difference is your noise"])
+    return Preset(toml=[CONCISE, "placebo = true  # the same as the baseline, so any difference is your noise"])
 
 
 def _installed_plugin(name: str) -> Path:
+    """Return a plugin's folder: the one that Claude Code lists, or else its newest copy, or else its marketplace."""
     plugins = login_folder() / "plugins"
-    listed = (
-        read_json(plugins / "installed_plugins.json").get("plugins", {})
-        if (plugins / "installed_plugins.json").exists()
-        else {}
-    )
-    entries = [
-        e
-        for key, value in listed.items()
-        if key.partition("@")[0] == name
-        for e in (value if isinstance(value, list) else [value])
-    ]
     cached = sorted(plugins.glob(f"cache/*/{name}/*"), key=os.path.getmtime, reverse=True)
-    for folder in (
-        *(Path(entry.get("installPath", "")) for entry in entries),
-        *cached,
-        plugins / "marketplaces" / name,
-    ):
-        if folder.is_absolute() and (folder / ".claude-plugin" / "plugin.json").is_file():
+    for folder in (*_listed_folders(plugins, name), *cached, plugins / "marketplaces" / name):
+        if folder.is_absolute() and (folder / _MANIFEST).is_file():
             return folder
     raise AbkitError(
         f"{plugins}: the {name} plugin is not installed here. Install it in Claude Code, and run this again."
     )
+
+
+def _listed_folders(plugins: Path, name: str) -> list[Path]:
+    """Return the folders that Claude Code's list of installed plugins gives for one of them."""
+    file = plugins / "installed_plugins.json"
+    if not file.exists():
+        return []
+    folders = []
+    for key, listed in read_json(file).get("plugins", {}).items():
+        if key.partition("@")[0] == name:  # a key is NAME@MARKETPLACE
+            installs = listed if isinstance(listed, list) else [listed]
+            folders += [Path(install.get("installPath", "")) for install in installs]
+    return folders

@@ -1,5 +1,7 @@
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -18,24 +20,52 @@ def example(tmp_path, machine):
     return folder
 
 
-def test_the_follow_up_excludes_what_the_report_advises_and_check_proves_it(example, capsys):
+def write_followup(example):
     followup(example, None)
-    restricted = example.with_name("example-restricted")
-    assert list(read_config(restricted).arms) == ["concise", "trim-restricted"] and not (restricted / "raw").exists()
+    return example.with_name("example-restricted")
+
+
+def test_the_follow_up_has_the_restricted_arm_and_no_results_and_is_written_once(example):
+    restricted = write_followup(example)
+    assert list(read_config(restricted).arms) == ["concise", "trim-restricted"]
+    assert not (restricted / "raw").exists()
+    with pytest.raises(AbkitError, match="must not exist"):
+        followup(example, None)
+
+
+def test_the_restricted_hook_skips_only_the_excluded_commands(example):
+    (example / "trim-hook.json").write_text(json.dumps(hook("echo acted")))
+    restricted = write_followup(example)
+    arm = read_config(restricted).arms["trim-restricted"]
+    (entry,) = json.loads((restricted / arm.settings).read_text())["hooks"]["PreToolUse"][0]["hooks"]
+
+    def acts_on(command):
+        event = json.dumps({"tool_input": {"command": command}})
+        env = os.environ | {"ABKIT_EXPERIMENT": str(restricted)}
+        return subprocess.check_output(entry["command"], shell=True, input=event, env=env, text=True) == "acted\n"
+
+    assert arm.probe_excluded[0].startswith("cat logs/")
+    assert not acts_on(arm.probe_excluded[0])
+    assert acts_on(arm.probe[0])
+
+
+@pytest.mark.slow
+def test_check_proves_that_the_follow_up_excludes_what_the_report_advises(example, capsys):
+    restricted = write_followup(example)
+    for task in sorted(example.parents[1].glob("tasks/*.md"))[1:]:  # the check would try each of them
+        task.unlink()
     check(restricted)
     assert "excluded, and left alone: cat logs/" in capsys.readouterr().out
     (restricted / "restricted" / "excluded.txt").write_text("")
     with pytest.raises(AbkitError, match="still rewrites `cat logs/"):
         check(restricted)
-    with pytest.raises(AbkitError, match="must not exist"):
-        followup(example, None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("rtk"), reason="rtk is not on the PATH")
 def test_a_real_rtk_honours_the_block_that_the_report_offers(example, capsys):
     (example / "trim-hook.json").write_text(json.dumps(hook("rtk hook claude")))
-    followup(example, None)
-    restricted = example.with_name("example-restricted")
+    restricted = write_followup(example)
     toml = restricted / "experiment.toml"
     toml.write_text(toml.read_text().replace("\nprobe = [", '\nprobe = ["git status"] # '))
     check(restricted)

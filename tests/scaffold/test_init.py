@@ -30,11 +30,8 @@ def kit(project, monkeypatch):
 
 def test_it_overwrites_nothing_and_prints_the_next_command(project, kit, capsys):
     config = read_config(kit("rtk", "rules", "placebo"))
-    assert (list(config.arms), config.verify, config.stop_early) == (
-        ["concise", "rtk", "rules", "placebo"],
-        "bin/verify",
-        True,
-    )
+    assert list(config.arms) == ["concise", "rtk", "rules", "placebo"]
+    assert config.verify == "bin/verify" and config.stop_early
     assert capsys.readouterr().out == "Next: abkit tasks mine\n"
     before = contents(project.repo)
     init(Path("ab"), ["rtk", "rules", "placebo"])
@@ -50,10 +47,26 @@ def test_the_rules_arm_needs_the_users_rules(kit, capsys):
     assert "Never apologise" in capsys.readouterr().out
 
 
-def test_the_caveman_arm_is_a_pinned_copy_of_the_installed_plugin(kit, machine, serve):
+def test_a_plugin_that_is_not_installed_is_refused_before_anything_is_written(kit):
     with pytest.raises(abkit.AbkitError, match="not installed"):
         kit("caveman")
     assert not Path("ab").exists()
+
+
+@pytest.mark.parametrize("as_list", [True, False])
+def test_the_copy_of_the_plugin_that_claude_code_lists_is_preferred(kit, machine, as_list):
+    install = {"installPath": str(machine / "listed")}
+    installed = {"plugins": {"caveman@market": [install] if as_list else install}}
+    files = {
+        ".claude/plugins/installed_plugins.json": json.dumps(installed),
+        ".claude/plugins/cache/market/caveman/2/.claude-plugin/plugin.json": '{"version": "cached"}',
+        "listed/.claude-plugin/plugin.json": '{"version": "listed"}',
+    }
+    write_files(machine, files)
+    assert "listed" in (kit("caveman") / "caveman/.claude-plugin/plugin.json").read_text()
+
+
+def test_the_caveman_arm_is_a_pinned_copy_of_the_installed_plugin(kit, machine, serve):
     start = 'echo "CAVEMAN MODE ACTIVE $CAVEMAN_DEFAULT_MODE"'
     start += '; [ -e "$CLAUDE_CONFIG_DIR/.caveman-nudge-shown" ] || echo NUDGE'
     manifest = json.dumps({"name": "caveman", "version": "1.2", **hook(start, "", "SessionStart")})
@@ -65,6 +78,7 @@ def test_the_caveman_arm_is_a_pinned_copy_of_the_installed_plugin(kit, machine, 
     assert "CAVEMAN MODE ACTIVE full" in stand_in.seen[-1].text and "NUDGE" not in stand_in.seen[-1].text
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not RTK, reason="rtk is not on the PATH")
 def test_the_rtk_arm_with_a_real_rtk(kit, serve, machine):
     folder = kit("rtk")

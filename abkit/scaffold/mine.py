@@ -21,7 +21,7 @@ from abkit.scaffold.detect import detect, narrowed
 from abkit.scaffold.init import TEMPLATES
 from abkit.worker.check.task_check import trial
 from abkit.worker.files import tree
-from abkit.worker.files.repository import git_text, top_level
+from abkit.worker.files.git import git_text, top_level
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import Lane
 from abkit.worker.local import open_lanes

@@ -65,7 +65,7 @@ class Lane:
         if rtk_config := self.machine.rtk_config(run.arm):
             rtk.install(rtk_config, private_home.config_folders(self._home))
         env, mounts = self._access(run)
-        mounts += MountRules(hidden=[], needed=[self._arm_files, *map(Path, filter(os.path.isabs, cli))], writable=[])
+        mounts += MountRules(needed=[self._arm_files, *map(Path, filter(os.path.isabs, cli))])
         arguments = flags.arguments(
             self.experiment,
             run.arm,
@@ -121,7 +121,7 @@ class Lane:
             variables, mounts = lent_login.lend(self.machine.payer.login, env, self._home, self.machine.sandboxed)
             return env | variables, mounts
         (self._config / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
-        return env | {"CLAUDE_CONFIG_DIR": str(self._config)}, MountRules(hidden=[], needed=[], writable=[])
+        return env | {"CLAUDE_CONFIG_DIR": str(self._config)}, MountRules()
 
     def _renew_private_folders(self) -> None:
         writable = [self.experiment.path(path) for path in self.experiment.config.sandbox.writable]
@@ -131,7 +131,7 @@ class Lane:
 
     @cached_property
     def _mounts(self) -> MountRules:
-        own = MountRules(hidden=[], needed=[], writable=[self.workspace.path, self._home, self._config])
+        own = MountRules(writable=[self.workspace.path, self._home, self._config])
         return mount_rules(self.machine, self.starts, self.env) + own
 
     def _confined(

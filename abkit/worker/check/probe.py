@@ -9,7 +9,7 @@ from abkit.claude import environment
 from abkit.claude.arm_setup import Setup
 from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
-from abkit.worker.files.repository import git, names
+from abkit.worker.files.git import git, names
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import AgentRun, Lane
 from abkit.worker.process.command import Ending, Exit

@@ -1,6 +1,5 @@
 """Keep one lane's workspace: build each task's start once, restore it before each run, and put protected files back."""
 
-import os
 import shutil
 import stat
 import time
@@ -10,12 +9,11 @@ from pathlib import Path, PurePosixPath
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
 from abkit.worker.files import protect, tree
-from abkit.worker.files.repository import git, git_text, names
+from abkit.worker.files.git import SUBMODULE_MODE, git, git_text, names, null_separated
 from abkit.worker.files.starts import Start
 
 DIFF_LIMIT = 5_000_000
 TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
-_NESTED_REPOSITORY = "160000"  # its mode in git's index
 
 
 class Workspace:
@@ -114,10 +112,10 @@ class Workspace:
         copied = [f"/{name}" for name in self._experiment.config.copy_files]
         (saved / "ignored").write_text("\n".join([*protect.CACHES, *protect.DEPENDENCIES, *copied]))
         tracked = [name for name in names(git(files, "ls-files", "-z")) if (files / name).is_file()]
-        git(saved, "update-index", "--add", "-z", "--stdin", input=b"\0".join(map(os.fsencode, tracked)), env=variables)
+        git(saved, "update-index", "--add", "-z", "--stdin", input=null_separated(tracked), env=variables)
         git(saved, "add", "--all", "--ignore-errors", check=False, env=variables)
         entries = names(git(saved, "ls-files", "-s", "-z", env=variables))
-        nested = [entry.partition("\t")[2] for entry in entries if entry.startswith(_NESTED_REPOSITORY)]
+        nested = [entry.partition("\t")[2] for entry in entries if int(entry.split()[0], 8) == SUBMODULE_MODE]
         git(saved, "update-index", "--force-remove", "--", *nested, env=variables)
         (saved / "tree").write_text(git_text(saved, "write-tree", env=variables))
         (saved / "tree").rename(saved / "ready")

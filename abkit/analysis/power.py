@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from abkit.analysis.advice import pairs_to_keep
 from abkit.analysis.costs.cost_split import Account
+from abkit.analysis.wording.advice import pairs_to_keep
 from abkit.display import count, dollars, duration, percent
 from abkit.formats.experiment import Config
 from abkit.formats.text import FORMAT

@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from abkit.analysis import advice, describe
+from abkit.analysis import describe
 from abkit.analysis.baseline import Baseline, choose_baseline
 from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.judge import deciding_look, judge, tasks_in_scope
 from abkit.analysis.loading import origin
 from abkit.analysis.lost_runs import Losses
+from abkit.analysis.wording import advice
 from abkit.display import count, listing, percent
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Decision

@@ -1,0 +1,1 @@
+"""Put a comparison into words: why, what to do next, and what weakens it."""

@@ -1,49 +1,49 @@
 """Does this token-saving tool lower our cost per successful task? A paired A/B for Claude Code.
 
-Data flows one way: tasks and experiment.toml → harness → files on disk → analysis → report.
+To run an experiment, `plan` prices it and `collect` runs it. Both spend money only if you tell them to.
+To judge one, `load` reads its runs as a DataFrame and `compare` gives the verdict:
 
-- `files`: one module for each kind of file that is read or stored.
-- `harness`: runs the agent (`plan`, `collect`); `standin` lets it do so for free.
-- `source`: turns stored files into a table of runs (`load`).
-- `analysis`: pure functions from runs to a verdict (`compare`).
-- `report`: pages and widgets (`Report`, `Explorer`, `review`).
-- `kit`: lays the kit in a repository, mines tasks, and writes follow-ups.
-- `cli` and `notebook`: the command line, and papermill.
+    runs = abkit.load("data/example")
+    abkit.compare(runs).verdict  # "keep", "restrict" or "unknown"
 
-The names in `__all__` are the whole API. They load on first use, so that `abkit parse` starts without pandas.
+In a notebook, `Report` draws the report's sections, `Explorer` shows the runs under controls, and `review` has you
+judge pairs of diffs blind. Bad input raises `AbkitError`.
+
+These names are the whole API, and each has its own help. docs/architecture.md maps the code behind them.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from abkit.analysis.loading.source import load
-    from abkit.analysis.verdict import compare
+    from abkit.api.collecting import collect
+    from abkit.api.comparing import compare
+    from abkit.api.explorer import Explorer
+    from abkit.api.loading import load
+    from abkit.api.planning import plan
+    from abkit.api.report import Report
+    from abkit.api.reviewing import review
     from abkit.errors import AbkitError
-    from abkit.harness.collection import collect
-    from abkit.harness.planning import plan
-    from abkit.report.blind_review import review
-    from abkit.report.explore import Explorer
-    from abkit.report.sections import Report
 
 __all__ = ["AbkitError", "Explorer", "Report", "collect", "compare", "load", "plan", "review"]
 
-_HOMES = {
-    "AbkitError": "errors",
-    "Explorer": "report.explore",
-    "Report": "report.sections",
-    "collect": "harness.collection",
-    "compare": "analysis.verdict",
-    "load": "analysis.loading.source",
-    "plan": "harness.planning",
-    "review": "report.blind_review",
+# Each name is imported on first use, so that `abkit parse` starts without pandas.
+_MODULES = {
+    "AbkitError": "abkit.errors",
+    "Explorer": "abkit.api.explorer",
+    "Report": "abkit.api.report",
+    "collect": "abkit.api.collecting",
+    "compare": "abkit.api.comparing",
+    "load": "abkit.api.loading",
+    "plan": "abkit.api.planning",
+    "review": "abkit.api.reviewing",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'abkit' has no attribute {name!r}")
-    return getattr(import_module(f"abkit.{_HOMES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -1,28 +1,48 @@
-"""Write numbers and lists the same way everywhere."""
+"""Write numbers, lists and users' text the same way everywhere."""
 
 import math
+import re
 from collections.abc import Sequence
+from typing import Protocol
 
-from abkit.stats.estimate import Interval
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
+
+class Bounds(Protocol):
+    """The two ends of an interval, which are None if there is no interval."""
+
+    @property
+    def low(self) -> float | None: ...
+
+    @property
+    def high(self) -> float | None: ...
 
 
 def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+    """Return a number with its noun, such as "1 run" or "1,200 runs"."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,.0f} {noun}{ending}"
 
 
 def listing(names: Sequence[str], most: int = 6) -> str:
-    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else list(names)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+    """Return the names as "a, b and c". A list of more than `most` ends with the number of those left out."""
+    shown = list(names)
+    if len(names) > most:
+        shown = [*names[: most - 1], f"{len(names) - most + 1} more"]
+    parts = [", ".join(shown[:-1]), *shown[-1:]]
+    return " and ".join(part for part in parts if part)
 
 
 def dollars(amount: float | None, signed: bool = False) -> str:
+    """Return an amount in dollars, with more decimals the smaller it is, or "n/a"."""
     if amount is None or not math.isfinite(amount):
         return "n/a"
-    digits = next(n for least, n in ((1000, 0), (1, 2), (0.02, 3), (0, 4)) if abs(amount) >= least) if amount else 2
+    digits = _dollar_digits(abs(amount))
     return f"{_sign(round(amount, digits), signed)}${abs(amount):,.{digits}f}"
 
 
 def percent(share: float | None, signed: bool = False) -> str:
+    """Return a share in whole percent, with one decimal if it is under 1%, or "n/a"."""
     if share is None or not math.isfinite(share):
         return "n/a"
     digits = 1 if 0.0005 <= abs(share) < 0.0095 else 0
@@ -30,21 +50,52 @@ def percent(share: float | None, signed: bool = False) -> str:
 
 
 def change(ratio: float | None) -> str:
+    """Return a ratio as a change: 0.8 is "−20%"."""
     return percent(None if ratio is None else ratio - 1, signed=True)
 
 
-def span(ratio: Interval) -> str:
-    return "no interval" if ratio.low is None else f"{change(ratio.low)} to {change(ratio.high)}"
+def span(ratio: Bounds) -> str:
+    """Return a ratio's interval as changes, such as "−25% to −10%"."""
+    if ratio.low is None:
+        return "no interval"
+    return f"{change(ratio.low)} to {change(ratio.high)}"
 
 
 def points(difference: float | None) -> str:
+    """Return a difference of two shares in percentage points, with its sign and no unit."""
     return percent(difference, signed=True).rstrip("%")
 
 
 def duration(seconds: float) -> str:
-    unit, size = ("h", 3600) if seconds >= 3600 else ("min", 60) if seconds >= 100 else ("s", 1)
-    return f"{seconds / size:.{1 if seconds / size < 10 else 0}f} {unit}"
+    """Return a length of time in seconds, minutes or hours."""
+    if seconds >= 3600:
+        value, unit = seconds / 3600, "h"
+    elif seconds >= 100:
+        value, unit = seconds / 60, "min"
+    else:
+        value, unit = seconds, "s"
+    digits = 1 if value < 10 else 0
+    return f"{value:.{digits}f} {unit}"
+
+
+def printable(text: str) -> str:
+    """Return the text with a replacement mark for each character that a page or an SVG cannot hold."""
+    return _UNPRINTABLE.sub("�", text)
+
+
+def _dollar_digits(size: float) -> int:
+    if size >= 1000:
+        return 0
+    if size >= 1 or size == 0:
+        return 2
+    if size >= 0.02:
+        return 3
+    return 4
 
 
 def _sign(value: float, signed: bool) -> str:
-    return "−" if value < 0 else "+" if signed and value > 0 else ""
+    if value < 0:
+        return "−"
+    if signed and value > 0:
+        return "+"
+    return ""

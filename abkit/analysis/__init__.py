@@ -1,1 +1,1 @@
-"""Pure functions from runs to frozen results. Nothing here reads or writes a file."""
+"""From runs to tables, a verdict and its wording. Only `loading` reads files, and nothing here writes one."""

@@ -15,6 +15,8 @@ _TREATMENT_NAMES = {"after", "candidate", "enabled", "new", "on", "tool", "treat
 
 
 class Baseline(NamedTuple):
+    """The arm to compare with, and whether it was only guessed from the arms' names."""
+
     arm: str
     is_guess: bool
 
@@ -28,7 +30,8 @@ def choose_baseline(arms: Sequence[str], declared: Sequence[str] = ()) -> Baseli
         if name in arms:
             return Baseline(name, is_guess=False)
     for names in _BASELINE_NAMES:
-        if known := [arm for arm in arms if arm.lower() in names]:
+        known = [arm for arm in arms if arm.lower() in names]
+        if known:
             return Baseline(known[0], is_guess=len(known) > 1)
     possible = [arm for arm in arms if arm.lower() not in _TREATMENT_NAMES] or list(arms)
     return Baseline(min(possible, key=_rank), is_guess=len(possible) > 1)
@@ -40,4 +43,6 @@ def _rank(arm: str) -> int:
     for rank, names in enumerate(_BASELINE_NAMES):
         if words & names:
             return rank
-    return len(_BASELINE_NAMES) + bool(words & _TREATMENT_NAMES)
+    if words & _TREATMENT_NAMES:
+        return len(_BASELINE_NAMES) + 1
+    return len(_BASELINE_NAMES)

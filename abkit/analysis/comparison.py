@@ -1,19 +1,28 @@
-"""The result of comparing two arms."""
+"""The result of comparing two arms, and the figures in it."""
 
+import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from abkit.analysis import describe
 from abkit.analysis.costs.cost_split import PARTS
 from abkit.analysis.evidence import Evidence
 from abkit.formats.experiment import Decision
 from abkit.formats.text import FORMAT
-from abkit.stats.estimate import Interval
+from abkit.stats import estimate
+from abkit.stats.estimate import BASELINE, TREATMENT, Interval, Sample
+from abkit.stats.paired import Paired, paired
+from abkit.stats.verdict_rule import Reason, Verdict
 
 
 @dataclass(frozen=True)
 class ArmSummary:
+    """One arm's totals, and the quartiles of its cost per run. What cannot be computed is None."""
+
     runs: int
     successes: int | None
     total_cost_usd: float | None
@@ -25,6 +34,8 @@ class ArmSummary:
 
 @dataclass(frozen=True)
 class TaskEffect:
+    """The treatment's effect on one task, and that task's weight in the overall result."""
+
     task: str
     cost_ratio: Interval
     share: float  # of the baseline's spend
@@ -33,17 +44,17 @@ class TaskEffect:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    """A verdict and the figures behind it. `to_dict()` is its stable form; in a notebook it draws itself."""
+    """A verdict with its figures, its wording, and the evidence and thresholds that it rests on."""
 
-    verdict: str
-    reason: str
+    verdict: Verdict
+    reason: Reason
     scope: list[str]
     baseline: str
     treatment: str
     confidence: float
     arms: dict[str, ArmSummary]
-    _evidence: Evidence
-    _decision: Decision
+    evidence: Evidence
+    decision: Decision
     cost_ratio: Interval = field(default_factory=Interval)
     cost_ratio_new_tasks: Interval = field(default_factory=Interval)
     success_delta: Interval = field(default_factory=Interval)
@@ -51,44 +62,65 @@ class Comparison:
     why: str = ""
     next_step: str = ""
     warnings: list[str] = field(default_factory=list)
-    _caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
+    caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
 
     @property
-    def _deciding(self) -> Interval:
-        return self._evidence.sample.deciding.interval(1 - self.confidence) if self.tasks else Interval()
+    def alpha(self) -> float:
+        """The two-sided level of the intervals."""
+        return 1 - self.confidence
 
     @property
-    def _success_rates(self) -> list[float]:
-        """With every task weighing the same, as in the difference."""
-        return self._evidence.sample.means[2:].mean(axis=1).tolist()
+    def deciding_ratio(self) -> Interval:
+        """The ratio of costs with the interval that the rule went by: for these tasks, or for new ones."""
+        if not self.tasks:
+            return Interval()
+        return self.evidence.sample.deciding.interval(self.alpha)
 
     @property
-    def _title(self) -> str:
-        if self.verdict == "restrict":
-            return "Restrict" if self.scope else "Restrict: leave it off"
-        return "Keep" if self.verdict == "keep" else "We don't know"
+    def success_rates(self) -> list[float]:
+        """The baseline's and the treatment's success rates, with every task weighing the same."""
+        return self.evidence.sample.success_rates.mean(axis=1).tolist()
+
+    @property
+    def title(self) -> str:
+        """The verdict as a headline."""
+        if self.verdict == "keep":
+            return "Keep"
+        if self.verdict == "unknown":
+            return "We don't know"
+        return "Restrict" if self.scope else "Restrict: leave it off"
 
     @cached_property
-    def paired(self) -> describe.Paired:
-        values = describe.differences(self._evidence.runs, self._evidence.arms).to_numpy()
-        return describe.Paired(len(values)) if self.reason == "unfinished" else describe.paired(values)
+    def paired(self) -> Paired:
+        """The median difference in cost on the pairs where both runs succeeded. Held back while unfinished."""
+        differences = describe.differences(self.evidence.runs, self.evidence.arms).to_numpy()
+        if self.reason == "unfinished":
+            return Paired(len(differences))
+        return paired(differences)
 
     @property
     def cost_share(self) -> dict[str, dict[str, float] | None]:
         """Where each arm's money went, inferred from the runs that have a transcript."""
-        runs = self._evidence.runs
-        shares: dict[str, dict[str, float] | None] = {}
-        for arm in self.arms:
-            sums = runs[runs["cond"] == arm].reindex(columns=[f"{part}_usd" for part in PARTS]).sum()
-            shares[arm] = dict(zip(PARTS, (sums / sums.sum()).tolist(), strict=True)) if sums.sum() > 0 else None
-        return shares
+        return {
+            self.baseline: _cost_share(self.evidence.baseline_runs),
+            self.treatment: _cost_share(self.evidence.treatment_runs),
+        }
 
     def to_dict(self) -> dict[str, Any]:
-        plain = ("verdict", "reason", "scope", "baseline", "treatment", "why", "next_step", "confidence")
+        """Return what `abkit verdict --json` prints."""
         return {
             "format": FORMAT,
-            **{name: getattr(self, name) for name in plain},
-            **{name: asdict(getattr(self, name)) for name in ("cost_ratio", "cost_ratio_new_tasks", "success_delta")},
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "scope": self.scope,
+            "baseline": self.baseline,
+            "treatment": self.treatment,
+            "why": self.why,
+            "next_step": self.next_step,
+            "confidence": self.confidence,
+            "cost_ratio": asdict(self.cost_ratio),
+            "cost_ratio_new_tasks": asdict(self.cost_ratio_new_tasks),
+            "success_delta": asdict(self.success_delta),
             "arms": {arm: asdict(summary) for arm, summary in self.arms.items()},
             "paired": asdict(self.paired),
             "tasks": [asdict(task) for task in self.tasks],
@@ -97,10 +129,58 @@ class Comparison:
         }
 
     def __repr__(self) -> str:
-        lines = [f"{self._title} ({self.treatment} against {self.baseline})", self.why, f"Next: {self.next_step}"]
-        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+        lines = [f"{self.title} ({self.treatment} against {self.baseline})", self.why, f"Next: {self.next_step}"]
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        return "\n".join(lines)
 
-    def _repr_html_(self) -> str:
-        from abkit.report.sections import first_screen  # only a notebook asks, and only then is the report imported
 
-        return first_screen([self])._repr_html_()
+def arm_summaries(evidence: Evidence) -> dict[str, ArmSummary]:
+    """Return the baseline's summary and the treatment's, by name."""
+    baseline, treatment = evidence.arms
+    return {
+        baseline: _summary(evidence, evidence.baseline_runs, BASELINE),
+        treatment: _summary(evidence, evidence.treatment_runs, TREATMENT),
+    }
+
+
+def task_effects(tasks: list[str], sample: Sample, alpha: float) -> list[TaskEffect]:
+    """Return the effect on each of the sample's tasks, which have these names."""
+    ratios = estimate.ratios(sample, np.arange(len(tasks)))
+    spend = sample.mean_costs[BASELINE]
+    shares = spend / (spend.sum() or 1)
+    logs_without = estimate.without_each_task(sample.means)
+    effects = []
+    for task, ratio, share, log_without in zip(tasks, ratios, shares, logs_without, strict=True):
+        ratio_without = math.exp(log_without) if math.isfinite(log_without) else None
+        effects.append(TaskEffect(task, ratio.interval(alpha), float(share), ratio_without))
+    return effects
+
+
+def _summary(evidence: Evidence, runs: pd.DataFrame, side: int) -> ArmSummary:
+    has_grades = evidence.is_graded and (runs.empty or runs["ok"].notna().any())
+    total = float(runs["cost_usd"].sum())
+    q1, median, q3 = describe.quartiles(runs["cost_usd"][describe.is_measured(runs, "cost_usd")])
+    return ArmSummary(
+        runs=len(runs),
+        successes=int(runs["ok"].sum()) if has_grades else None,
+        total_cost_usd=total if total else None,
+        cost_per_success=_cost_per_success(evidence, side) if has_grades else None,
+        q1=q1,
+        median=median,
+        q3=q3,
+    )
+
+
+def _cost_per_success(evidence: Evidence, side: int) -> float | None:
+    if not evidence.tasks:
+        return None
+    cost = evidence.sample.mean_costs[side].sum()
+    passed = evidence.sample.success_rates[side].sum()
+    return float(cost / passed) if cost and passed else None
+
+
+def _cost_share(runs: pd.DataFrame) -> dict[str, float] | None:
+    sums = runs.reindex(columns=[f"{part}_usd" for part in PARTS]).sum()
+    if sums.sum() > 0:
+        return dict(zip(PARTS, (sums / sums.sum()).tolist(), strict=True))
+    return None

@@ -1,221 +1,212 @@
-"""Compare two arms: choose the look that counts, apply the rule, and gather the figures."""
+"""Compare each treatment with the baseline: choose the look that counts, apply the rule, and gather the result."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from abkit.analysis import describe
 from abkit.analysis.baseline import Baseline, choose_baseline
-from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
+from abkit.analysis.comparison import Comparison, arm_summaries, task_effects
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.judge import deciding_look, judge, tasks_in_scope
+from abkit.analysis.judge import Judge, tasks_in_scope
 from abkit.analysis.loading import origin
-from abkit.analysis.lost_runs import Losses
-from abkit.analysis.wording import advice
-from abkit.display import count, listing, percent
+from abkit.analysis.progress import Progress, is_planned, progress
+from abkit.analysis.wording import advice, cautions
+from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Decision
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.schema import nearest, validate
 from abkit.formats.table.frame import tidy
 from abkit.stats import estimate
-from abkit.stats.verdict_rule import ALPHA, Ruling
+from abkit.stats.level import alpha_per_treatment
+from abkit.stats.verdict_rule import Ruling
 
-SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
-_SUBSET = "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none."
-_DROP_PLAN = "For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`."
-_UNFINISHED = "These runs were loaded from an experiment that was unfinished, and early figures mislead."
-_LOAD_AGAIN = "Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look."
-_EXPLORATORY = "Exploratory: these runs come from a planned experiment, but are judged without its plan."
-_FIND_PLAN = (
-    "Without its plan, the experiment's looks and thresholds were not applied, and runs may be missing unseen. "
-    "For its own verdict, give the folder that holds plan.json, or the table just as `abkit.load` returns it."
-)
+Thresholds = dict[str, float | None]  # fields of Decision; None leaves one as it is
 
 
 def compare(
-    runs: pd.DataFrame,
-    baseline: str | None = None,
-    treatment: str | None = None,
-    *,
-    max_cost_rise: float | None = None,
-    min_saving: float | None = None,
-    success_margin: float | None = None,
+    runs: pd.DataFrame, baseline: str | None = None, treatment: str | None = None, **thresholds: float | None
 ) -> Comparison:
-    """Say whether `treatment` lowers the cost per successful task against `baseline`.
-
-    `runs` needs the columns task, cond, cost_usd and ok. Runs from `abkit.load` carry their experiment's plan,
-    whose looks and thresholds then decide.
-    """
-    thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
+    """Return the comparison of one treatment with the baseline. If there are several, one must be named."""
     found = compare_all(runs, baseline, treatment, thresholds)
     if len(found) > 1:
-        raise AbkitError(f"There are {len(found)} treatments. Name one: {', '.join(c.treatment for c in found)}.")
+        names = ", ".join(comparison.treatment for comparison in found)
+        raise AbkitError(f"There are {len(found)} treatments. Name one: {names}.")
     return found[0]
 
 
 def compare_all(
-    runs: pd.DataFrame, baseline: str | None, treatment: str | None, thresholds: dict[str, float | None]
+    runs: pd.DataFrame, baseline: str | None, treatment: str | None, thresholds: Thresholds
 ) -> list[Comparison]:
-    """One comparison for each treatment, adjusted for their number."""
+    """Return a comparison for the named treatment, or else for each one, adjusted for their number."""
     runs = tidy(runs)
-    context, runs.attrs = runs.attrs, {}
-    plan = Plan.model_validate_json(context["plan"]) if "plan" in context else None
-    asked = context.get("decision", {}) | {name: value for name, value in thresholds.items() if value is not None}
-    wanted = validate(Decision, (plan.decision.model_dump() if plan else {}) | asked, "the thresholds", "")
-    declared = list(plan.arms if plan else context.get("arms", ()))
-    arms, source = list(dict.fromkeys([*declared, *runs["cond"].unique()])), context.get("source", "The runs")
+    source = origin.read_origin(runs)
+    # Every selection of rows would copy the attrs, and each column in turn unless they are first joined by a copy.
+    runs.attrs = {}
+    runs = runs.copy()
+
+    wanted = _wanted_decision(source, thresholds)
+    arms = list(dict.fromkeys([*source.arms, *runs["cond"].unique()]))
     if len(arms) < 2:
-        raise AbkitError(f"{source}: cond names {listing(arms) or 'no arm'}. Add the runs of a second arm.")
-    if plan:
-        foreign = runs[
-            ~(runs["cond"].isin(declared) & runs["task"].isin(list(plan.tasks)) & runs["rep"].between(1, plan.target))
-        ]
-        for run in foreign.head(1).itertuples():
-            raise AbkitError(
-                f"{source}: plan.json has no task {run.task!r}, repetition {run.rep}, arm {run.cond!r}. "
-                "Remove such rows, or restore the plan."
-            )
-    chosen, treatments = _sides(arms, baseline, treatment, declared or origin.marked_baselines(runs))
-    notes = []
-    if len(treatments) == 1 and len(arms) > 2 and not plan:
-        notes.append(
-            f"This is one of {len(arms) - 1} tools tried. If it was picked for its result, "
-            "go by the report on all of them."
-        )
-    notes += context.get("warnings", ())
-    is_subset = len(runs) < context.get("rows", 0)
+        raise AbkitError(f"{source.name}: cond names {listing(arms) or 'no arm'}. Add the runs of a second arm.")
+    if source.plan:
+        _require_planned(runs, source.plan, source.name)
+    chosen, treatments = _sides(arms, baseline, treatment, source.arms or origin.marked_baselines(runs))
+
+    notes = list(source.warnings)
+    is_one_of_several = len(treatments) == 1 and len(arms) > 2
+    if is_one_of_several and not source.plan:
+        notes.insert(0, cautions.one_of_several(len(arms) - 1))
+    is_subset = len(runs) < source.rows
+
     found = []
     for arm in treatments:
-        own = runs[runs["cond"].isin((chosen.arm, arm))]
-        c = _compare(Evidence(own, (chosen.arm, arm), plan), wanted, ALPHA / len(treatments), notes)
-        if c.reason == "unfinished" and is_subset and not origin.is_unfinished(own):
-            c = replace(c, why=_SUBSET, next_step=_DROP_PLAN)
-        found.append(_with_caveats(c, chosen))
+        sides = (chosen.arm, arm)
+        evidence = Evidence(runs[runs["cond"].isin(sides)], sides, source.plan)
+        reached = _progress(evidence, len(treatments))
+        comparison = _judged(reached, wanted) if reached.is_finished else _held_back(reached, wanted, is_subset)
+        comparison = replace(comparison, warnings=[*comparison.warnings, *notes])
+        found.append(_with_caveats(comparison, chosen))
     return found
 
 
-def _with_caveats(c: Comparison, baseline: Baseline) -> Comparison:
-    """Return the comparison with a guessed baseline or a missing plan said first, and its fix among the warnings."""
-    caveats, fixes = [], []
-    if baseline.is_guess:
-        caveats.append(f"The baseline is taken to be {baseline.arm}, which is a guess.")
-        fixes.append(f"{baseline.arm} was taken as the baseline. If it is not, name the baseline.")
-    if not c._evidence.plan and c.reason != "unfinished" and origin.had_plan(c._evidence.recorded):
-        caveats.append(_EXPLORATORY)
-        fixes.append(_FIND_PLAN)
-    return replace(c, why=" ".join([*caveats, c.why]), warnings=[*c.warnings, *fixes], _caveats=caveats)
+def _wanted_decision(source: origin.Origin, thresholds: Thresholds) -> Decision:
+    """Return the thresholds that the user asks for now: the plan's, then experiment.toml's, then those given."""
+    planned = source.plan.decision.model_dump() if source.plan else {}
+    given = {name: value for name, value in thresholds.items() if value is not None}
+    return validate(Decision, planned | source.thresholds | given, "the thresholds", "")
+
+
+def _require_planned(runs: pd.DataFrame, plan: Plan, source_name: str) -> None:
+    foreign = runs[~is_planned(runs, plan)]
+    if len(foreign):
+        run = foreign.iloc[0]
+        raise AbkitError(
+            f"{source_name}: plan.json has no task {run['task']!r}, repetition {run['rep']}, arm {run['cond']!r}. "
+            "Remove such rows, or restore the plan."
+        )
 
 
 def _sides(
     arms: list[str], baseline: str | None, treatment: str | None, declared: list[str]
 ) -> tuple[Baseline, list[str]]:
     """Return the baseline and the treatments."""
-    baseline, treatment = (None if name is None else str(name) for name in (baseline, treatment))
-    for name in (baseline, treatment):
-        if name is not None and name not in arms:
-            raise AbkitError(f"There is no arm named {name!r}. {nearest(name, arms)}")
+    baseline, treatment = _existing_arm(baseline, arms), _existing_arm(treatment, arms)
     if baseline is None:
         chosen = choose_baseline([arm for arm in arms if arm != treatment], declared)
     elif baseline == treatment:
         raise AbkitError(f"{baseline!r} is both the baseline and the treatment. Name two different arms.")
     else:
         chosen = Baseline(baseline, is_guess=False)
-    return chosen, [arm for arm in arms if arm != chosen.arm and treatment in (None, arm)]
+    if treatment is not None:
+        return chosen, [treatment]
+    return chosen, [arm for arm in arms if arm != chosen.arm]
 
 
-def _compare(evidence: Evidence, wanted: Decision, alpha: float, notes: list[str]) -> Comparison:
-    arms, plan = evidence.arms, evidence.plan
-    if plan:
-        decision = plan.decision
-        evidence, alpha, finished = deciding_look(evidence, plan)
+def _existing_arm(given: object, arms: list[str]) -> str | None:
+    """Return the name of the arm that was given, perhaps as a number, or None if none was."""
+    if given is None:
+        return None
+    name = str(given)
+    if name not in arms:
+        raise AbkitError(f"There is no arm named {name!r}. {nearest(name, arms)}")
+    return name
+
+
+def _progress(evidence: Evidence, treatments: int) -> Progress:
+    if evidence.plan:
+        return progress(evidence, evidence.plan)
+    is_finished = not origin.is_unfinished(evidence.recorded)
+    return Progress(evidence, alpha_per_treatment(treatments), is_finished)
+
+
+def _held_back(reached: Progress, wanted: Decision, is_subset: bool) -> Comparison:
+    """Return the comparison of runs that have not reached a look that decides. It shows no effect."""
+    evidence = reached.evidence
+    if is_subset and not origin.is_unfinished(evidence.recorded):
+        why, next_step = advice.ONLY_A_SUBSET
     else:
-        decision, finished = wanted, not origin.is_unfinished(evidence.recorded)
-    ruling = judge(evidence, decision, alpha) if finished else Ruling("unfinished")
-    scope, harmed = ([evidence.groups[0][group] for group in groups] for groups in (ruling.scope, ruling.harmed))
+        why, next_step = advice.unfinished(evidence)
+    warnings = [*cautions.scripted(evidence), *cautions.about_runs(evidence)]
+    comparison = _outline(Ruling("unfinished"), reached, _decision_in_force(evidence, wanted))
+    return replace(comparison, why=why, next_step=next_step, warnings=warnings)
+
+
+def _judged(reached: Progress, wanted: Decision) -> Comparison:
+    """Return the comparison of runs that have reached the look that decides."""
+    evidence, alpha = reached.evidence, reached.alpha
+    judge = Judge(evidence)
+    decision = _decision_in_force(evidence, wanted)
+    ruling = judge.ruling(decision, alpha)
+    comparison = _outline(ruling, reached, decision)
+    if evidence.tasks and evidence.is_graded:
+        comparison = _with_effects(comparison, alpha)
+
+    why, next_step = advice.explain(comparison, judge)
+    warnings = [*cautions.scripted(evidence), *cautions.about_plan(comparison, alpha)]
+    if wanted != decision:
+        warnings.append(cautions.other_thresholds(decision, wanted, judge.ruling(wanted, alpha)))
+    warnings += cautions.about_result(comparison, harmed=_group_names(ruling.harmed, evidence))
+    warnings += cautions.about_runs(evidence)
+    if ruling.reason != "lost_runs":
+        warnings += cautions.about_losses(judge.losses)
+    return replace(comparison, why=why, next_step=next_step, warnings=warnings)
+
+
+def _decision_in_force(evidence: Evidence, wanted: Decision) -> Decision:
+    return evidence.plan.decision if evidence.plan else wanted
+
+
+def _outline(ruling: Ruling, reached: Progress, decision: Decision) -> Comparison:
+    """Return a comparison with the verdict and each arm's totals, but no effects and no wording yet."""
+    evidence = reached.evidence
+    scope = _group_names(ruling.scope, evidence)
     if scope and evidence.is_partial:
         scope = tasks_in_scope(ruling, evidence)  # a kind would take in tasks that the treatment never ran
-    summaries = {arm: _summary(evidence, side) for side, arm in enumerate(arms)}
-    c = Comparison(ruling.verdict, ruling.reason, scope, *arms, 1 - alpha, summaries, evidence, decision)
-    warnings = [SCRIPTED] if evidence.flagged("scripted").any() else []
-    if plan and not finished:
-        done = f"{len(evidence.recorded)} of {2 * len(plan.tasks) * plan.target} runs"
-        why = f"The experiment is unfinished, with {done}, and early figures mislead."
-        next_step = "Run `abkit collect` again to finish it. A verdict comes only at a planned look."
-    elif not finished:
-        why, next_step = _UNFINISHED, _LOAD_AGAIN
-    else:
-        if evidence.tasks and evidence.shared["ok"].notna().all():
-            c = _with_effects(c, evidence.sample, alpha)
-        why, next_step = fault[1:] if (fault := evidence.unsound()) else advice.explain(c)
-        warnings += [*_plan_warnings(evidence, c.reason, wanted, alpha), *advice.cautions(c, harmed)]
-    warnings += evidence.warnings()
-    if finished and c.reason != "lost_runs":
-        warnings += Losses(evidence).sentences()
-    return replace(c, why=why, next_step=next_step, warnings=[*warnings, *notes])
+    return Comparison(
+        verdict=ruling.verdict,
+        reason=ruling.reason,
+        scope=scope,
+        baseline=evidence.arms[0],
+        treatment=evidence.arms[1],
+        confidence=1 - reached.alpha,
+        arms=arm_summaries(evidence),
+        evidence=evidence,
+        decision=decision,
+    )
 
 
-def _with_effects(c: Comparison, sample: estimate.Sample, alpha: float) -> Comparison:
-    c = replace(c, success_delta=estimate.success_delta(sample, alpha))
-    overall = sample.deciding.interval(alpha)
+def _group_names(numbers: tuple[int, ...], evidence: Evidence) -> list[str]:
+    return [evidence.groups.names[number] for number in numbers]
+
+
+def _with_effects(comparison: Comparison, alpha: float) -> Comparison:
+    sample = comparison.evidence.sample
+    cost_ratio = sample.deciding.interval(alpha)
+    if sample.mostly_lone:  # then the interval that decides is the one for new tasks
+        cost_ratio = estimate.Interval(cost_ratio.estimate)
     return replace(
-        c,
-        cost_ratio=estimate.Interval(overall.estimate) if sample.mostly_lone else overall,
+        comparison,
+        cost_ratio=cost_ratio,
         cost_ratio_new_tasks=estimate.across_tasks(sample.means).interval(alpha),
-        tasks=task_effects(c._evidence.tasks, sample, alpha),
+        success_delta=estimate.success_delta(sample, alpha),
+        tasks=task_effects(comparison.evidence.tasks, sample, alpha),
     )
 
 
-def task_effects(tasks: list[str], sample: estimate.Sample, alpha: float) -> list[TaskEffect]:
-    own = estimate.ratios(sample, np.arange(len(tasks)))
-    shares = sample.means[0] / (sample.means[0].sum() or 1)
-    without = [math.exp(value) if math.isfinite(value) else None for value in estimate.without_each_task(sample.means)]
-    return [
-        TaskEffect(task, ratio.interval(alpha), float(share), rest)
-        for task, ratio, share, rest in zip(tasks, own, shares, without, strict=True)
-    ]
-
-
-def _summary(evidence: Evidence, side: int) -> ArmSummary:
-    runs = evidence.runs[evidence.runs["cond"] == evidence.arms[side]]
-    graded = evidence.shared["ok"].notna().all() and runs["ok"].count() >= min(len(runs), 1)
-    cost, passed = evidence.sample.means[[side, 2 + side]].sum(axis=1) if evidence.tasks else (0, 0)
-    return ArmSummary(
-        len(runs),
-        int(runs["ok"].sum()) if graded else None,
-        float(runs["cost_usd"].sum()) or None,
-        float(cost / passed) if graded and cost and passed else None,
-        *describe.quartiles(describe.measured(runs, "cost_usd")["cost_usd"]),
+def _with_caveats(comparison: Comparison, baseline: Baseline) -> Comparison:
+    """Return the comparison with a guessed baseline or a missing plan said first, and its fix among the warnings."""
+    evidence = comparison.evidence
+    caveats = []
+    if baseline.is_guess:
+        caveats.append(cautions.guessed_baseline(baseline.arm))
+    is_judged_without_plan = evidence.plan is None and comparison.reason != "unfinished"
+    if is_judged_without_plan and origin.had_plan(evidence.recorded):
+        caveats.append(cautions.PLAN_IS_MISSING)
+    statements = [caveat.statement for caveat in caveats]
+    return replace(
+        comparison,
+        why=" ".join([*statements, comparison.why]),
+        warnings=[*comparison.warnings, *(caveat.fix for caveat in caveats)],
+        caveats=statements,
     )
-
-
-def _plan_warnings(evidence: Evidence, reason: str, wanted: Decision, alpha: float) -> Iterator[str]:
-    if (plan := evidence.plan) is None:
-        return
-    if len(plan.extensions) > 1:
-        yield (
-            f"Exploratory: the experiment was extended {len(plan.extensions)} times, "
-            "so its error rate is not controlled."
-        )
-    elif plan.extensions:
-        yield f"The experiment was extended after it began, so its intervals are wider ({1 - alpha:.1%})."
-    if plan.budget_stop and evidence.recorded["rep"].max() == plan.budget_stop:
-        yield (
-            f"The budget ran out. The verdict rests on {count(plan.budget_stop, 'repetition')} of the {plan.target} "
-            "planned."
-        )
-    elif reason == "too_wide" and (judged := evidence.recorded["rep"].max()) < plan.target:
-        yield (
-            f"Collection stopped after {judged} of {plan.target} repetitions, "
-            "because the rest were unlikely to give an answer."
-        )
-    if wanted != plan.decision:
-        changed = [f"{name} {percent(value)}" for name, value in wanted if value != getattr(plan.decision, name)]
-        other = judge(evidence, wanted, alpha)
-        yield (
-            "The verdict uses the plan's frozen thresholds. "
-            f"With {listing(changed)} it would be {other.verdict} ({other.reason})."
-        )

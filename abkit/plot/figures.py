@@ -4,16 +4,17 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
 import pandas as pd
-from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
-from abkit.report.html import COLOURS, printable, render
+from abkit.display import printable
+from abkit.plot.colours import COLOURS
 
 Format = Callable[[float], str]
 MOST_DOTS = 150
@@ -29,14 +30,22 @@ _STYLE = {
 }
 
 
-def _figure(title: str, alt: str, height: float, draw: Callable[[Axes], None]) -> Markup:
+class Picture(NamedTuple):
+    """A plot, with its title and its alt text."""
+
+    title: str
+    alt: str
+    svg_base64: str
+
+
+def _figure(title: str, alt: str, height: float, draw: Callable[[Axes], None]) -> Picture:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")
         figure = Figure(figsize=(5.4, height), layout="constrained")
         draw(figure.subplots())
         svg = io.BytesIO()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return render("parts", "image", title=title, alt=alt, data=base64.b64encode(svg.getvalue()).decode())
+    return Picture(title, alt, base64.b64encode(svg.getvalue()).decode())
 
 
 def _label(arm: str) -> str:
@@ -45,8 +54,8 @@ def _label(arm: str) -> str:
 
 def distributions(
     sides: Sequence[pd.DataFrame], arms: Sequence[str], metric: str, unit: str, shown: Format, title: str
-) -> Markup:
-    """A box from quartile to quartile for each arm, under one mark for each run."""
+) -> Picture:
+    """Draw a box from quartile to quartile for each arm, under one mark for each run."""
 
     def draw(axes: Axes) -> None:
         random, values = np.random.default_rng(0), pd.concat([side[metric] for side in sides])
@@ -78,8 +87,8 @@ def distributions(
     return _figure(title, f"{title}. One dot for each run. {'; '.join(spans)}.", 2.2, draw)
 
 
-def differences(values: pd.Series, arms: Sequence[str], unit: str, shown: Format, title: str) -> Markup:
-    """A histogram whose bars never straddle zero, each in the colour of the arm that was lower."""
+def differences(values: pd.Series, arms: Sequence[str], unit: str, shown: Format, title: str) -> Picture:
+    """Draw a histogram whose bars never straddle zero, each in the colour of the arm that was lower."""
 
     def draw(axes: Axes) -> None:
         reach = float(values.abs().quantile(0.98)) or float(values.abs().max()) or 1.0
@@ -103,7 +112,9 @@ def differences(values: pd.Series, arms: Sequence[str], unit: str, shown: Format
     )
 
 
-def chance_curve(usd: list[float], reps: list[int], chances: Sequence[list[float]], aim: str, title: str) -> Markup:
+def chance_curve(usd: list[float], reps: list[int], chances: Sequence[list[float]], aim: str, title: str) -> Picture:
+    """Draw the chance of the right verdict against the spend. `chances` is the likely, the low and the high ones."""
+
     def draw(axes: Axes) -> None:
         likely, low, high = chances
         axes.fill_between(usd, low, high, color=COLOURS[0], alpha=0.16, linewidth=0)

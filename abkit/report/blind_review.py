@@ -16,10 +16,10 @@ from abkit.report.html import Html, render
 _BUTTONS: dict[Choice, str] = {"left": "Left is better", "equal": "About equal", "right": "Right is better"}
 
 
-def review(experiment: str | Path, treatment: str | None = None, *, pairs: int = 10, seed: int = 0) -> widgets.Widget:
+def review_widget(experiment: str | Path, treatment: str | None, *, pairs: int, seed: int) -> widgets.Widget:
     """Show a seeded sample with arm and order hidden. Each judgement is saved at once, and a review resumes."""
     source = read_source(experiment)
-    folder, evidence = source.folder or Path(experiment), compare(source.runs, treatment=treatment)._evidence
+    folder, evidence = source.folder or Path(experiment), compare(source.runs, treatment=treatment).evidence
     passed = describe.by_pair(evidence.runs, evidence.arms, "ok").eq(1).all(axis=1)
     both = [
         key

@@ -1,31 +1,31 @@
 """Widgets for exploring runs: by metric, arms and tasks, and one pair at a time."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
 import ipywidgets as widgets
 from markupsafe import Markup
 
 from abkit.analysis import describe
+from abkit.analysis.comparison import task_effects
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.loading.source import Place, read_source
-from abkit.analysis.verdict import compare_all, task_effects
+from abkit.analysis.loading.source import Source
+from abkit.analysis.verdict import compare_all
 from abkit.claude.transcript import parse
 from abkit.formats.table.frame import tidy
 from abkit.formats.table.results import artifact_path
 from abkit.report import metrics
 from abkit.report.html import Html, render
-from abkit.stats.verdict_rule import ALPHA
+from abkit.stats.level import ALPHA
 
 PEEKING = "This experiment is unfinished. Stopping or changing it for what you see here would bias its verdict."
 
 
-class Explorer:
+class RunViews:
     """Views of a source that follow one choice of arms and tasks. They describe, and give no verdict."""
 
-    def __init__(self, source: Place | Sequence[Place]) -> None:
-        self._source = read_source(source)
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._runs = tidy(self._source.runs)
         comparisons = compare_all(self._source.runs, None, None, {})
         self._caution = PEEKING if any(c.reason == "unfinished" for c in comparisons) else ""

@@ -11,6 +11,7 @@ import pandas as pd
 from abkit.analysis import describe
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.loading.source import Source
+from abkit.analysis.wording.cautions import about_flags
 from abkit.display import change, count, dollars, listing, percent
 from abkit.formats.judgements import read_review
 from abkit.formats.ledger import read_ledger
@@ -20,7 +21,7 @@ UNKNOWN = "Not recorded."
 
 
 def checks(source: Source, c: Comparison) -> Iterator[Fact]:
-    evidence, runs = c._evidence, c._evidence.runs
+    evidence, runs = c.evidence, c.evidence.runs
     treated = runs[runs["cond"] == c.treatment]
     acted = f"In {treated['acted'].sum():.0f} of {count(len(treated), 'run')}" if treated["acted"].notna().any() else ""
     if acted and treated["filtered"].sum():
@@ -51,14 +52,14 @@ def checks(source: Source, c: Comparison) -> Iterator[Fact]:
         stopped = runs[runs["outcome"].isin(["limit", "interrupted"])]
         yield "Stopped at a limit or cut off", f"{evidence.per_arm(stopped)}. They count." if len(stopped) else "None."
     if source.transcripts or source.plan:
-        yield "Flags", " ".join(evidence.flags()) or "None raised."
+        yield "Flags", " ".join(about_flags(evidence)) or "None raised."
     review = read_review(source.folder, evidence.arms) if source.folder else None
     yield "Quality of the diffs", review.tally() if review else "No blind review was done."
 
 
 def provenance(source: Source, c: Comparison, options: dict[str, object]) -> Iterator[Fact]:
-    plan, runs = source.plan, c._evidence.recorded
-    for arm in c._evidence.arms:
+    plan, runs = source.plan, c.evidence.recorded
+    for arm in c.evidence.arms:
         models = _distinct(runs.loc[runs["cond"] == arm, "model"])
         planned = plan.arms[arm] if plan else None
         facts = [models or planned.model, f"effort {planned.effort}", planned.tool_version] if planned else [models]
@@ -79,8 +80,7 @@ def provenance(source: Source, c: Comparison, options: dict[str, object]) -> Ite
         yield "Sandbox", "On." if plan.sandboxed else "Off: the agent ran with the user's rights."
     yield (
         "Thresholds",
-        ", ".join(f"{name} {percent(value)}" for name, value in c._decision)
-        + f"; {100 * c.confidence:.3g}% intervals.",
+        ", ".join(f"{name} {percent(value)}" for name, value in c.decision) + f"; {100 * c.confidence:.3g}% intervals.",
     )
 
     spend: Counter[str] = Counter()
@@ -88,7 +88,7 @@ def provenance(source: Source, c: Comparison, options: dict[str, object]) -> Ite
         spend.update({"void attempts" if attempt.void else f"{attempt.purpose}s": attempt.cost_usd or 0})
     parts = f": {', '.join(f'{dollars(usd)} on {name}' for name, usd in spend.most_common())}" if spend else ""
     payer = f" Paid by {plan.payer}{', so the dollars are notional' if plan.notional else ''}." if plan else ""
-    payer = " Served by the stand-in: nothing was paid." if c._evidence.flagged("scripted").any() else payer
+    payer = " Served by the stand-in: nothing was paid." if "scripted" in c.evidence.flags else payer
     yield "Spend, all arms", f"{dollars(sum(spend.values()) or source.runs['cost_usd'].sum())}{parts}.{payer}"
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
     yield (

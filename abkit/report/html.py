@@ -1,7 +1,6 @@
 """Render the templates. Every value is escaped, so that users' text stays text."""
 
 import math
-import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,10 +10,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from abkit import display
+from abkit.plot.colours import COLOURS
 from abkit.stats.estimate import Interval
 
 TEMPLATES = Path(__file__).parent / "templates"
-COLOURS = ("#0072b2", "#d55e00")  # baseline and treatment, from Okabe and Ito's palette for colour-blind readers
 _TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
 
 
@@ -50,8 +49,9 @@ class Axis:
         return round(min(max(100 * (math.log(ratio) - self.low) / (self.high - self.low), 0), 100), 2)
 
 
-def printable(text: Any) -> Any:
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]", "�", text) if type(text) is str else text
+def _printable(value: Any) -> Any:
+    is_plain_text = type(value) is str  # Markup is a subclass, and has been through here already
+    return display.printable(value) if is_plain_text else value
 
 
 @cache
@@ -66,7 +66,7 @@ def _environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
-        finalize=printable,
+        finalize=_printable,
     )
     names = ("change", "count", "dollars", "listing", "percent", "points", "span")
     environment.filters |= {name: getattr(display, name) for name in names}
@@ -75,4 +75,5 @@ def _environment() -> Environment:
 
 
 def render(template: str, macro: str, **values: Any) -> Markup:
+    """Return what a macro of a template gives for these values."""
     return Markup(getattr(_environment().get_template(f"{template}.html").module, macro)(**values))

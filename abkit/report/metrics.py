@@ -13,6 +13,7 @@ from abkit.display import change, count, dollars, duration
 from abkit.plot import figures
 from abkit.report.html import render
 from abkit.stats.estimate import Sample
+from abkit.stats.paired import paired
 
 
 @dataclass(frozen=True)
@@ -82,24 +83,22 @@ def distributions(evidence: Evidence, metric: Metric = COST) -> Markup:
     title = f"The median run: {quartiles[0][1]} with {evidence.arms[0]}, {quartiles[1][1]} with {evidence.arms[1]}"
     rows = [[arm, len(side), *shown] for arm, side, shown in zip(evidence.arms, sides, quartiles, strict=True)]
     table = render("parts", "table", rows=[["Arm", "Runs", "Lower quartile", "Median", "Upper quartile"], *rows])
-    return (
-        figures.distributions(sides, evidence.arms, metric.column, f"{metric.name} per run", metric.show, title) + table
-    )
+    picture = figures.distributions(sides, evidence.arms, metric.column, f"{metric.name} per run", metric.show, title)
+    return render("parts", "image", picture=picture) + table
 
 
 def differences(evidence: Evidence, metric: Metric = COST) -> Markup:
     values = describe.differences(evidence.runs, evidence.arms, metric.column)
-    paired = describe.paired(values.to_numpy())
-    if paired.p is None:
-        return nothing(f"Both runs succeeded in only {count(paired.pairs, 'pair')}, which is too few to describe.")
+    summary = paired(values.to_numpy())
+    if summary.p is None:
+        return nothing(f"Both runs succeeded in only {count(summary.pairs, 'pair')}, which is too few to describe.")
     title = f"{metric.name}: lower with {evidence.arms[1]} in {(values < 0).sum():,} of {count(len(values), 'pair')}"
     note = (
-        f"The median difference is {metric.show(paired.median)} (95% interval {metric.show(paired.low)} to "
-        f"{metric.show(paired.high)}; {'p < 0.001' if paired.p < 0.001 else f'p = {paired.p:.2g}'})."
+        f"The median difference is {metric.show(summary.median)} (95% interval {metric.show(summary.low)} to "
+        f"{metric.show(summary.high)}; {'p < 0.001' if summary.p < 0.001 else f'p = {summary.p:.2g}'})."
     )
-    return figures.differences(values, evidence.arms, metric.name, metric.show, title) + Markup("<p>{}</p>").format(
-        note
-    )
+    picture = figures.differences(values, evidence.arms, metric.name, metric.show, title)
+    return render("parts", "image", picture=picture) + Markup("<p>{}</p>").format(note)
 
 
 def effort(evidence: Evidence) -> Markup:

@@ -24,8 +24,8 @@ class Step(NamedTuple):
 
 
 def why(source: Source, c: Comparison) -> Markup:
-    runs = c._evidence.runs
-    pairs = break_even.pairs_of(runs, c._evidence.arms, source.accounts)
+    runs = c.evidence.runs
+    pairs = break_even.pairs_of(runs, c.evidence.arms, source.accounts)
     if not pairs:
         return nothing("No pair has both its transcripts, so this report cannot say why.")
     before, after = _parts([pair.baseline for pair in pairs]), _parts([pair.treatment for pair in pairs])

@@ -1,13 +1,15 @@
 import pytest
 
 import abkit
-from abkit.analysis.power import Ceiling, outlook
+from abkit.analysis.noise import noise_of
+from abkit.analysis.power import Ceiling
+from abkit.analysis.sizing import outlook
 from abkit.formats.experiment import Config, Decision
 from abkit.formats.table.frame import tidy
 from abkit.stats import forecast
 from tests.support import made_up_runs
 
-NOISE = forecast.noise_of(tidy(made_up_runs(noise=0.3, reps=30, arms="A")), [f"t{task}" for task in range(8)])
+NOISE = noise_of(tidy(made_up_runs(noise=0.3, reps=30, arms="A")), [f"t{task}" for task in range(8)])
 
 
 def test_the_forecast_matches_what_such_experiments_give():

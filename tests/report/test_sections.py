@@ -102,10 +102,6 @@ def test_an_unfinished_experiment_shows_no_comparison(tmp_path):
         assert f"unfinished, with {kept} of 72 runs" in markup and "<svg" not in markup and "<img" not in markup
 
 
-def test_a_comparison_draws_itself():
-    assert "<h1>Keep</h1>" in abkit.compare(made_up_runs(0.5))._repr_html_()
-
-
 def test_a_real_experiments_page_has_its_figures(shared):
     shown = text(page(shared / "axi-github", "cli", "axi"))
     assert all(figure in shown for figure in ("$4.58 73/85", "$4.26 85/85", "0.799", "0.743–0.858", "0.650–0.982"))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from abkit.stats.sequential import levels, looks_for
+from abkit.stats.sequential import looks_for, with_levels
 
 
 def test_looks_fall_on_whole_cycles_and_the_end():
@@ -14,5 +14,5 @@ def test_looks_fall_on_whole_cycles_and_the_end():
 @pytest.mark.parametrize("looks", [(4, 6, 8, 10, 12), (4, 6)], ids=["whole", "stopped at the budget"])
 def test_all_looks_together_err_one_time_in_twenty(looks):
     sums = np.random.default_rng(0).standard_normal((200_000, 12)).cumsum(axis=1)[:, np.array(looks) - 1]
-    bounds = ndtri(1 - np.array(levels(looks, 12)) / 2) * np.sqrt(looks)
+    bounds = ndtri(1 - np.array([look.alpha for look in with_levels(looks, 12)]) / 2) * np.sqrt(looks)
     assert (np.abs(sums) > bounds).any(axis=1).mean() == pytest.approx(0.05, abs=0.002)

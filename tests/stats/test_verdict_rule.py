@@ -12,10 +12,11 @@ def experiment(random, tasks, success, ratio=1.0):
     return Sample(task, rep, cost, (random.random(cost.shape) < success).astype(float), np.ones(cost.shape))
 
 
-def test_tasks_that_fail_by_chance_do_not_make_the_rest_save():
+@pytest.mark.parametrize(("tasks", "draws"), [(8, 600), (30, 600), (100, 400), (500, 200)])
+def test_a_tool_that_does_nothing_is_said_to_save_at_most_one_time_in_twenty(tasks, draws):
     random = np.random.default_rng(0)
-    reasons = [rule(experiment(random, 500, 0.5), np.arange(500), Decision()).reason for _ in range(200)]
-    assert reasons.count("saves") + reasons.count("saves_in_scope") <= 10
+    reasons = [rule(experiment(random, tasks, 0.5), np.arange(tasks), Decision()).reason for _ in range(draws)]
+    assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * draws
 
 
 @pytest.mark.parametrize("tasks", [8, 30, 100, 500])

@@ -13,13 +13,13 @@ from abkit.formats.table.results import Row
 def observed(run: Transcript) -> Row:
     """Return the columns of results.csv that a transcript supplies."""
     shell = [call for call in run.calls if call.tool == "Bash"]
-    main = next((request for request in run.requests if not request.thread), None)
+    first = next((request for request in run.requests if not request.thread), None)
     subagent_models = {plain_model(request.model) for request in run.requests if request.thread}
     flags = {
         "scripted": run.scripted,
         "bare": run.bare,
         "denied": bool(run.denied),
-        "subagent_model": main and subagent_models - {plain_model(main.model)},
+        "subagent_model": first is not None and bool(subagent_models - {plain_model(first.model)}),
         "worktree": any(call.input.get("isolation") == "worktree" for call in run.calls),
         "price_guessed": run.price_guessed,
     }
@@ -29,7 +29,7 @@ def observed(run: Transcript) -> Row:
         "commands": len(shell),
         "filtered": sum(call.filtered for call in shell),
         "reruns": len(commands.reruns(run)),
-        "first_read": main.cache_read if main else None,
+        "first_read": first.cache_read if first else None,
         "flags": " ".join(flag for flag, is_raised in flags.items() if is_raised),
     }
 
@@ -41,7 +41,8 @@ def graded_row(attempt: Attempt, run: Transcript, *, ok: bool, kind: str, acted:
     row |= observed(run) | {"outcome": attempt.outcome, "position": attempt.position or None}
     row["flags"] = " ".join([*row["flags"].split(), *flags])
     row["started"] = datetime.fromtimestamp(attempt.started, UTC).isoformat(timespec="seconds")
-    row["duration_ms"] = run.duration_ms or round(1000 * ((attempt.ended or attempt.started) - attempt.started))
+    seconds = attempt.ended - attempt.started if attempt.ended else 0
+    row["duration_ms"] = run.duration_ms or round(1000 * seconds)
     if attempt.design:
         row["design"] = attempt.design
     return row

@@ -5,19 +5,29 @@ arm's role, which is enough to know the baseline and to withhold the verdict of 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from abkit.analysis.evidence import Evidence
-from abkit.analysis.judge import deciding_look
+from abkit.analysis.progress import undecided_treatments
 from abkit.formats.frozen_plan import Plan
-from abkit.formats.table.frame import tidy
-from abkit.stats.sequential import schedule
 
 ROLE = "abkit_role"
 BASELINE, TREATMENT = "baseline", "treatment"  # of a source that orders its arms, but has no plan
 PLANNED_BASELINE, FINISHED, UNFINISHED = "planned baseline", "finished treatment", "unfinished treatment"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a table's `attrs` say of where it came from."""
+
+    name: str
+    plan: Plan | None
+    arms: list[str]  # in their declared order, the baseline first; empty if there is none
+    thresholds: dict[str, float]  # those in experiment.toml
+    rows: int  # when it was loaded
+    warnings: list[str]
 
 
 def with_origin(
@@ -33,6 +43,20 @@ def with_origin(
     if plan:
         runs.attrs["plan"] = plan.model_dump_json()
     return runs
+
+
+def read_origin(runs: pd.DataFrame) -> Origin:
+    """Return what `with_origin` recorded, with empty values for a table that was not loaded by abkit."""
+    attrs = runs.attrs
+    plan = Plan.model_validate_json(attrs["plan"]) if "plan" in attrs else None
+    return Origin(
+        name=attrs.get("source", "The runs"),
+        plan=plan,
+        arms=list(plan.arms if plan else attrs.get("arms", ())),
+        thresholds=attrs.get("decision", {}),
+        rows=attrs.get("rows", 0),
+        warnings=list(attrs.get("warnings", ())),
+    )
 
 
 def marked_baselines(runs: pd.DataFrame) -> list[str]:
@@ -53,21 +77,16 @@ def had_plan(runs: pd.DataFrame) -> bool:
 
 
 def _has_role(runs: pd.DataFrame, roles: Sequence[str]) -> pd.Series:
-    # A merge of two loaded tables gives the column a suffix.
-    return runs.filter(regex=f"^{ROLE}").isin(roles).any(axis=1)
+    is_role = [str(name).startswith(ROLE) for name in runs.columns]  # a merge gives the column a suffix
+    if not any(is_role):
+        return pd.Series(False, index=runs.index)
+    return runs.loc[:, is_role].isin(roles).any(axis=1)
 
 
 def _planned_roles(runs: pd.DataFrame, plan: Plan) -> dict[str, str]:
     arms = list(plan.arms)
+    undecided = undecided_treatments(runs, plan)
     roles = dict.fromkeys(arms[:1], PLANNED_BASELINE)
     for treatment in arms[1:]:
-        roles[treatment] = FINISHED if _has_reached_verdict(runs, (arms[0], treatment), plan) else UNFINISHED
+        roles[treatment] = UNFINISHED if treatment in undecided else FINISHED
     return roles
-
-
-def _has_reached_verdict(runs: pd.DataFrame, arms: tuple[str, str], plan: Plan) -> bool:
-    last_look = schedule(plan)[-1][0]
-    planned = runs[runs["cond"].isin(arms) & runs["task"].isin(list(plan.tasks)) & runs["rep"].between(1, last_look)]
-    if len(planned) == 2 * len(plan.tasks) * last_look:
-        return True  # with no need to apply the rule
-    return deciding_look(Evidence(tidy(planned), arms, plan), plan)[2]

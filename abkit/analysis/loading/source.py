@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,8 @@ Place = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Source:
+    """A source's runs, with its plan and what its transcripts say."""
+
     places: list[Path]
     folder: Path | None  # of an experiment's own files, when results.csv is the source
     plan: Plan | None
@@ -36,60 +38,87 @@ class Source:
     accounts: dict[Key, Account]
 
 
+@dataclass(frozen=True)
+class _Stored:
+    """A source's rows as they are stored, before any transcript is read."""
+
+    rows: list[tuple[Row, Path]]  # each with the place where its transcript would be
+    prices_folder: Path
+    is_harbor: bool = False
+    folder: Path | None = None
+    plan: Plan | None = None
+    config: dict[str, Any] = field(default_factory=dict)  # the order of arms and the thresholds, if it has them
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Transcripts:
+    """The transcripts that were found, and how many of them had a problem."""
+
+    paths: dict[Key, Path] = field(default_factory=dict)
+    accounts: dict[Key, Account] = field(default_factory=dict)
+    damaged: int = 0
+    of_other_runs: int = 0
+
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.damaged:
+            warnings.append(f"Broken lines were skipped in {self.damaged} of the transcripts.")
+        if self.of_other_runs:
+            warnings.append(
+                f"{self.of_other_runs} of the transcripts give another cost than their row, and were ignored."
+            )
+        return warnings
+
+
 def load(source: Place | Sequence[Place]) -> pd.DataFrame:
-    """The runs of an experiment folder, a results file or a list of Harbor job folders, one row each."""
+    """Return the runs of an experiment folder, a results file or a list of Harbor job folders, one row each."""
     return read_source(source).runs
 
 
 def read_source(source: Place | Sequence[Place]) -> Source:
-    places = [Path(place) for place in ([source] if isinstance(source, str | os.PathLike) else source)]
-    if absent := [place for place in places if not place.exists()]:
-        raise AbkitError(
-            f"{absent[0]}: no such file or folder. Give an experiment folder, a results file or Harbor jobs."
-        )
+    """Return all that is known of an experiment folder, a results file or a list of Harbor job folders."""
+    places = _existing_places(source)
+    stored = _read_results(places[0]) if len(places) == 1 else _read_harbor(places)
+    transcripts = _complete_from_transcripts(stored)
+    runs = _table([row for row, _ in stored.rows])
+    runs = with_origin(runs, str(places[0]), stored.plan, stored.config, stored.warnings + transcripts.warnings())
+    return Source(places, stored.folder, stored.plan, runs, transcripts.paths, transcripts.accounts)
+
+
+def _existing_places(source: Place | Sequence[Place]) -> list[Path]:
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    places = [Path(place) for place in given]
+    for place in places:
+        if not place.exists():
+            raise AbkitError(
+                f"{place}: no such file or folder. Give an experiment folder, a results file or Harbor jobs."
+            )
+    return places
+
+
+def _read_harbor(jobs: list[Path]) -> _Stored:
+    rows = harbor.read_jobs(jobs)
+    arms = list(dict.fromkeys(row["cond"] for row, _ in rows))
+    return _Stored(rows, jobs[0].parent, is_harbor=True, config={"arms": arms})
+
+
+def _read_results(place: Path) -> _Stored:
+    file = place / results.NAME if place.is_dir() else place
+    beside = file.parent
     folder, plan = None, None
-    context: dict[str, Any] = {}
-    warnings: list[str] = []
-    if len(places) != 1:
-        found, beside = harbor.read_jobs(places), places[0].parent
-        context = {"arms": list(dict.fromkeys(row["cond"] for row, _ in found))}
-    else:
-        file = places[0] / results.NAME if places[0].is_dir() else places[0]
-        beside = file.parent
-        if file.name in (results.NAME, experiment.NAME):  # the plan beside any other file is not its own
-            folder, file, plan = beside, beside / results.NAME, read_plan(beside)
-        rows, warnings = _rows(file, places[0], plan)
-        found = [(row, results.transcript_path(beside, row["task"], row["rep"], row["cond"])) for row in rows]
-    if folder and (folder / experiment.NAME).exists():
-        config = experiment.read_config(folder)
-        context = {"decision": config.decision.model_dump(), "arms": list(config.arms)}
-
-    prices, transcripts, accounts, damaged, strangers = read_prices(beside), {}, {}, 0, 0
-    for row, path in found:
-        if os.path.isfile(path):  # unlike Path.is_file, false for a name that is too long
-            run, key = parse(path, prices=prices), (row["task"], row["rep"], row["cond"])
-            if len(places) == 1 and _disagrees(row, run):
-                strangers += 1
-                continue
-            _complete(row, run, prefer_transcript=len(places) > 1, imported=plan is None)
-            damaged += run.broken_lines > 0
-            transcripts[key] = path
-            if run.requests:
-                accounts[key] = account(run, prices)
-                row |= {f"{part}_usd": getattr(accounts[key], part) for part in PARTS}
-    warnings += [f"Broken lines were skipped in {damaged} of the transcripts."] if damaged else []
-    warnings += (
-        [f"{strangers} of the transcripts give another cost than their row, and were ignored."] if strangers else []
-    )
-
-    table = pd.DataFrame([row for row, _ in found])
-    runs = tidy(table.reindex(columns=list(dict.fromkeys([*results.COLUMNS, *table.columns]))))
-    runs = runs.astype(dict.fromkeys(results.TRUTHS, "boolean"))
-    runs = with_origin(runs, str(places[0]), plan, context, warnings)
-    return Source(places, folder, plan, runs, transcripts, accounts)
+    if file.name in (results.NAME, experiment.NAME):  # the plan beside any other file is not its own
+        folder = beside
+        file = folder / results.NAME
+        plan = read_plan(folder)
+    rows, warnings = _rows(file, place, plan)
+    with_paths = [(row, results.transcript_path(beside, row["task"], row["rep"], row["cond"])) for row in rows]
+    config = _declared(folder) if folder else {}
+    return _Stored(with_paths, beside, folder=folder, plan=plan, config=config, warnings=warnings)
 
 
 def _rows(file: Path, given: Path, plan: Plan | None) -> tuple[list[Row], list[str]]:
+    """Return the rows of a results file, and the warnings about it."""
     if plan:
         graded = graded_runs(file.parent, RUN, read_ledger(file.parent).values(), plan)
         return [dict(row) for row in graded.rows.values()], graded.warnings()
@@ -103,23 +132,61 @@ def _rows(file: Path, given: Path, plan: Plan | None) -> tuple[list[Row], list[s
     raise AbkitError(f"{file}: no results yet. Run `abkit collect`, or give the folder that holds {results.NAME}.")
 
 
+def _declared(folder: Path) -> dict[str, Any]:
+    """Return the thresholds and the order of arms in the folder's experiment.toml, if it has one."""
+    if not (folder / experiment.NAME).exists():
+        return {}
+    config = experiment.read_config(folder)
+    return {"decision": config.decision.model_dump(), "arms": list(config.arms)}
+
+
+def _complete_from_transcripts(stored: _Stored) -> _Transcripts:
+    """Add to each row what its transcript says, and return the transcripts that were used."""
+    prices = read_prices(stored.prices_folder)
+    found = _Transcripts()
+    for row, path in stored.rows:
+        if not os.path.isfile(path):  # unlike Path.is_file, false for a name that is too long
+            continue
+        run = parse(path, prices=prices)
+        if not stored.is_harbor and _disagrees(row, run):
+            found.of_other_runs += 1
+            continue
+        key = (row["task"], row["rep"], row["cond"])
+        _complete(row, run, stored)
+        found.paths[key] = path
+        if run.broken_lines:
+            found.damaged += 1
+        if run.requests:
+            found.accounts[key] = account(run, prices)
+            row |= {f"{part}_usd": getattr(found.accounts[key], part) for part in PARTS}
+    return found
+
+
 def _disagrees(row: Row, run: Transcript) -> bool:
-    """Whether the transcript is of some other run. A spreadsheet may have rounded the row's cost."""
+    """Return whether the transcript is of some other run. A spreadsheet may have rounded the row's cost."""
     if not row["cost_usd"] or run.cost_estimated:
         return False
     return not math.isclose(row["cost_usd"], run.cost_usd or 0, rel_tol=0.02, abs_tol=0.005)
 
 
-def _complete(row: Row, run: Transcript, prefer_transcript: bool, imported: bool) -> None:
-    """Fill in what the table lacks. A script writes zeros for a run that crashed, so those give way too."""
+def _complete(row: Row, run: Transcript, stored: _Stored) -> None:
+    """Fill in what the row lacks. A script writes zeros for a run that crashed, so those give way too."""
     if not run.requests and run.cost_usd is None:
         return
     seen = observed(run)
-    if run.cost_usd and (not row.get("cost_usd") or (prefer_transcript and not run.cost_estimated)):
+    overrules_row = stored.is_harbor and not run.cost_estimated
+    if run.cost_usd and (overrules_row or not row.get("cost_usd")):
         row |= {name: seen[name] for name in (*SUMMARY, "cost_estimated")}
     del seen["cost_estimated"]
-    if imported and any(call.filtered for call in run.calls):
+    if stored.plan is None and any(call.filtered for call in run.calls):
         seen["acted"] = True
     if row.get("ok") and run.outcome == "infrastructure":
         seen["outcome"] = "interrupted"  # it was graded a success, so it did run
     row |= {name: value for name, value in seen.items() if row.get(name) in (None, "")}
+
+
+def _table(rows: list[Row]) -> pd.DataFrame:
+    """Return the rows as a tidy table, with the columns of results.csv first."""
+    table = pd.DataFrame(rows)
+    columns = list(dict.fromkeys([*results.COLUMNS, *table.columns]))
+    return tidy(table.reindex(columns=columns)).astype(dict.fromkeys(results.TRUTHS, "boolean"))

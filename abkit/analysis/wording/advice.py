@@ -1,190 +1,208 @@
-"""Put a verdict into words: why, what to do next, and what weakens it."""
+"""Say why a verdict was given, and what to do next."""
 
 import math
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.evidence import Evidence
+from abkit.analysis.judge import Judge
 from abkit.analysis.lost_runs import Losses
+from abkit.analysis.wording import cautions, more_runs
 from abkit.display import change, count, dollars, listing, percent, points, span
-from abkit.formats.experiment import MAX_REPS
-from abkit.stats import estimate
-from abkit.stats.sequential import EXTENSION_SHARE, distance, extension_level
-from abkit.stats.verdict_rule import MIN_PAIRS
+from abkit.stats.estimate import MAX_LONE_SHARE, MIN_LONE_TASKS, Interval
+from abkit.stats.verdict_rule import MIN_PAIRS, pairs_to_keep
 
-POWER = 0.8
-FLAT = 0.1  # a smaller change in cost
+_NOT_NO_EFFECT = "That is not the same as no effect."
 
 
-def explain(c: Comparison) -> tuple[str, str]:
-    """Why, and what to do next."""
-    tool, cost, success = c.treatment, c._deciding, c.success_delta
-    stay, leave_off = f"Stay on {c.baseline}", f"Leave {tool} off, and stay on {c.baseline}."
-    if c.reason == "too_few_runs":
-        pairs = c._evidence.sample.pairs if c.tasks else 0
-        return (
-            f"There {'is' if pairs == 1 else 'are'} only {count(pairs, 'complete pair')}, "
-            f"and a verdict needs {MIN_PAIRS}.",
-            "Collect more: to keep a tool takes at least "
-            f"{pairs_to_keep(c._decision.success_margin, 1 - c.confidence)} pairs.",
-        )
-    if c.reason == "baseline_fails":
-        return (
-            f"No run of the baseline, {c.baseline}, succeeded, so it has no cost per successful task.",
-            "Check the tasks and their verify command with `abkit tasks check`.",
-        )
-    if c.reason == "missing_costs":
-        return (
-            f"The answer changes with the cost of {count(c._evidence.unknown.sum(), 'run')}, which is unknown.",
-            f"{stay} meanwhile. Fill in those costs, or repeat those runs.",
-        )
-    if c.reason == "lost_runs":
-        return (
-            "The answer depends on runs that one arm lacks, and they may be missing because of how they ended. "
-            + " ".join(Losses(c._evidence).sentences()),
-            f"{stay} meanwhile. Add the missing runs, failures included, with what they cost, or run them again.",
-        )
-    moved = f"Cost per successful task {_moved(cost.estimate)} ({span(cost)})"
-    if c.reason == "saves":
-        drop = -(success.low or 0)
-        held = f"any drop in success is under {math.ceil(100 * drop)} points" if drop > 0 else "success rose"
-        return (
-            f"{moved}, and {held}.{_unproven(cost)}",
-            f"Turn {tool} on. Measure again when the model, the CLI or the tool changes.",
-        )
-    if c.reason == "saves_in_scope":
-        return _scoped(c)
-    if c.reason == "success_unproven":
-        return (
-            f"{moved}, but a drop in success of up to {points(success.low).lstrip('−')} points is not ruled out.",
-            f"{stay} meanwhile. {_price(c, _growth_for_success(c), 'Settling success')}",
-        )
-    if c.reason == "success_drops":
-        interval = f"{points(success.low)} to {points(success.high)}"
-        return (
-            f"Success dropped by {points(success.estimate).lstrip('−')} points ({interval}).",
-            f"{leave_off} A saving does not make up for work left undone.",
-        )
-    if c.reason == "costs_more":
-        return f"{moved}: {tool} costs more.", leave_off
-    if c.reason == "saves_too_little":
-        return f"{moved}: any saving is under the {percent(c._decision.min_saving)} that would be worth it.", leave_off
-    return _too_wide(c, stay)
+class Advice(NamedTuple):
+    """The two passages that go with a verdict."""
+
+    why: str
+    next_step: str
 
 
-def _scoped(c: Comparison) -> tuple[str, str]:
-    evidence = c._evidence
-    (names, group), sample = evidence.groups, evidence.sample
-    labels = evidence.tasks if evidence.is_partial else np.array(names)[group]
-    inside = np.isin(labels, c.scope)[sample.task]
-    cost, overall = sample.where(inside).deciding.interval(1 - c.confidence), c._deciding
-    saving = f"On {listing(c.scope)} only, cost per successful task {_moved(cost.estimate)} ({span(cost)})."
-    saving += _unproven(cost)
-    use = f"Use {c.treatment} only on {listing(c.scope, len(c.scope))}."
+ONLY_A_SUBSET = Advice(
+    "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none.",
+    "For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`.",
+)
+
+
+def unfinished(evidence: Evidence) -> Advice:
+    """Return the advice for runs that have not reached a look that decides."""
+    if evidence.plan is None:
+        return Advice(
+            "These runs were loaded from an experiment that was unfinished, and early figures mislead.",
+            "Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look.",
+        )
+    planned = 2 * len(evidence.plan.tasks) * evidence.plan.target
+    return Advice(
+        f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead.",
+        "Run `abkit collect` again to finish it. A verdict comes only at a planned look.",
+    )
+
+
+def explain(comparison: Comparison, judge: Judge) -> Advice:
+    """Return the advice for a comparison that this judge has ruled on."""
+    if judge.fault:
+        return Advice(judge.fault.cause, judge.fault.fix)
+    if comparison.reason == "lost_runs":
+        return _lost_runs(comparison, judge.losses)
+    by_reason = {
+        "too_few_runs": _too_few_runs,
+        "baseline_fails": _baseline_fails,
+        "missing_costs": _missing_costs,
+        "saves": _saves,
+        "saves_in_scope": _saves_in_scope,
+        "success_unproven": _success_unproven,
+        "success_drops": _success_drops,
+        "costs_more": _costs_more,
+        "saves_too_little": _saves_too_little,
+        "too_wide": _too_wide,
+    }
+    return by_reason[comparison.reason](comparison)
+
+
+def _too_few_runs(comparison: Comparison) -> Advice:
+    pairs = comparison.evidence.sample.pairs if comparison.tasks else 0
+    verb = "is" if pairs == 1 else "are"
+    needed = pairs_to_keep(comparison.decision.success_margin, comparison.alpha)
+    return Advice(
+        f"There {verb} only {count(pairs, 'complete pair')}, and a verdict needs {MIN_PAIRS}.",
+        f"Collect more: to keep a tool takes at least {needed} pairs.",
+    )
+
+
+def _baseline_fails(comparison: Comparison) -> Advice:
+    return Advice(
+        f"No run of the baseline, {comparison.baseline}, succeeded, so it has no cost per successful task.",
+        "Check the tasks and their verify command with `abkit tasks check`.",
+    )
+
+
+def _missing_costs(comparison: Comparison) -> Advice:
+    return Advice(
+        f"The answer changes with the cost of {count(comparison.evidence.unknown.sum(), 'run')}, which is unknown.",
+        f"{_stay(comparison)}. Fill in those costs, or repeat those runs.",
+    )
+
+
+def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
+    why = "The answer depends on runs that one arm lacks, and they may be missing because of how they ended."
+    return Advice(
+        " ".join([why, *cautions.about_losses(losses)]),
+        f"{_stay(comparison)}. Add the missing runs, failures included, with what they cost, or run them again.",
+    )
+
+
+def _saves(comparison: Comparison) -> Advice:
+    worst_drop = -(comparison.success_delta.low or 0)
+    held = f"any drop in success is under {math.ceil(100 * worst_drop)} points" if worst_drop > 0 else "success rose"
+    return Advice(
+        " ".join([f"{_cost_moved(comparison)}, and {held}.", *_if_unproven(comparison.deciding_ratio)]),
+        f"Turn {comparison.treatment} on. Measure again when the model, the CLI or the tool changes.",
+    )
+
+
+def _saves_in_scope(comparison: Comparison) -> Advice:
+    evidence, scope, treatment = comparison.evidence, comparison.scope, comparison.treatment
+    # The scope names tasks if the treatment lacks too many, and otherwise groups.
+    labels = evidence.tasks if evidence.is_partial else np.array(evidence.groups.names)[evidence.groups.of_task]
+    inside = np.isin(labels, scope)[evidence.sample.task]
+    cost = evidence.sample.where(inside).deciding.interval(comparison.alpha)
+    why = [f"On {listing(scope)} only, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
+    use = f"Use {treatment} only on {listing(scope, most=len(scope))}."
+
     if evidence.is_partial:
         unmatched = listing(list(evidence.unmatched.index))
-        saving += (
-            f" {c.treatment} has no run of {unmatched}: {percent(evidence.unmatched.sum())} of the baseline's spend."
-        )
+        share = percent(evidence.unmatched.sum())
+        why.append(f"{treatment} has no run of {unmatched}: {share} of the baseline's spend.")
         if inside.all():
-            return saving, f"{use} For a verdict on all tasks, run it on {unmatched} too."
-    elsewhere = (
-        f" Over all tasks the change is {change(overall.estimate)} ({span(overall)})." if overall.estimate else ""
-    )
-    return (
-        saving + elsewhere,
+            return Advice(" ".join(why), f"{use} For a verdict on all tasks, run it on {unmatched} too.")
+    overall = comparison.deciding_ratio
+    if overall.estimate:
+        why.append(f"Over all tasks the change is {change(overall.estimate)} ({span(overall)}).")
+    return Advice(
+        " ".join(why),
         f"{use} This scope was chosen from the data, which flatters it, so confirm it with a follow-up run.",
     )
 
 
-def _unproven(cost: estimate.Interval) -> str:
-    return "" if cost.below(1) else " No saving is proven, but any rise is within what you accept."
+def _success_unproven(comparison: Comparison) -> Advice:
+    worst_drop = points(comparison.success_delta.low).lstrip("−")
+    return Advice(
+        f"{_cost_moved(comparison)}, but a drop in success of up to {worst_drop} points is not ruled out.",
+        f"{_stay(comparison)}. {more_runs.to_settle_success(comparison)}",
+    )
 
 
-def _too_wide(c: Comparison, stay: str) -> tuple[str, str]:
-    cost, base = c._deciding, c.arms[c.baseline].cost_per_success or 0
-    caveat = "That is not the same as no effect."
+def _success_drops(comparison: Comparison) -> Advice:
+    success = comparison.success_delta
+    drop = points(success.estimate).lstrip("−")
+    return Advice(
+        f"Success dropped by {drop} points ({points(success.low)} to {points(success.high)}).",
+        f"{_leave_off(comparison)} A saving does not make up for work left undone.",
+    )
+
+
+def _costs_more(comparison: Comparison) -> Advice:
+    return Advice(f"{_cost_moved(comparison)}: {comparison.treatment} costs more.", _leave_off(comparison))
+
+
+def _saves_too_little(comparison: Comparison) -> Advice:
+    worth = percent(comparison.decision.min_saving)
+    return Advice(
+        f"{_cost_moved(comparison)}: any saving is under the {worth} that would be worth it.", _leave_off(comparison)
+    )
+
+
+def _too_wide(comparison: Comparison) -> Advice:
+    cost = comparison.deciding_ratio
     if cost.low is None or cost.high is None or cost.estimate is None:
+        return _no_interval(comparison)
+    bill = 100 * (comparison.arms[comparison.baseline].cost_per_success or 0)
+    best, worst = dollars(bill * (cost.low - 1), signed=True), dollars(bill * (cost.high - 1), signed=True)
+    return Advice(
+        f"The change in cost per successful task could be anywhere from {span(cost)}. {_NOT_NO_EFFECT}",
+        f"{_stay(comparison)}: per 100 successful tasks, {comparison.treatment} could change the bill by anything "
+        f"from {best} to {worst}. {more_runs.to_settle_cost(comparison, cost.estimate)}",
+    )
+
+
+def _no_interval(comparison: Comparison) -> Advice:
+    if comparison.evidence.sample.mostly_lone:
+        cause = (
+            f"with one repetition, it takes {MIN_LONE_TASKS} tasks with none above "
+            f"{percent(MAX_LONE_SHARE)} of the spend"
+        )
+    else:
         cause = "the runs have too few successes, or no variation"
-        if c._evidence.sample.mostly_lone:
-            cause = (
-                f"with one repetition, it takes {estimate.MIN_LONE_TASKS} tasks with none above "
-                f"{percent(estimate.MAX_LONE_SHARE)} of the spend"
-            )
-        return (
-            f"The change in cost has no interval: {cause}. {caveat}",
-            f"{stay} meanwhile. {_price(c, 2, 'A first interval')}",
-        )
-    best, worst = (100 * base * (bound - 1) for bound in (cost.low, cost.high))
-    stakes = f"from {dollars(best, signed=True)} to {dollars(worst, signed=True)}"
-    gap = max(distance(math.log(cost.estimate), c._decision), 0.005)
-    growth = (ndtri(1 - _extension_alpha(c) / 2) + ndtri(POWER)) ** 2 * c._evidence.sample.deciding.variance / gap**2
-    return (
-        f"The change in cost per successful task could be anywhere from {span(cost)}. {caveat}",
-        f"{stay} meanwhile: per 100 successful tasks, {c.treatment} could change the bill by anything {stakes}. "
-        + _price(c, growth, "If the effect is as measured, an answer"),
+    return Advice(
+        f"The change in cost has no interval: {cause}. {_NOT_NO_EFFECT}",
+        f"{_stay(comparison)}. {more_runs.to_get_an_interval(comparison)}",
     )
 
 
-def _extension_alpha(c: Comparison) -> float:
-    plan = c._evidence.plan
-    return extension_level(plan) if plan else EXTENSION_SHARE * (1 - c.confidence)
+def _stay(comparison: Comparison) -> str:
+    return f"Stay on {comparison.baseline} meanwhile"
 
 
-def _growth_for_success(c: Comparison) -> float:
-    sample, room = c._evidence.sample, (c.success_delta.estimate or 0) + c._decision.success_margin
-    variance = estimate.success_variance(sample)
-    for extra in range(1, 200):
-        growth = 1 + extra / 4
-        if estimate.success_margin_of_error(variance / growth, int(sample.pairs * growth), _extension_alpha(c)) < room:
-            return growth
-    return math.inf
+def _leave_off(comparison: Comparison) -> str:
+    return f"Leave {comparison.treatment} off, and stay on {comparison.baseline}."
 
 
-def _price(c: Comparison, growth: float, goal: str) -> str:
-    """The price of knowing, in whole AB-BA cycles."""
-    sample, tasks = c._evidence.sample, len(c.tasks)
-    if growth == math.inf:
-        return "More pairs are unlikely to settle success: the drop measured is about as large as the margin."
-    reps = 2 * max(math.ceil(sample.pairs * (growth - 1) / tasks / 2), 1)
-    price = (
-        f"{count(reps * tasks, 'more pair')} ({count(2 * reps * tasks, 'run')}, "
-        f"{dollars(reps * sample.means[:2].sum())})"
-    )
-    return f"{goal} would take about {price}{', which is out of reach' if reps > MAX_REPS else ''}."
+def _cost_moved(comparison: Comparison) -> str:
+    return f"Cost per successful task {_moved(comparison.deciding_ratio)}"
 
 
-def pairs_to_keep(margin: float, alpha: float) -> int:
-    """The fewest pairs that can show success to hold, even when every run passes."""
-    return max(math.floor(ndtri(1 - alpha / 2) ** 2 * (1 / margin - 1)) + 1, MIN_PAIRS)
+def _moved(cost: Interval) -> str:
+    """Return a ratio in words, such as "fell 20% (−25% to −15%)"."""
+    ratio = cost.estimate or 1
+    direction = "fell" if ratio < 1 else "rose"
+    return f"{direction} {percent(abs(ratio - 1))} ({span(cost)})"
 
 
-def cautions(c: Comparison, harmed: list[str]) -> Iterator[str]:
-    if harmed and (c.verdict == "keep" or c.scope):
-        yield f"{c.treatment} did worse on {listing(harmed)}. The more tasks there are, the more do so by chance."
-    new, ratio = c.cost_ratio_new_tasks, c.cost_ratio.estimate
-    supported = {"saves": new.below(1 + c._decision.max_cost_rise)}
-    supported |= dict.fromkeys(("costs_more", "saves_too_little"), new.above(1 - c._decision.min_saving))
-    if not supported.get(c.reason, True):
-        reach = f"the change could be {span(new)}" if new.low else "these runs say nothing"
-        yield f"The verdict holds for these tasks. For new tasks like them, {reach}."
-    turning = [t for t in c.tasks if ratio and t.ratio_without and (t.ratio_without - 1) * (ratio - 1) < 0]
-    if turning:
-        task = max(turning, key=lambda t: abs((t.ratio_without or 1) - 1))
-        yield (
-            f"One task decides the direction: without {task.task} ({percent(task.share)} of the baseline's spend), "
-            f"the change is {change(task.ratio_without)}."
-        )
-    calls = c._evidence.shared.groupby("cond")["tools"].mean().reindex([c.baseline, c.treatment]).to_numpy()
-    is_flat = ratio is not None and abs(ratio - 1) < FLAT
-    if is_flat and calls[1] >= 1.3 * calls[0] > 0:
-        yield (
-            f"Cost is flat, yet {c.treatment} makes {percent(calls[1] / calls[0] - 1)} more tool calls: "
-            "a sign of re-runs."
-        )
-
-
-def _moved(ratio: float | None) -> str:
-    return f"{'fell' if (ratio or 1) < 1 else 'rose'} {percent(abs((ratio or 1) - 1))}"
+def _if_unproven(cost: Interval) -> list[str]:
+    return [] if cost.below(1) else ["No saving is proven, but any rise is within what you accept."]

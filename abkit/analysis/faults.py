@@ -1,0 +1,140 @@
+"""Find what makes two arms' runs unfit for any verdict."""
+
+from typing import NamedTuple
+
+from abkit.analysis.evidence import Evidence
+from abkit.claude.prices import plain_model
+from abkit.display import count, listing
+from abkit.stats.verdict_rule import Reason
+
+UNITS_GAP = 30  # between the 20 times that a cheaper model can give, and the 100 of cents against dollars
+
+
+class Fault(NamedTuple):
+    """Why no verdict can rest on the runs, and what to do about it."""
+
+    reason: Reason
+    cause: str
+    fix: str
+
+
+def first_fault(evidence: Evidence) -> Fault | None:
+    """Return the first fault that the evidence has, or None if it is sound."""
+    for check in (_ungraded, _not_applied, _contaminated, _mixed_versions, _no_known_cost, _mixed_units):
+        if fault := check(evidence):
+            return fault
+    return None
+
+
+def _ungraded(evidence: Evidence) -> Fault | None:
+    if evidence.is_graded:
+        return None
+    ungraded = int(evidence.shared["ok"].isna().sum())
+    return Fault(
+        "ungraded", f"Success was not recorded for {count(ungraded, 'run')}.", "Fill in `ok` with 1 or 0 for every run."
+    )
+
+
+def _not_applied(evidence: Evidence) -> Fault | None:
+    treatment, acted = evidence.arms[1], evidence.treatment_runs["acted"]
+    never_acted = len(acted) > 0 and (acted == 0).all()
+    if not never_acted or _is_planned_to_do_nothing(evidence, treatment):
+        return None
+    return Fault(
+        "not_applied",
+        f"The tool did not act in any run of {treatment}, so the baseline was compared with itself.",
+        "Run `abkit check`, and use tasks whose commands the tool acts on.",
+    )
+
+
+def _is_planned_to_do_nothing(evidence: Evidence, arm: str) -> bool:
+    if evidence.plan is None or arm not in evidence.plan.arms:
+        return False
+    return evidence.plan.arms[arm].placebo or arm == _planned_baseline(evidence)
+
+
+def _planned_baseline(evidence: Evidence) -> str | None:
+    return next(iter(evidence.plan.arms), None) if evidence.plan else None
+
+
+def _contaminated(evidence: Evidence) -> Fault | None:
+    baseline = evidence.arms[0]
+    acted = int((evidence.baseline_runs["acted"] == 1).sum())
+    # The user may compare one of the plan's treatments with another, and then it is meant to act.
+    is_planned_treatment = _planned_baseline(evidence) not in (None, baseline)
+    if not acted or is_planned_treatment:
+        return None
+    return Fault(
+        "contaminated",
+        f"A hook acted in {count(acted, 'run')} of the baseline, {baseline}.",
+        "Remove the tool from the baseline (`abkit check` finds it), and collect again.",
+    )
+
+
+def _mixed_versions(evidence: Evidence) -> Fault | None:
+    versions = set(evidence.runs["cli_version"].unique()) - {""}
+    baseline_models, treatment_models = (
+        {plain_model(model) for model in runs["model"].unique()} - {""}
+        for runs in (evidence.baseline_runs, evidence.treatment_runs)
+    )
+    models = baseline_models | treatment_models
+    has_one_model_per_arm = len(baseline_models) <= 1 and len(treatment_models) <= 1
+    differ_by_design = has_one_model_per_arm and _declares_two_models(evidence)
+    if len(versions) > 1:
+        mixed = f"Claude Code versions {listing(sorted(versions))}"
+    elif len(models) > 1 and not differ_by_design:
+        mixed = f"models {listing(sorted(models))}"
+    else:
+        return None
+    return Fault(
+        "mixed_versions", f"The runs mix {mixed}, which can move cost by itself.", "Pin one, and collect again."
+    )
+
+
+def _declares_two_models(evidence: Evidence) -> bool:
+    if evidence.plan:
+        return len({evidence.plan.arms[arm].model for arm in evidence.arms}) > 1
+    return len(set(evidence.runs.get("declared_model", ()))) > 1
+
+
+def _no_known_cost(evidence: Evidence) -> Fault | None:
+    with_cost = set(evidence.shared["cond"][~evidence.unknown].unique())
+    without_cost = [arm for arm in evidence.arms if arm not in with_cost]
+    if not evidence.tasks or not without_cost:
+        return None
+    return Fault(
+        "missing_costs",
+        f"No run of {listing(without_cost)} has a known cost.",
+        "Fill in `cost_usd` from the transcripts.",
+    )
+
+
+def _mixed_units(evidence: Evidence) -> Fault | None:
+    if _declares_two_models(evidence):
+        return None
+    baseline, treatment = evidence.arms
+    gap = _cost_gap(evidence)
+    if gap > UNITS_GAP:
+        dear, cheap, times = treatment, baseline, gap
+    elif gap < 1 / UNITS_GAP:
+        dear, cheap, times = baseline, treatment, 1 / gap
+    else:
+        return None
+    return Fault(
+        "mixed_units",
+        f"A typical run of {dear} costs {times:,.0f} times as much as one of {cheap}, "
+        "which looks like a difference of units, such as cents against dollars.",
+        "Check the units: `cost_usd` must be dollars per run in both arms.",
+    )
+
+
+def _cost_gap(evidence: Evidence) -> float:
+    """Return the median task's ratio of costs per run, treatment over baseline, or 1 if no task has one.
+
+    Only successes count, since failing at once is cheap in any unit.
+    """
+    runs = evidence.shared
+    cost = runs["cost_usd"].where(~evidence.unknown & (runs["ok"] == 1))
+    baseline, treatment = (cost.where(runs["cond"] == arm).groupby(runs["task"]).mean() for arm in evidence.arms)
+    gaps = (treatment / baseline).dropna()
+    return float(gaps.median()) if len(gaps) else 1.0

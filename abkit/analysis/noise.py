@@ -1,0 +1,56 @@
+"""Estimate each task's cost, noise and success from baseline runs, to plan an experiment with."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from abkit.analysis.describe import measured
+from abkit.stats.forecast import Noise
+
+TYPICAL_NOISE = 0.3  # the standard deviation of log cost within a task, assumed when no task was run twice
+PRIOR_RUNS = 1  # how many runs' weight the other tasks have in one task's noise
+SUCCESS_PRIOR_RUNS = 0.25  # failures cluster by task, so a task's own record counts for most
+MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
+
+
+def noise_of(runs: pd.DataFrame, tasks: list[str]) -> Noise:
+    """Return what the runs tell about these tasks. Tasks that have no runs take after those that do, in turn."""
+    known = measured(runs, "cost_usd")
+    seen = _by_task(known)
+    if any(task in seen.index for task in tasks):
+        seen = seen[seen.index.isin(tasks)]
+
+    df = int((seen["runs"] - 1).sum())
+    pooled_variance = float(((seen["runs"] - 1) * seen["variance"]).sum() / df) if df else TYPICAL_NOISE**2
+    pooled_success = seen["passes"].sum() / seen["runs"].sum()
+
+    rows = _one_row_for_each(tasks, seen)
+    own_df = rows["runs"] - 1
+    variance = (own_df * rows["variance"] + PRIOR_RUNS * pooled_variance) / (own_df + PRIOR_RUNS)
+    success = (rows["passes"] + SUCCESS_PRIOR_RUNS * pooled_success) / (rows["runs"] + SUCCESS_PRIOR_RUNS)
+    seconds = known["duration_ms"].mean() / 1000
+    return Noise(
+        cost=rows["cost"].to_numpy(),
+        sd=np.sqrt(variance).to_numpy() + MIN_NOISE,
+        success=success.to_numpy(),
+        seconds=None if math.isnan(seconds) else float(seconds),
+        df=df,
+    )
+
+
+def _by_task(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each task's mean cost, variance of log cost, runs and passes. An ungraded run counts as a pass."""
+    by_task = runs.assign(log=np.log(runs["cost_usd"]), ok=runs["ok"].fillna(1)).groupby("task")
+    summary = by_task.agg(
+        cost=("cost_usd", "mean"), variance=("log", "var"), runs=("log", "size"), passes=("ok", "sum")
+    )
+    return summary.fillna(0)
+
+
+def _one_row_for_each(tasks: list[str], seen: pd.DataFrame) -> pd.DataFrame:
+    shuffled = np.random.default_rng(0).permutation(len(seen))
+    places = []
+    for number, task in enumerate(tasks):
+        places.append(seen.index.get_loc(task) if task in seen.index else shuffled[number % len(seen)])
+    return seen.iloc[places]

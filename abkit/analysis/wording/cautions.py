@@ -1,0 +1,215 @@
+"""Say what weakens a verdict: in its plan, its result or its runs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import pandas as pd
+
+from abkit.analysis.comparison import Comparison
+from abkit.analysis.evidence import Evidence
+from abkit.analysis.lost_runs import Losses
+from abkit.display import change, count, listing, percent, span
+from abkit.formats.experiment import Decision
+from abkit.stats.verdict_rule import Ruling
+
+SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
+FLAGS = {
+    "bare": "ran under --bare (only Bash, Edit and Read were offered), where no hook can have acted",
+    "protected": "changed protected files, which were put back before verify",
+    "denied": "had a tool call denied",
+    "subagent_model": "used a sub-agent on another model",
+    "worktree": "used a sub-agent in its own worktree, where verify does not look",
+    "verify_timeout": "reached verify's time limit and failed",
+    "split": "came long after the other run of the pair",
+    "price_guessed": "used a model whose price the CLI had to guess",
+}
+FLAT_COST = 0.1  # a smaller change in cost counts as none
+MANY_MORE_CALLS = 1.3  # times the baseline's
+MAX_IDLE_SHARE = 0.25  # of the treatment's runs, in which the tool did not act
+MAX_OFF_REGIME_SHARE = 0.1  # of the runs, whose cache was not as planned
+
+
+class Caveat(NamedTuple):
+    """A doubt that must be read before the verdict's reason, and the warning that says how to remove it."""
+
+    statement: str
+    fix: str
+
+
+PLAN_IS_MISSING = Caveat(
+    "Exploratory: these runs come from a planned experiment, but are judged without its plan.",
+    "Without its plan, the experiment's looks and thresholds were not applied, and runs may be missing unseen. "
+    "For its own verdict, give the folder that holds plan.json, or the table just as `abkit.load` returns it.",
+)
+
+
+def guessed_baseline(arm: str) -> Caveat:
+    """Return the caveat for a baseline that nobody named."""
+    return Caveat(
+        f"The baseline is taken to be {arm}, which is a guess.",
+        f"{arm} was taken as the baseline. If it is not, name the baseline.",
+    )
+
+
+def one_of_several(treatments: int) -> str:
+    """Return the warning for a treatment that is judged alone, though others were tried."""
+    return f"This is one of {treatments} tools tried. If it was picked for its result, go by the report on all of them."
+
+
+def other_thresholds(frozen: Decision, wanted: Decision, ruling: Ruling) -> str:
+    """Return the warning that gives the ruling under thresholds other than the plan's."""
+    changed = [f"{name} {percent(value)}" for name, value in wanted if value != getattr(frozen, name)]
+    return (
+        "The verdict uses the plan's frozen thresholds. "
+        f"With {listing(changed)} it would be {ruling.verdict} ({ruling.reason})."
+    )
+
+
+def scripted(evidence: Evidence) -> Iterator[str]:
+    """Yield a warning if the model was scripted."""
+    if "scripted" in evidence.flags:
+        yield SCRIPTED
+
+
+def about_plan(comparison: Comparison, alpha: float) -> Iterator[str]:
+    """Yield a warning for each way in which the experiment ran longer or shorter than planned."""
+    plan = comparison.evidence.plan
+    if plan is None:
+        return
+    if len(plan.extensions) > 1:
+        times = len(plan.extensions)
+        yield f"Exploratory: the experiment was extended {times} times, so its error rate is not controlled."
+    elif plan.extensions:
+        yield f"The experiment was extended after it began, so its intervals are wider ({1 - alpha:.1%})."
+    judged = comparison.evidence.recorded["rep"].max()
+    if judged == plan.budget_stop:
+        yield f"The budget ran out. The verdict rests on {count(judged, 'repetition')} of the {plan.target} planned."
+    elif comparison.reason == "too_wide" and judged < plan.target:
+        yield (
+            f"Collection stopped after {judged} of {plan.target} repetitions, "
+            "because the rest were unlikely to give an answer."
+        )
+
+
+def about_result(comparison: Comparison, harmed: list[str]) -> Iterator[str]:
+    """Yield a warning for each limit on how far the result can be trusted. `harmed` names tasks or kinds."""
+    is_recommended = comparison.verdict == "keep" or bool(comparison.scope)
+    if harmed and is_recommended:
+        yield (
+            f"{comparison.treatment} did worse on {listing(harmed)}. "
+            "The more tasks there are, the more do so by chance."
+        )
+    if not _holds_for_new_tasks(comparison):
+        new = comparison.cost_ratio_new_tasks
+        reach = f"the change could be {span(new)}" if new.low else "these runs say nothing"
+        yield f"The verdict holds for these tasks. For new tasks like them, {reach}."
+    yield from _one_task_decides(comparison)
+    yield from _more_calls_at_flat_cost(comparison)
+
+
+def about_runs(evidence: Evidence) -> Iterator[str]:
+    """Yield a warning for each kind of run that is set aside, incomplete or unusual."""
+    set_aside = evidence.recorded.drop(evidence.runs.index)
+    if len(set_aside):
+        yield f"Set aside: {evidence.per_arm(set_aside)} that never ran, or that the API failed."
+    if evidence.unknown.any():
+        yield (
+            f"The cost of {evidence.per_arm(evidence.shared[evidence.unknown])} is unknown or only a lower bound. "
+            "The figures use a typical cost; the verdict was also tried with high and low ones."
+        )
+    one_sided = sorted(set(evidence.runs["task"].unique()) - set(evidence.tasks))
+    if one_sided:
+        yield f"Left out of the comparison, because only one arm ran them: {listing(one_sided)}."
+    yield from _incomplete_pairs(evidence)
+    yield from about_flags(evidence)
+    yield from _idle_tool(evidence)
+    yield from _unplanned_cache(evidence)
+
+
+def about_flags(evidence: Evidence) -> Iterator[str]:
+    """Yield a sentence for each flag that any run has."""
+    for flag, meaning in FLAGS.items():
+        if flag in evidence.flags:
+            yield f"{evidence.per_arm(evidence.flagged(flag))} {meaning}."
+
+
+def about_losses(losses: Losses) -> Iterator[str]:
+    """Yield one sentence that names the lost runs, and one that names the extra ones, where there are any."""
+    if len(losses.lost):
+        yield f"Lost: {losses.evidence.per_arm(losses.lost)}, on {_named(losses.lost)}."
+    if len(losses.extra):
+        extra = f"{losses.evidence.per_arm(losses.extra)}, on {_named(losses.extra)}"
+        yield f"Repeated in one arm only, and only for some tasks: {extra}."
+
+
+def _named(runs: pd.DataFrame) -> str:
+    """Return runs as a list such as "t0 (B, repetitions 1 and 2) and t3 (B, repetition 4)"."""
+    reps_of: dict[tuple[str, str], list[str]] = {}
+    for arm, task, rep in zip(runs["cond"], runs["task"], runs["rep"], strict=True):
+        reps_of.setdefault((arm, task), []).append(str(rep))
+    names = []
+    for (arm, task), reps in sorted(reps_of.items()):
+        noun = "repetition" if len(reps) == 1 else "repetitions"
+        names.append(f"{task} ({arm}, {noun} {listing(reps)})")
+    return listing(names, most=8)
+
+
+def _holds_for_new_tasks(comparison: Comparison) -> bool:
+    """Return whether the interval for new tasks supports what the verdict says of cost, if it says anything."""
+    new, decision = comparison.cost_ratio_new_tasks, comparison.decision
+    if comparison.reason == "saves":
+        return new.below(1 + decision.max_cost_rise)
+    if comparison.reason in ("costs_more", "saves_too_little"):
+        return new.above(1 - decision.min_saving)
+    return True
+
+
+def _one_task_decides(comparison: Comparison) -> Iterator[str]:
+    ratio = comparison.cost_ratio.estimate
+    if not ratio:
+        return
+    turning = [task for task in comparison.tasks if task.ratio_without and (task.ratio_without - 1) * (ratio - 1) < 0]
+    if turning:
+        effect = max(turning, key=lambda task: abs((task.ratio_without or 1) - 1))
+        yield (
+            f"One task decides the direction: without {effect.task} ({percent(effect.share)} of the baseline's spend), "
+            f"the change is {change(effect.ratio_without)}."
+        )
+
+
+def _more_calls_at_flat_cost(comparison: Comparison) -> Iterator[str]:
+    ratio = comparison.cost_ratio.estimate
+    is_flat = ratio is not None and abs(ratio - 1) < FLAT_COST
+    if not is_flat:
+        return
+    calls = comparison.evidence.shared.groupby("cond")["tools"].mean()
+    before, after = calls[comparison.baseline], calls[comparison.treatment]
+    if before > 0 and after >= MANY_MORE_CALLS * before:
+        yield (
+            f"Cost is flat, yet {comparison.treatment} makes {percent(after / before - 1)} more tool calls: "
+            "a sign of re-runs."
+        )
+
+
+def _incomplete_pairs(evidence: Evidence) -> Iterator[str]:
+    if not evidence.tasks:
+        return
+    incomplete = len(evidence.sample.task) - evidence.sample.pairs
+    if incomplete:
+        yield f"One run is missing from {count(incomplete, 'pair')}. Tasks are weighted so that this is no saving."
+
+
+def _idle_tool(evidence: Evidence) -> Iterator[str]:
+    treated = len(evidence.treatment_runs)
+    idle = int((evidence.treatment_runs["acted"] == 0).sum())
+    if MAX_IDLE_SHARE * treated < idle < treated:
+        yield f"The tool did not act in {idle} of {treated} runs of {evidence.arms[1]}. They still count."
+
+
+def _unplanned_cache(evidence: Evidence) -> Iterator[str]:
+    if evidence.plan is None:
+        return
+    runs, regime = evidence.runs, evidence.plan.cache.regime
+    is_off_regime = runs["first_read"] > 0 if regime == "cold" else runs["first_read"] == 0
+    if is_off_regime.sum() > MAX_OFF_REGIME_SHARE * len(runs):
+        yield f"{evidence.per_arm(runs[is_off_regime])} did not start with a {regime} cache, as was planned."

@@ -1,0 +1,62 @@
+"""`abkit.plan`: the price of an answer, which draws itself."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from abkit.analysis.loading.source import Place
+from abkit.analysis.power import Outlook
+from abkit.harness import planning
+
+
+class PlanResult(Outlook):
+    """What an experiment would cost and would be likely to answer. In a notebook it draws itself.
+
+    Attributes:
+        effect: The saving that was planned for.
+        reps: The number of repetitions that was chosen.
+        options: For each size, its `reps`, the `chances` of each verdict, its cost in `usd`, and its `hours`.
+        ceiling: The most that a tool could save by trimming Bash output or prose, or None without transcripts.
+        basis: A sentence on the runs that the forecast rests on.
+        warnings: What the chosen size cannot answer.
+        frozen: Whether this call wrote plan.json.
+    """
+
+    def _repr_html_(self) -> str:
+        from abkit.report.planning import outlook_html  # only a notebook should wait for the drawing libraries
+
+        return outlook_html(self)
+
+
+def plan(
+    experiment: str | Path,
+    *,
+    effect: float = 0.2,
+    source: Place | Sequence[Place] | None = None,
+    pilot_tasks: str = "",
+    pilot_reps: int = 2,
+    spend: bool | Callable[[], bool] = False,
+) -> PlanResult | None:
+    """Forecast the price and the chance of each verdict for each size of an experiment, and freeze its plan.
+
+    Args:
+        experiment: The folder that holds experiment.toml.
+        effect: The saving that you care about, as a fraction. A negative one is a rise in cost.
+        source: Earlier runs to take the noise from, as for `abkit.load`. Without them, a pilot runs the baseline.
+        pilot_tasks: How many tasks to pilot, or their names with commas between. The default is all.
+        pilot_reps: How many times the pilot runs each task.
+        spend: The pilot is paid for, and the plan frozen, only if this is True, or is a function that returns True.
+
+    Returns:
+        The forecast, as attributes and as `to_dict()`. In a notebook it draws itself. It is None if a pilot is needed
+        and was not agreed to.
+
+    Example:
+        forecast = abkit.plan("ab/data/rtk", effect=0.15, spend=True)
+        print(forecast.reps, forecast.warnings)
+    """
+    found = planning.plan(
+        experiment, effect=effect, source=source, pilot_tasks=pilot_tasks, pilot_reps=pilot_reps, spend=spend
+    )
+    if found is None:
+        return None
+    return PlanResult(**vars(found))

@@ -1,0 +1,25 @@
+"""`abkit.review`: judge the quality of the work, blind."""
+
+from pathlib import Path
+
+from ipywidgets import Widget
+
+from abkit.report.blind_review import review_widget
+
+
+def review(experiment: str | Path, treatment: str | None = None, *, pairs: int = 10, seed: int = 0) -> Widget:
+    """Show the diffs of pairs in which both runs passed, with the arms hidden, for you to say which is better.
+
+    Args:
+        experiment: The experiment's folder.
+        treatment: The arm to review against the baseline. It must be named if there are several.
+        pairs: How many pairs to sample.
+        seed: The seed of the sample and of the sides that the arms are shown on.
+
+    Returns:
+        A widget. Each judgement is saved at once, so a review resumes, and the report shows the tally.
+
+    Example:
+        >>> widget = abkit.review("data/example", pairs=5)
+    """
+    return review_widget(experiment, treatment, pairs=pairs, seed=seed)

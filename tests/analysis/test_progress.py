@@ -1,0 +1,40 @@
+import pandas as pd
+import pytest
+
+from abkit.analysis.progress import undecided_treatments
+from abkit.formats.frozen_plan import Plan, read_plan
+from abkit.formats.table.results import read_results
+from tests.support import EXAMPLE, made_up_runs
+
+# After 6 repetitions, B clearly saves and C, which does nothing, is too noisy to call.
+RUNS = made_up_runs(0.3, reps=14, noise=0.4, seed=1, arms="ABC")
+
+
+def plan_with(**fields):
+    defaults = {"reps": 14, "looks": [6, 14], "arms": {arm: {} for arm in "ABC"}}
+    return Plan(tasks=dict.fromkeys(RUNS.task, ""), **defaults | fields)
+
+
+def test_with_no_runs_every_treatment_is_undecided():
+    assert undecided_treatments(pd.DataFrame([]), plan_with()) == ["B", "C"]
+
+
+@pytest.mark.parametrize(("reps", "undecided"), [(5, ["B", "C"]), (6, ["C"]), (13, ["C"]), (14, [])])
+def test_a_treatment_is_decided_at_a_decisive_look_or_at_the_last(reps, undecided):
+    assert undecided_treatments(RUNS[RUNS.rep <= reps], plan_with()) == undecided
+
+
+def test_a_look_needs_every_one_of_its_runs_and_unplanned_rows_do_not_count():
+    runs = RUNS[RUNS.rep <= 6]
+    assert undecided_treatments(runs.assign(task=runs.task.mask(runs.index == 0, "other")), plan_with()) == ["B", "C"]
+
+
+def test_a_stop_at_the_budget_decides_and_an_extension_opens_every_treatment_again():
+    assert undecided_treatments(RUNS[RUNS.rep <= 4], plan_with(budget_stop=4)) == []
+    assert undecided_treatments(RUNS, plan_with(extensions=[16])) == ["B", "C"]
+
+
+def test_stored_rows_need_no_loading():
+    rows, _ = read_results(EXAMPLE / "results.csv")
+    assert undecided_treatments(pd.DataFrame(rows), read_plan(EXAMPLE)) == []
+    assert undecided_treatments(pd.DataFrame(rows[:-1]), read_plan(EXAMPLE)) == ["trim"]

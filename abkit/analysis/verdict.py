@@ -148,8 +148,7 @@ def _judged(reached: Progress, wanted: Decision) -> Comparison:
         warnings.append(cautions.other_thresholds(decision, wanted, judge.ruling(wanted, alpha)))
     warnings += cautions.about_result(comparison, harmed=_group_names(ruling.harmed, evidence))
     warnings += cautions.about_runs(evidence)
-    if ruling.reason != "lost_runs":
-        warnings += cautions.about_losses(judge.losses)
+    warnings += cautions.about_losses(judge.losses)
     return replace(comparison, why=why, next_step=next_step, warnings=warnings)
 
 

@@ -67,11 +67,13 @@ def test_damage_that_depends_on_success_makes_an_equal_arm_save_at_most_one_time
 
 @pytest.mark.parametrize("lose", LOSSES)
 @pytest.mark.parametrize(("arm", "ok"), [("B", 0), ("A", 1)])
-def test_a_saving_made_of_lost_runs_is_withheld_and_the_runs_are_named(lose, arm, ok):
+def test_a_saving_made_of_lost_runs_is_withheld_and_a_warning_names_the_runs(lose, arm, ok):
     runs = made_up_runs(ok=a_third_fail)
     found = abkit.compare(lose(runs, (runs.cond == arm) & (runs.ok == ok) & ((runs.rep < 5) | (ok == 0))))
     assert (found.verdict, found.reason) == ("unknown", "lost_runs")
-    assert f"t0 ({arm}, repetitions {'1, 2 and 4' if ok else '3 and 6'})" in found.why
+    lost, reps = (22, "1, 2 and 4") if ok else (16, "3 and 6")
+    assert found.why.endswith(f"Lost: {lost} runs ({lost} in {arm}).")
+    assert f"t0 ({arm}, repetitions {reps})" in found.warnings[-1]
 
 
 @pytest.mark.parametrize("lose", LOSSES)

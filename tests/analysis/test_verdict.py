@@ -77,7 +77,7 @@ def test_a_missing_costly_run_is_no_saving():
     runs.loc[runs.task == "t0", "cost_usd"] = 100
     found = judged(runs.drop(runs.query("task == 't0' and cond == 'B' and rep < 4").index))
     assert found["cost_ratio"]["estimate"] == pytest.approx(1)
-    assert "One run is missing from 3 pairs" in found["warnings"][0]
+    assert "3 pairs each lack one of their two runs" in found["warnings"][0]
 
 
 def test_a_verdict_must_survive_unknown_costs():

@@ -42,7 +42,7 @@ def page_of(tmp_path):
         (made_up_runs(tasks=1), "1 task "),
         (made_up_runs(tasks=1, reps=1), "only 1 complete pair"),
         (made_up_runs(noise=0), "no variation"),
-        (made_up_runs()[1:], "One run is missing from 1 pair"),
+        (made_up_runs()[1:], "1 pair lacks one of its two runs"),
         (made_up_runs(reps=1), "one repetition"),
         (made_up_runs(0.5, tasks=100, reps=1, ok=lambda t, r, arm: t > 9), "90 of 90 tasks that can be compared"),
         (made_up_runs().assign(ok=None), "Success was not recorded"),

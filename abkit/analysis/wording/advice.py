@@ -9,7 +9,7 @@ from abkit.analysis.comparison import Comparison
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.judge import Judge
 from abkit.analysis.lost_runs import Losses
-from abkit.analysis.wording import cautions, more_runs
+from abkit.analysis.wording import more_runs
 from abkit.display import change, count, dollars, listing, percent, points, span
 from abkit.stats.estimate import MAX_LONE_SHARE, MIN_LONE_TASKS, Interval
 from abkit.stats.verdict_rule import MIN_PAIRS, pairs_to_keep
@@ -90,9 +90,13 @@ def _missing_costs(comparison: Comparison) -> Advice:
 
 
 def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
-    why = "The answer depends on runs that one arm lacks, and they may be missing because of how they ended."
+    why = ["The answer depends on runs that one arm lacks, and they may be missing because of how they ended."]
+    if len(losses.lost):
+        why.append(f"Lost: {comparison.evidence.per_arm(losses.lost)}.")
+    if len(losses.extra):
+        why.append(f"Repeated in one arm only: {comparison.evidence.per_arm(losses.extra)}.")
     return Advice(
-        " ".join([why, *cautions.about_losses(losses)]),
+        " ".join(why),
         f"{_stay(comparison)}. Add the missing runs, failures included, with what they cost, or run them again.",
     )
 

@@ -195,8 +195,10 @@ def _incomplete_pairs(evidence: Evidence) -> Iterator[str]:
     if not evidence.tasks:
         return
     incomplete = len(evidence.sample.task) - evidence.sample.pairs
-    if incomplete:
-        yield f"One run is missing from {count(incomplete, 'pair')}. Tasks are weighted so that this is no saving."
+    if not incomplete:
+        return
+    lack = "lacks one of its two runs" if incomplete == 1 else "each lack one of their two runs"
+    yield f"{count(incomplete, 'pair')} {lack}. Tasks are weighted so that a missing run does not look like a saving."
 
 
 def _idle_tool(evidence: Evidence) -> Iterator[str]:

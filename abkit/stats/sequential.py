@@ -9,6 +9,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # loads scipy.optimize on first use, which a plan with one look never makes
 from scipy.special import ndtr
 
 from abkit.formats.experiment import Decision
@@ -134,8 +135,6 @@ def _bound(points: Array, mass: Array, step: float, chance: float, highest: floa
     def excess(bound: float) -> float:
         return mass @ (ndtr((points - bound) / step) + ndtr((-bound - points) / step)) - chance
 
-    low, high = 0.0, highest
-    for _ in range(50):
-        bound = (low + high) / 2
-        low, high = (bound, high) if excess(bound) > 0 else (low, bound)
-    return bound
+    if excess(highest) >= 0:  # earlier looks have spent all of the error rate
+        return highest
+    return scipy.optimize.brentq(excess, 0, highest, xtol=1e-14)

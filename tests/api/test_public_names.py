@@ -36,7 +36,7 @@ def test_a_verdict_imports_no_drawing_library_and_no_slow_statistics():
 import sys, abkit, abkit.cli
 abkit.cli.abkit(["verdict", {str(EXAMPLE)!r}, "--json"], standalone_mode=False)
 abkit.compare(abkit.load({str(EXAMPLE)!r}))
-print({{"matplotlib", "jinja2", "ipywidgets", "scipy.stats"}} & set(sys.modules))
+print({{"matplotlib", "jinja2", "ipywidgets", "scipy.stats", "scipy.optimize"}} & set(sys.modules))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines()[-1] == "set()"

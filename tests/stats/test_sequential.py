@@ -16,3 +16,7 @@ def test_all_looks_together_err_one_time_in_twenty(looks):
     sums = np.random.default_rng(0).standard_normal((200_000, 12)).cumsum(axis=1)[:, np.array(looks) - 1]
     bounds = ndtri(1 - np.array([look.alpha for look in with_levels(looks, 12)]) / 2) * np.sqrt(looks)
     assert (np.abs(sums) > bounds).any(axis=1).mean() == pytest.approx(0.05, abs=0.002)
+
+
+def test_a_look_with_no_error_rate_left_to_spend_can_decide_nothing():
+    assert with_levels((4, 6, 8), 6)[-1].alpha == pytest.approx(0, abs=1e-15)

@@ -55,7 +55,9 @@ class Evidence:
 
     @cached_property
     def tasks(self) -> list[str]:
-        """The tasks that both arms ran."""
+        """The tasks that both arms ran. An arm that is compared with itself has none."""
+        if self.arms[0] == self.arms[1]:
+            return []
         return sorted(set(self.baseline_runs["task"].unique()) & set(self.treatment_runs["task"].unique()))
 
     @cached_property

@@ -10,7 +10,9 @@ from abkit.analysis.baseline import choose_baseline
 from abkit.analysis.describe import measured
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Place, Source, read_source
-from abkit.analysis.power import Outlook, ceiling, outlook
+from abkit.analysis.noise import noise_of
+from abkit.analysis.power import Outlook, ceiling, chosen_option, right_chance
+from abkit.analysis.sizing import outlook
 from abkit.consent import Spend, agrees
 from abkit.display import count, percent
 from abkit.errors import AbkitError
@@ -22,7 +24,6 @@ from abkit.harness.free_check import passed_check
 from abkit.harness.recovery import MAX_PILOT_REPS
 from abkit.harness.session import Session, open_session
 from abkit.progress import say
-from abkit.stats.forecast import noise_of
 
 LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is never chosen for the user
 
@@ -65,7 +66,8 @@ def _offer_to_freeze(session: Session, forecast: Outlook, spend: Spend) -> bool:
     if session.has_begun:
         say("Collection has begun, so the frozen plan stays. To extend it, raise `reps` in experiment.toml.")
         return False
-    chance, is_set_by_hand = _chance(forecast), "reps" in session.experiment.config.model_fields_set
+    chance = right_chance(chosen_option(forecast).chances, forecast.effect)
+    is_set_by_hand = "reps" in session.experiment.config.model_fields_set
     if chance < LEAST_CHANCE and not is_set_by_hand:
         refusal = (
             f"{session.experiment.file}: nothing was frozen, because the chance of the right verdict is only "
@@ -79,12 +81,6 @@ def _offer_to_freeze(session: Session, forecast: Outlook, spend: Spend) -> bool:
     size = count(forecast.reps, "repetition")
     say(f"To freeze: {size} (`reps` in experiment.toml overrides that), and the thresholds.")
     return agrees(spend)
-
-
-def _chance(forecast: Outlook) -> float:
-    """Return the chance of the right verdict at the chosen size."""
-    chances = next(option.chances for option in forecast.options if option.reps == forecast.reps)
-    return chances.keep if forecast.effect > 0 else chances.leave_off
 
 
 def _own_runs(session: Session) -> Source:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from abkit.analysis.advice import pairs_to_keep
 from abkit.consent import Spend, agrees
 from abkit.display import count, dollars, duration, listing
 from abkit.errors import AbkitError, Stopped
@@ -15,7 +14,8 @@ from abkit.harness.order import Pair
 from abkit.harness.session import Session
 from abkit.harness.store import Store, job_of
 from abkit.progress import say
-from abkit.stats.verdict_rule import ALPHA
+from abkit.stats.level import alpha_per_treatment
+from abkit.stats.verdict_rule import pairs_to_keep
 from abkit.worker.protocol import Check
 
 TYPICAL_RUN_USD = 0.5  # a coding task in published experiments
@@ -56,7 +56,7 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str]:
 def cautions(experiment: Experiment, reps: int) -> Iterator[str]:
     """Yield a warning for each way in which this design cannot give the answer that the user expects."""
     config, pairs = experiment.config, reps * len(experiment.tasks)
-    needed = pairs_to_keep(config.decision.success_margin, ALPHA / (len(config.arms) - 1))
+    needed = pairs_to_keep(config.decision.success_margin, alpha_per_treatment(len(config.arms) - 1))
     if pairs < needed:
         yield (
             f"WARNING: keep needs {needed} pairs even when every run passes, and this plan has {pairs}. "

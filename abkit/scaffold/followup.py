@@ -32,14 +32,16 @@ _MOST_PROBES = 3
 def followup(place: Path, treatment: str | None) -> None:
     """Write the follow-up beside a finished experiment, and print the next command."""
     experiment, source = read_experiment(place), read_source(place)
-    c = compare(source.runs, treatment=treatment)
-    if c.reason == "unfinished":
+    comparison = compare(source.runs, treatment=treatment)
+    if comparison.reason == "unfinished":
         raise AbkitError(f"{place}: the experiment is unfinished. Run `abkit collect` first.")
-    setup = arm_setup.read_setup(experiment, c.treatment)
-    families = break_even.families(break_even.pairs_of(c._evidence.runs, c._evidence.arms, source.accounts))
+    setup = arm_setup.read_setup(experiment, comparison.treatment)
+    families = break_even.families(
+        break_even.pairs_of(comparison.evidence.runs, comparison.evidence.arms, source.accounts)
+    )
     kept = [family for family in families[1:] if family.keep]  # the first is all the families together
     excluded = break_even.exclusions(families) if setup.tool_hooks and kept else {}
-    if not excluded and not c.scope:
+    if not excluded and not comparison.scope:
         raise AbkitError(
             f"{place}: nothing to restrict. There is no scope, and no family to exclude beside one to keep."
         )
@@ -47,7 +49,7 @@ def followup(place: Path, treatment: str | None) -> None:
     folder = _copy_without_results(experiment)
     document: Any = tomlkit.parse(read_text(experiment.file))
     arms = document.unwrap()["arms"]
-    arm, name = arms[c.treatment], c.treatment
+    arm, name = arms[comparison.treatment], comparison.treatment
     if excluded:
         name = name[: _LONGEST_ARM_NAME - len(_SUFFIX)] + _SUFFIX
         arm |= {"settings": SETTINGS, "probe_excluded": list(excluded.values()), "probe": _probes(kept, excluded)}
@@ -57,9 +59,9 @@ def followup(place: Path, treatment: str | None) -> None:
             "read them first."
         )
     else:
-        document["tasks"] = _tasks_in(experiment, c.scope, folder)
-        say(f"The follow-up runs only {listing(c.scope)}, on new runs.")
-    document["arms"] = {c.baseline: arms[c.baseline], name: arm}
+        document["tasks"] = _tasks_in(experiment, comparison.scope, folder)
+        say(f"The follow-up runs only {listing(comparison.scope)}, on new runs.")
+    document["arms"] = {comparison.baseline: arms[comparison.baseline], name: arm}
     write_text(folder / NAME, tomlkit.dumps(document))
     print(f"Next: abkit check {shlex.quote(os.path.relpath(folder))}")
 

@@ -42,7 +42,7 @@ def page_of(tmp_path):
         (made_up_runs(tasks=1), "1 task "),
         (made_up_runs(tasks=1, reps=1), "only 1 complete pair"),
         (made_up_runs(noise=0), "no variation"),
-        (made_up_runs()[1:], "One run is missing from 1 pair"),
+        (made_up_runs()[1:], "1 pair lacks one of its two runs"),
         (made_up_runs(reps=1), "one repetition"),
         (made_up_runs(0.5, tasks=100, reps=1, ok=lambda t, r, arm: t > 9), "90 of 90 tasks that can be compared"),
         (made_up_runs().assign(ok=None), "Success was not recorded"),
@@ -100,10 +100,6 @@ def test_an_unfinished_experiment_shows_no_comparison(tmp_path):
         cut_short(tmp_path, kept)
         markup = page(tmp_path)
         assert f"unfinished, with {kept} of 72 runs" in markup and "<svg" not in markup and "<img" not in markup
-
-
-def test_a_comparison_draws_itself():
-    assert "<h1>Keep</h1>" in abkit.compare(made_up_runs(0.5))._repr_html_()
 
 
 def test_a_real_experiments_page_has_its_figures(shared):

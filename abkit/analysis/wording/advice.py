@@ -1,0 +1,212 @@
+"""Say why a verdict was given, and what to do next."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from abkit.analysis.comparison import Comparison
+from abkit.analysis.evidence import Evidence
+from abkit.analysis.judge import Judge
+from abkit.analysis.lost_runs import Losses
+from abkit.analysis.wording import more_runs
+from abkit.display import change, count, dollars, listing, percent, points, span
+from abkit.stats.estimate import MAX_LONE_SHARE, MIN_LONE_TASKS, Interval
+from abkit.stats.verdict_rule import MIN_PAIRS, pairs_to_keep
+
+_NOT_NO_EFFECT = "That is not the same as no effect."
+
+
+class Advice(NamedTuple):
+    """The two passages that go with a verdict."""
+
+    why: str
+    next_step: str
+
+
+ONLY_A_SUBSET = Advice(
+    "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none.",
+    "For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`.",
+)
+
+
+def unfinished(evidence: Evidence) -> Advice:
+    """Return the advice for runs that have not reached a look that decides."""
+    if evidence.plan is None:
+        return Advice(
+            "These runs were loaded from an experiment that was unfinished, and early figures mislead.",
+            "Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look.",
+        )
+    planned = 2 * len(evidence.plan.tasks) * evidence.plan.target
+    return Advice(
+        f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead.",
+        "Run `abkit collect` again to finish it. A verdict comes only at a planned look.",
+    )
+
+
+def explain(comparison: Comparison, judge: Judge) -> Advice:
+    """Return the advice for a comparison that this judge has ruled on."""
+    if judge.fault:
+        return Advice(judge.fault.cause, judge.fault.fix)
+    if comparison.reason == "lost_runs":
+        return _lost_runs(comparison, judge.losses)
+    by_reason = {
+        "too_few_runs": _too_few_runs,
+        "baseline_fails": _baseline_fails,
+        "missing_costs": _missing_costs,
+        "saves": _saves,
+        "saves_in_scope": _saves_in_scope,
+        "success_unproven": _success_unproven,
+        "success_drops": _success_drops,
+        "costs_more": _costs_more,
+        "saves_too_little": _saves_too_little,
+        "too_wide": _too_wide,
+    }
+    return by_reason[comparison.reason](comparison)
+
+
+def _too_few_runs(comparison: Comparison) -> Advice:
+    pairs = comparison.evidence.sample.pairs if comparison.tasks else 0
+    verb = "is" if pairs == 1 else "are"
+    needed = pairs_to_keep(comparison.decision.success_margin, comparison.alpha)
+    return Advice(
+        f"There {verb} only {count(pairs, 'complete pair')}, and a verdict needs {MIN_PAIRS}.",
+        f"Collect more: to keep a tool takes at least {needed} pairs.",
+    )
+
+
+def _baseline_fails(comparison: Comparison) -> Advice:
+    return Advice(
+        f"No run of the baseline, {comparison.baseline}, succeeded, so it has no cost per successful task.",
+        "Check the tasks and their verify command with `abkit tasks check`.",
+    )
+
+
+def _missing_costs(comparison: Comparison) -> Advice:
+    return Advice(
+        f"The answer changes with the cost of {count(comparison.evidence.unknown.sum(), 'run')}, which is unknown.",
+        f"{_stay(comparison)}. Fill in those costs, or repeat those runs.",
+    )
+
+
+def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
+    why = ["The answer depends on runs that one arm lacks, and they may be missing because of how they ended."]
+    if len(losses.lost):
+        why.append(f"Lost: {comparison.evidence.per_arm(losses.lost)}.")
+    if len(losses.extra):
+        why.append(f"Repeated in one arm only: {comparison.evidence.per_arm(losses.extra)}.")
+    return Advice(
+        " ".join(why),
+        f"{_stay(comparison)}. Add the missing runs, failures included, with what they cost, or run them again.",
+    )
+
+
+def _saves(comparison: Comparison) -> Advice:
+    worst_drop = -(comparison.success_delta.low or 0)
+    held = f"any drop in success is under {math.ceil(100 * worst_drop)} points" if worst_drop > 0 else "success rose"
+    return Advice(
+        " ".join([f"{_cost_moved(comparison)}, and {held}.", *_if_unproven(comparison.deciding_ratio)]),
+        f"Turn {comparison.treatment} on. Measure again when the model, the CLI or the tool changes.",
+    )
+
+
+def _saves_in_scope(comparison: Comparison) -> Advice:
+    evidence, scope, treatment = comparison.evidence, comparison.scope, comparison.treatment
+    # The scope names tasks if the treatment lacks too many, and otherwise groups.
+    labels = evidence.tasks if evidence.is_partial else np.array(evidence.groups.names)[evidence.groups.of_task]
+    inside = np.isin(labels, scope)[evidence.sample.task]
+    cost = evidence.sample.where(inside).deciding.interval(comparison.alpha)
+    why = [f"On {listing(scope)} only, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
+    use = f"Use {treatment} only on {listing(scope, most=len(scope))}."
+
+    if evidence.is_partial:
+        unmatched = listing(list(evidence.unmatched.index))
+        share = percent(evidence.unmatched.sum())
+        why.append(f"{treatment} has no run of {unmatched}: {share} of the baseline's spend.")
+        if inside.all():
+            return Advice(" ".join(why), f"{use} For a verdict on all tasks, run it on {unmatched} too.")
+    overall = comparison.deciding_ratio
+    if overall.estimate:
+        why.append(f"Over all tasks the change is {change(overall.estimate)} ({span(overall)}).")
+    return Advice(
+        " ".join(why),
+        f"{use} This scope was chosen from the data, which flatters it, so confirm it with a follow-up run.",
+    )
+
+
+def _success_unproven(comparison: Comparison) -> Advice:
+    worst_drop = points(comparison.success_delta.low).lstrip("−")
+    return Advice(
+        f"{_cost_moved(comparison)}, but a drop in success of up to {worst_drop} points is not ruled out.",
+        f"{_stay(comparison)}. {more_runs.to_settle_success(comparison)}",
+    )
+
+
+def _success_drops(comparison: Comparison) -> Advice:
+    success = comparison.success_delta
+    drop = points(success.estimate).lstrip("−")
+    return Advice(
+        f"Success dropped by {drop} points ({points(success.low)} to {points(success.high)}).",
+        f"{_leave_off(comparison)} A saving does not make up for work left undone.",
+    )
+
+
+def _costs_more(comparison: Comparison) -> Advice:
+    return Advice(f"{_cost_moved(comparison)}: {comparison.treatment} costs more.", _leave_off(comparison))
+
+
+def _saves_too_little(comparison: Comparison) -> Advice:
+    worth = percent(comparison.decision.min_saving)
+    return Advice(
+        f"{_cost_moved(comparison)}: any saving is under the {worth} that would be worth it.", _leave_off(comparison)
+    )
+
+
+def _too_wide(comparison: Comparison) -> Advice:
+    cost = comparison.deciding_ratio
+    if cost.low is None or cost.high is None or cost.estimate is None:
+        return _no_interval(comparison)
+    bill = 100 * (comparison.arms[comparison.baseline].cost_per_success or 0)
+    best, worst = dollars(bill * (cost.low - 1), signed=True), dollars(bill * (cost.high - 1), signed=True)
+    return Advice(
+        f"The change in cost per successful task could be anywhere from {span(cost)}. {_NOT_NO_EFFECT}",
+        f"{_stay(comparison)}: per 100 successful tasks, {comparison.treatment} could change the bill by anything "
+        f"from {best} to {worst}. {more_runs.to_settle_cost(comparison, cost.estimate)}",
+    )
+
+
+def _no_interval(comparison: Comparison) -> Advice:
+    if comparison.evidence.sample.mostly_lone:
+        cause = (
+            f"with one repetition, it takes {MIN_LONE_TASKS} tasks with none above "
+            f"{percent(MAX_LONE_SHARE)} of the spend"
+        )
+    else:
+        cause = "the runs have too few successes, or no variation"
+    return Advice(
+        f"The change in cost has no interval: {cause}. {_NOT_NO_EFFECT}",
+        f"{_stay(comparison)}. {more_runs.to_get_an_interval(comparison)}",
+    )
+
+
+def _stay(comparison: Comparison) -> str:
+    return f"Stay on {comparison.baseline} meanwhile"
+
+
+def _leave_off(comparison: Comparison) -> str:
+    return f"Leave {comparison.treatment} off, and stay on {comparison.baseline}."
+
+
+def _cost_moved(comparison: Comparison) -> str:
+    return f"Cost per successful task {_moved(comparison.deciding_ratio)}"
+
+
+def _moved(cost: Interval) -> str:
+    """Return a ratio in words, such as "fell 20% (−25% to −15%)"."""
+    ratio = cost.estimate or 1
+    direction = "fell" if ratio < 1 else "rose"
+    return f"{direction} {percent(abs(ratio - 1))} ({span(cost)})"
+
+
+def _if_unproven(cost: Interval) -> list[str]:
+    return [] if cost.below(1) else ["No saving is proven, but any rise is within what you accept."]

@@ -11,10 +11,11 @@ import pandas as pd
 
 from abkit.analysis.costs.cost_split import PARTS, Account, account
 from abkit.analysis.loading.graded import graded_runs
-from abkit.analysis.loading.observed import observed
+from abkit.analysis.loading.observed import observed, treatment_acted
 from abkit.analysis.loading.origin import with_origin
 from abkit.claude.transcript import SUMMARY, Transcript, parse
 from abkit.claude.user_prices import read_prices
+from abkit.display import count, listing
 from abkit.errors import AbkitError
 from abkit.formats import experiment, harbor
 from abkit.formats.frozen_plan import Plan, read_plan
@@ -59,6 +60,7 @@ class _Transcripts:
     accounts: dict[Key, Account] = field(default_factory=dict)
     damaged: int = 0
     of_other_runs: int = 0
+    corrected: list[str] = field(default_factory=list)  # the columns in which one overruled its row
 
     def warnings(self) -> list[str]:
         warnings = []
@@ -68,6 +70,10 @@ class _Transcripts:
             warnings.append(
                 f"{self.of_other_runs} of the transcripts give another cost than their row, and were ignored."
             )
+        if self.corrected:
+            columns = listing(sorted(set(self.corrected)))
+            cells = count(len(self.corrected), "cell")
+            warnings.append(f"results.csv differs from the transcripts, which decide, in {cells} of {columns}.")
         return warnings
 
 
@@ -153,6 +159,8 @@ def _complete_from_transcripts(stored: _Stored) -> _Transcripts:
             continue
         key = (row["task"], row["rep"], row["cond"])
         _complete(row, run, stored)
+        if stored.plan:
+            found.corrected += _correct(row, run, stored.plan)
         found.paths[key] = path
         if run.broken_lines:
             found.damaged += 1
@@ -183,6 +191,16 @@ def _complete(row: Row, run: Transcript, stored: _Stored) -> None:
     if row.get("ok") and run.outcome == "infrastructure":
         seen["outcome"] = "interrupted"  # it was graded a success, so it did run
     row |= {name: value for name, value in seen.items() if row.get(name) in (None, "")}
+
+
+def _correct(row: Row, run: Transcript, plan: Plan) -> list[str]:
+    """Let a planned run's transcript decide the columns that can block a verdict, and return those that differed."""
+    facts: Row = {"model": run.model, "cli_version": run.cli_version}
+    if row["cond"] in list(plan.arms)[1:] and run.requests:
+        facts["acted"] = treatment_acted(run, plan.arms[row["cond"]])
+    differing = {name: fact for name, fact in facts.items() if fact not in (None, "") and row.get(name) != fact}
+    row |= differing
+    return list(differing)
 
 
 def _table(rows: list[Row]) -> pd.DataFrame:

@@ -44,11 +44,12 @@ def runs_and_warnings(folder):
         (lambda t: t.assign(ok=t.ok.mask(t.index == 1, 0)), "in 1 row: 007 repetition 1 of trim (ok)"),
         (lambda t: t.assign(cost_usd=t.cost_usd.mask(t.index == 0, 9)), "007 repetition 1 of plain (cost_usd)"),
         (lambda t: t.assign(outcome=t.outcome.mask(t.index == 0, "infrastructure")), "of plain (outcome)"),
+        (lambda t: t.assign(acted=False), "acted"),
         (lambda t: t[:5], "lacks 7 runs that the ledger has"),
         (lambda t: t.assign(task=t.task.str.lstrip("0")), "nothing on record shows such a run: 7 repetition 1"),
         (lambda t: t.drop(columns="ok"), "results.csv cannot be read"),
     ],
-    ids=["ok", "cost", "outcome", "an older file", "a name turned into a number", "unreadable"],
+    ids=["ok", "cost", "outcome", "acted", "an older file", "a name turned into a number", "unreadable"],
 )
 def test_an_edit_changes_no_run_and_is_named(folder, change, warning):
     whole, _ = runs_and_warnings(folder)

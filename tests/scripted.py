@@ -2,8 +2,8 @@
 
 import random
 
-from abkit.analysis.costs.break_even import Pair
 from abkit.analysis.costs.cost_split import account
+from abkit.analysis.costs.pairs import Pair
 from abkit.claude.transcript import parse
 from abkit.loopback.server import Reply, StandIn, bash
 from tests.support import result, write_events

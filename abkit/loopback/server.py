@@ -5,7 +5,7 @@ import json
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Self
 from abkit.claude.prices import price_of
 from abkit.claude.transcript import SCRIPTED_ID
 from abkit.loopback.cache import PrefixCache, blocks_of, prompt_blocks, tokens_in
+from abkit.loopback.stream import events_of
 
 DUMMY_KEY = "stand-in-dummy-key"
 _ERROR_TYPES = {
@@ -130,29 +131,6 @@ def _id() -> str:
     return uuid.uuid4().hex[:12]
 
 
-def _events(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    opening: dict[str, Any] = message | {
-        "content": [],
-        "stop_reason": None,
-        "usage": message["usage"] | {"output_tokens": 1},
-    }
-    yield {"type": "message_start", "message": opening}
-    for index, block in enumerate(message["content"]):
-        if block["type"] == "text":
-            start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
-        else:
-            start, delta = (
-                block | {"input": {}},
-                {"type": "input_json_delta", "partial_json": json.dumps(block["input"])},
-            )
-        yield {"type": "content_block_start", "index": index, "content_block": start}
-        yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
-    usage = {"output_tokens": message["usage"]["output_tokens"]}
-    yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage}
-    yield {"type": "message_stop"}
-
-
 class _Handler(BaseHTTPRequestHandler):
     stand_in: StandIn
 
@@ -170,7 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
                 error = {"type": _ERROR_TYPES.get(reply.status, "overloaded_error"), "message": reply.text}
                 self.send(reply, "application/json", json.dumps({"type": "error", "error": error}))
             elif body.get("stream"):
-                events = _events(self.stand_in.message(body, reply))
+                events = events_of(self.stand_in.message(body, reply))
                 self.send(
                     reply, "text/event-stream", *(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
                 )

@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from abkit.claude import transcript
-from abkit.claude.transcript import parse
+from abkit.claude.transcript import events, parse
 from abkit.errors import AbkitError
 from tests.support import assistant, result, write_events
 
@@ -116,7 +115,7 @@ def test_a_single_indented_result_is_read(tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(transcript, "LINE_LIMIT", 50)
+    monkeypatch.setattr(events, "LINE_LIMIT", 50)
     with pytest.raises(AbkitError, match="over the limit"):
         parse(write_events(tmp_path / "run.jsonl", *RUN))
 

@@ -6,8 +6,8 @@ from statistics import fmean
 
 from scipy.special import bdtrc
 
-from abkit.analysis.costs.break_even import Pair, usual_sizes
 from abkit.analysis.costs.cost_split import Account
+from abkit.analysis.costs.pairs import Pair, usual_sizes
 from abkit.display import count, dollars
 
 LEAST_ADDED_TOKENS = 20  # below this, two first requests differ only by chance

@@ -3,30 +3,19 @@
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-import pandas as pd
-
 from abkit.analysis.costs.commands import main_step, prefix
 from abkit.analysis.costs.cost_split import Account, Charge
-from abkit.analysis.describe import by_pair
+from abkit.analysis.costs.pairs import Pair, usual_sizes
+from abkit.analysis.costs.pairs import pairs_of as pairs_of
 from abkit.stats.estimate import Interval
 
 COSTLY_TO_CUT = ("tests", "git")  # diffs are in git
 COSTLY_MARGIN = 2
 ENOUGH_RERUNS = 5  # to price a re-run from those seen
 OVERALL = "all"
-
-
-@dataclass(frozen=True)
-class Pair:
-    task: str
-    rep: int
-    baseline: Account
-    treatment: Account
-    passed: tuple[bool, bool]
 
 
 @dataclass(frozen=True)
@@ -51,35 +40,6 @@ class _Fetch:
     task: str
     charge: Charge
     rerun_usd: float | None
-
-
-def pairs_of(runs: pd.DataFrame, arms: tuple[str, str], accounts: Mapping[tuple[str, int, str], Account]) -> list[Pair]:
-    """The pairs that have both transcripts."""
-    return [
-        Pair(task, rep, accounts[task, rep, arms[0]], accounts[task, rep, arms[1]], (first == 1, second == 1))
-        for (task, rep), first, second in by_pair(runs, arms, "ok").itertuples()
-        if all((task, rep, arm) in accounts for arm in arms)
-    ]
-
-
-def usual_sizes(pairs: list[Pair]) -> Callable[[str, Charge], float]:
-    """How many tokens a call's result has without the filter: from the baseline's calls that are most like it."""
-
-    def likenesses(task: str, charge: Charge) -> list[tuple[str, ...]]:
-        tool, start = charge.tool, prefix(charge.command)
-        return [
-            (task, tool, " ".join(charge.command.split())),
-            (task, tool, start, charge.family),
-            (tool, charge.family),
-        ]
-
-    sizes = defaultdict(list)
-    for pair in pairs:
-        for charge in pair.baseline.charges:
-            for key in likenesses(pair.task, charge):
-                sizes[key].append(charge.result_tokens)
-    means = {key: fmean(tokens) for key, tokens in sizes.items()}
-    return lambda task, charge: next((means[k] for k in likenesses(task, charge) if k in means), charge.result_tokens)
 
 
 def families(pairs: list[Pair]) -> list[Family]:

@@ -5,7 +5,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from abkit.formats.table.columns import COLUMNS as COLUMNS
 from abkit.formats.table.columns import COUNTS as COUNTS
 from abkit.formats.table.columns import MORE_COUNTS, REQUIRED
 from abkit.formats.table.columns import TRUTHS as TRUTHS
+from abkit.formats.table.delimited import find_header, likeliest_header, read_records, required_in
 from abkit.formats.text import MB, read_text, write_text
 
 NAME = "results.csv"
@@ -40,8 +41,8 @@ def read_results(path: Path) -> tuple[list[Row], list[str]]:
     text = _sheet_of_runs(path) if is_workbook else read_text(path, SIZE_LIMIT)
     if not text.strip():
         raise AbkitError(f"{path}: the file is empty. It needs a header and one row per run.")
-    delimiter, header, start = _find_header(text, path)
-    records = list(_records(text, path, delimiter, header, start))
+    delimiter, header, start = find_header(text, path)
+    records = list(read_records(text, path, delimiter, header, start))
     warnings = []
     if summaries := extra_rows.summaries([record for _, record in records]):
         warnings.append(extra_rows.summaries_warning([records[place][1]["task"] for place in summaries]))
@@ -80,7 +81,7 @@ def _sheet_of_runs(path: Path) -> str:
     from abkit.formats.table.workbook import read_sheets  # not at the top, because it imports pandas
 
     sheets = read_sheets(path, SIZE_LIMIT)
-    found = {name: _required_in(_likeliest_header(text)[1]) for name, text in sheets.items()}
+    found = {name: required_in(likeliest_header(text)[1]) for name, text in sheets.items()}
     complete = [name for name in sheets if found[name] == len(REQUIRED)]
     if len(complete) > 1:
         raise AbkitError(
@@ -88,61 +89,6 @@ def _sheet_of_runs(path: Path) -> str:
             "Put all the runs on one sheet and remove the others, or save one as CSV."
         )
     return sheets[max(sheets, key=lambda name: found[name])] if sheets else ""
-
-
-def _required_in(header: list[str]) -> int:
-    return len(set(REQUIRED) & set(header))
-
-
-def _likeliest_header(text: str) -> tuple[str, list[str], int]:
-    candidates = [
-        (delimiter, columns.plain_names(line[:10_000].split(delimiter)), number)
-        for number, line in enumerate(text.split("\n", 30)[:30], 1)
-        for delimiter in ",;\t|"
-    ]
-    return max(candidates, key=lambda found: _required_in(found[1]))
-
-
-def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
-    """The delimiter, the column names and their line, which may follow a title or Excel's `sep=;`."""
-    delimiter, header, line = _likeliest_header(text)
-    if missing := [name for name in REQUIRED if name not in header]:
-        raise AbkitError(
-            f"{path}, line {line}: no column named {', '.join(missing)}. "
-            f"A results file is a table whose header names at least {', '.join(REQUIRED)}."
-        )
-    if twice := [name for name, times in Counter(header).items() if name and times > 1]:
-        raise AbkitError(f"{path}, line {line}: the column {twice[0]} is there twice. Keep one.")
-    return delimiter, header, line
-
-
-def _records(text: str, path: Path, delimiter: str, header: list[str], start: int) -> Iterator[tuple[int, Row]]:
-    lines = text.split("\n")
-    preamble = set(lines[: start - 1])
-    reader = csv.reader(
-        (line + "\n" for line in lines[start:]), delimiter=delimiter, skipinitialspace=delimiter != "\t"
-    )
-    width = max(index for index, name in enumerate(header) if name) + 1
-    line = start + 1
-    try:
-        for fields in reader:
-            if any(field.count("\n") and field.count(delimiter) >= width - 1 for field in fields):
-                raise csv.Error("a quoted cell swallows whole rows")
-            fields = [field.strip() for field in fields]
-            is_note = lines[line - 1] in preamble or (lines[line - 1].startswith(("#", "```")) and not any(fields[1:]))
-            if any(fields) and not is_note and columns.plain_names(fields[:width]) != header[:width]:
-                if len(fields) < width or any(fields[len(header) :]):
-                    raise AbkitError(
-                        f"{path}, line {line}: the header has {width} cells, and this line {len(fields)}. "
-                        "Complete or remove "
-                        f"the line, and put any value that holds {delimiter!r} in quotes."
-                    )
-                yield line, {name: field for name, field in zip(header, fields, strict=False) if name}
-            line = start + reader.line_num + 1
-    except csv.Error as error:
-        raise AbkitError(
-            f"{path}, line {line}: not valid CSV ({error}). Look for a quote that is never closed."
-        ) from None
 
 
 def _rename_own_columns(records: list[Row], header: list[str]) -> list[str]:

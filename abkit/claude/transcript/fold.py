@@ -1,29 +1,16 @@
-"""Parse Claude Code's stream-json. No other module knows its events."""
+"""Fold events into a Transcript."""
 
-import contextlib
-import io
-import json
 import math
 import re
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
-from typing import Any, BinaryIO, TypedDict
-
-import msgspec
+from typing import Any
 
 from abkit.claude.hooks import Hook, text_of
-from abkit.claude.prices import PRICES, Price, Prices, is_priced, price_of
+from abkit.claude.prices import PRICES, Prices, is_priced, price_of
+from abkit.claude.transcript.events import FULL_DECODER, TOTALS_DECODER, Event, read_events
+from abkit.claude.transcript.records import SCRIPTED_ID, Call, Request, Transcript
 from abkit.errors import AbkitError
-from abkit.formats.text import MB
-
-LINE_LIMIT = 64 * MB
-CHARS_PER_TOKEN = 4
-SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
-LAST_EVENT, WORKING_EVENT = "result", "assistant"
-SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
 
 _TOKENS = {
     "input": ("inputTokens", "input_tokens"),
@@ -43,144 +30,6 @@ _CUT = re.compile(
     re.I,
 )
 
-Event = dict[str, Any]
-
-
-def _only(keys: str, **nested: Any) -> Any:
-    return TypedDict("Event", dict.fromkeys(keys.split(), Any) | nested, total=False)  # type: ignore[operator]
-
-
-# Decoding only the keys that are read below halves the time. A line of another shape takes the slow way.
-_USAGE = _only("input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens cache_creation")
-_KEYS = (
-    "type subtype uuid session_id parent_tool_use_id error timestamp tool_result_meta rate_limit_info "
-    "model claude_code_version tools mcp_servers plugins plugin_errors hook_event outcome exit_code stdout stderr "
-    "total_cost_usd cost_usd modelUsage num_turns duration_ms is_error result stop_reason terminal_reason "
-    "api_error_status permission_denials"
-)
-_NESTED = {"usage": _USAGE, "message": _only("id model content", usage=_USAGE)}
-_TOTALS_DECODER = msgspec.json.Decoder(_only(_KEYS, **_NESTED))
-_FULL_DECODER = msgspec.json.Decoder(_only(f"{_KEYS} tool_use_result", **_NESTED))
-
-
-@dataclass(slots=True)
-class Call:
-    """One tool call and its result."""
-
-    tool: str
-    input: dict[str, Any]
-    input_chars: int
-    result: str = ""  # only with keep_text
-    result_chars: int = 0
-    failed: bool = False
-    rewritten: bool = False  # it ran with a hook's input
-    replaced: bool = False  # its result is a hook's output
-    cut: bool = False  # the result says that lines were left out
-
-    @property
-    def filtered(self) -> bool:
-        """Whether a hook changed the call or its output."""
-        return self.rewritten or self.replaced
-
-    @property
-    def command(self) -> str:
-        return str(self.input.get("command", "")) if self.tool == "Bash" else ""
-
-
-@dataclass(slots=True)
-class Request:
-    """One API call. Its input counts are exact; `output` is the CLI's placeholder, so only a floor."""
-
-    thread: str  # empty for the main agent, else the call that started the sub-agent
-    model: str
-    input: int = 0
-    cache_read: int = 0
-    write_5m: int = 0
-    write_1h: int = 0
-    output: int = 0
-    prose_chars: int = 0
-    thinking_chars: int = 0
-    text: str = ""  # only with keep_text
-    at: str = ""
-    calls: list[Call] = field(default_factory=list)
-
-    @property
-    def context(self) -> int:
-        return self.input + self.cache_read + self.write_5m + self.write_1h
-
-    @property
-    def output_chars(self) -> int:
-        return self.prose_chars + self.thinking_chars + sum(call.input_chars for call in self.calls)
-
-    @property
-    def least_output(self) -> int:
-        return max(self.output, self.output_chars // CHARS_PER_TOKEN)
-
-    def write_cost(self, price: Price) -> float:
-        return (self.write_5m * price.write_5m + self.write_1h * price.write_1h) / 1e6
-
-    def input_cost(self, price: Price) -> float:
-        return (self.input * price.input + self.cache_read * price.cache_read) / 1e6 + self.write_cost(price)
-
-    def least_cost(self, price: Price) -> float:
-        return self.input_cost(price) + self.least_output * price.output / 1e6
-
-
-@dataclass
-class Transcript:
-    """What one run cost and did."""
-
-    cost_usd: float | None = None
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_create: int = 0
-    turns: int = 0
-    tools: int = 0
-    duration_ms: int | None = None
-    is_error: bool = True
-    cost_estimated: bool = True
-    outcome: str = "interrupted"
-    cause: str = ""  # of an infrastructure failure
-    answer: str = ""  # the last thing the agent said, or the CLI's error
-    resets_at: float | None = None  # of a subscription's usage limit
-    model: str = ""
-    cli_version: str = ""
-    offered: list[str] = field(default_factory=list)
-    mcp_servers: dict[str, str] = field(default_factory=dict)  # name: status
-    plugins: list[str] = field(default_factory=list)
-    plugin_errors: list[str] = field(default_factory=list)
-    denied: list[str] = field(default_factory=list)
-    output_by_model: dict[str, int] = field(default_factory=dict)
-    price_guessed: bool = False
-    scripted: bool = False
-    requests: list[Request] = field(default_factory=list)
-    hooks: list[Hook] = field(default_factory=list)
-    broken_lines: int = 0
-    unknown_events: int = 0
-
-    @property
-    def calls(self) -> list[Call]:
-        return [call for request in self.requests for call in request.calls]
-
-    @property
-    def hook_acted(self) -> bool:
-        return any(hook.acted for hook in self.hooks)
-
-    @property
-    def bare(self) -> bool:
-        """Whether it ran under --bare, where no hook can act."""
-        return {tool for tool in self.offered if not tool.startswith("mcp__")} == {"Bash", "Edit", "Read"}
-
-    @property
-    def last_request_at(self) -> float | None:
-        with contextlib.suppress(ValueError, IndexError):
-            return datetime.fromisoformat(self.requests[-1].at).timestamp()
-        return None
-
-    def summary(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*SUMMARY, "cost_estimated", "outcome")}
-
 
 def parse(path: Path, *, keep_text: bool = False, totals_only: bool = False, prices: Prices = PRICES) -> Transcript:
     """Read a transcript line by line. Broken lines and unknown events are counted, never fatal.
@@ -190,53 +39,11 @@ def parse(path: Path, *, keep_text: bool = False, totals_only: bool = False, pri
     reader = _Reader(keep_text, totals_only)
     try:
         with path.open("rb", buffering=1 << 18) as file:
-            for event in _events(file, path, _TOTALS_DECODER if totals_only else _FULL_DECODER):
+            for event in read_events(file, path, TOTALS_DECODER if totals_only else FULL_DECODER):
                 reader.take(event)
     except OSError as error:
         raise AbkitError(f"{path}: cannot read it ({error.strerror}). Give the path of a transcript.") from None
     return reader.finish(prices)
-
-
-def _events(file: BinaryIO, path: Path, decoder: "msgspec.json.Decoder[Any]") -> Iterator[Any]:
-    """Each JSON value of a stream, an array or an indented document; None for a broken line."""
-    head = file.peek(64)[:64]  # type: ignore[attr-defined]
-    encoding = json.detect_encoding(head)
-    is_document = re.match(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])", head.decode(encoding, "ignore"))
-    if is_document or not encoding.startswith("utf-8"):
-        text = _within_limit(file.read(LINE_LIMIT + 1), path).decode(encoding, "replace")
-        if is_document:
-            yield from _documents(text)
-            return
-        file = io.BytesIO(text.encode())
-    decode = decoder.decode
-    while line := file.readline(LINE_LIMIT + 1):
-        try:
-            yield decode(line)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            # Only the standard parser takes the half of a surrogate pair that Node writes when it cuts a string.
-            for piece in _within_limit(line, path).decode("utf-8-sig", "replace").split("\r"):
-                yield from _documents(piece)
-
-
-def _documents(text: str) -> Iterator[Any]:
-    """The values in `text`, one after another. An array is read item by item, so that a cut one keeps its start."""
-    decoder, between, at = json.JSONDecoder(), re.compile(r"[\s,\[\]\x1a]*"), 0
-    while (gap := between.match(text, at)) and gap.end() < len(text):
-        try:
-            value, at = decoder.raw_decode(text, gap.end())
-        except (ValueError, RecursionError):
-            yield None
-            return
-        yield value
-
-
-def _within_limit(data: bytes, path: Path) -> bytes:
-    if len(data) > LINE_LIMIT:
-        raise AbkitError(
-            f"{path}: one line or document is over the limit of {LINE_LIMIT // MB} MB. "
-            "Save it as UTF-8 with one event per line (--output-format stream-json)."
-        )
-    return data
 
 
 def _count(value: Any) -> int:

@@ -1,0 +1,133 @@
+"""What a transcript holds: the run, its requests and their tool calls."""
+
+import contextlib
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from abkit.claude.hooks import Hook
+from abkit.claude.prices import Price
+
+CHARS_PER_TOKEN = 4
+SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
+LAST_EVENT, WORKING_EVENT = "result", "assistant"
+SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
+
+
+@dataclass(slots=True)
+class Call:
+    """One tool call and its result."""
+
+    tool: str
+    input: dict[str, Any]
+    input_chars: int
+    result: str = ""  # only with keep_text
+    result_chars: int = 0
+    failed: bool = False
+    rewritten: bool = False  # it ran with a hook's input
+    replaced: bool = False  # its result is a hook's output
+    cut: bool = False  # the result says that lines were left out
+
+    @property
+    def filtered(self) -> bool:
+        """Whether a hook changed the call or its output."""
+        return self.rewritten or self.replaced
+
+    @property
+    def command(self) -> str:
+        return str(self.input.get("command", "")) if self.tool == "Bash" else ""
+
+
+@dataclass(slots=True)
+class Request:
+    """One API call. Its input counts are exact; `output` is the CLI's placeholder, so only a floor."""
+
+    thread: str  # empty for the main agent, else the call that started the sub-agent
+    model: str
+    input: int = 0
+    cache_read: int = 0
+    write_5m: int = 0
+    write_1h: int = 0
+    output: int = 0
+    prose_chars: int = 0
+    thinking_chars: int = 0
+    text: str = ""  # only with keep_text
+    at: str = ""
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_read + self.write_5m + self.write_1h
+
+    @property
+    def output_chars(self) -> int:
+        return self.prose_chars + self.thinking_chars + sum(call.input_chars for call in self.calls)
+
+    @property
+    def least_output(self) -> int:
+        return max(self.output, self.output_chars // CHARS_PER_TOKEN)
+
+    def write_cost(self, price: Price) -> float:
+        return (self.write_5m * price.write_5m + self.write_1h * price.write_1h) / 1e6
+
+    def input_cost(self, price: Price) -> float:
+        return (self.input * price.input + self.cache_read * price.cache_read) / 1e6 + self.write_cost(price)
+
+    def least_cost(self, price: Price) -> float:
+        return self.input_cost(price) + self.least_output * price.output / 1e6
+
+
+@dataclass
+class Transcript:
+    """What one run cost and did."""
+
+    cost_usd: float | None = None
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_create: int = 0
+    turns: int = 0
+    tools: int = 0
+    duration_ms: int | None = None
+    is_error: bool = True
+    cost_estimated: bool = True
+    outcome: str = "interrupted"
+    cause: str = ""  # of an infrastructure failure
+    answer: str = ""  # the last thing the agent said, or the CLI's error
+    resets_at: float | None = None  # of a subscription's usage limit
+    model: str = ""
+    cli_version: str = ""
+    offered: list[str] = field(default_factory=list)
+    mcp_servers: dict[str, str] = field(default_factory=dict)  # name: status
+    plugins: list[str] = field(default_factory=list)
+    plugin_errors: list[str] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)
+    output_by_model: dict[str, int] = field(default_factory=dict)
+    price_guessed: bool = False
+    scripted: bool = False
+    requests: list[Request] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)
+    broken_lines: int = 0
+    unknown_events: int = 0
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for request in self.requests for call in request.calls]
+
+    @property
+    def hook_acted(self) -> bool:
+        return any(hook.acted for hook in self.hooks)
+
+    @property
+    def bare(self) -> bool:
+        """Whether it ran under --bare, where no hook can act."""
+        return {tool for tool in self.offered if not tool.startswith("mcp__")} == {"Bash", "Edit", "Read"}
+
+    @property
+    def last_request_at(self) -> float | None:
+        with contextlib.suppress(ValueError, IndexError):
+            return datetime.fromisoformat(self.requests[-1].at).timestamp()
+        return None
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*SUMMARY, "cost_estimated", "outcome")}

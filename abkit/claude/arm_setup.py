@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import Experiment
+from abkit.formats.experiment import Arm, Experiment
 from abkit.formats.schema import read_json
 from abkit.formats.text import read_text
 
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
-_OWN_FLAGS = {
+_PROBED_MATCHER = re.compile(r"^\.?\*?$|bash|read", re.I)  # every tool, or one that a probe calls
+# The flags that abkit sets itself: those that have a key in experiment.toml, and those that are fixed.
+_KEY_FOR_FLAG = {
     "--settings": "settings",
     "--append-system-prompt": "append_system_prompt",
     "--append-system-prompt-file": "append_system_prompt_file",
@@ -23,13 +25,13 @@ _OWN_FLAGS = {
     "--effort": "effort",
     "--max-turns": "agent.max_turns",
     "--max-budget-usd": "agent.max_budget_usd",
-    **dict.fromkeys(["--output-format", "--input-format", "--setting-sources", "--fallback-model"], ""),
 }
+_FIXED_FLAGS = ("--output-format", "--input-format", "--setting-sources", "--fallback-model")
 
 
 @dataclass(frozen=True)
 class Setup:
-    """One arm's files, read."""
+    """The content of one arm's files."""
 
     rules: str
     settings: dict[str, Any] | None
@@ -38,65 +40,113 @@ class Setup:
 
     @property
     def mcp_servers(self) -> dict[str, Any]:
+        """The MCP servers' definitions, by name."""
         return (self.mcp or {}).get("mcpServers", {})
 
     @property
     def tool_hooks(self) -> list[str]:
-        hooks = (self.settings or {}).get("hooks")
-        return commands_in([hooks.get(event) for event in TOOL_EVENTS]) if isinstance(hooks, dict) else []
+        """The commands of the hooks that run before or after a tool call."""
+        return commands_in([self._hooks_by_event.get(event) for event in TOOL_EVENTS])
 
     @property
     def probed_hooks(self) -> list[str]:
-        """Those that a probe must set off: on its tools, or on an event that looks like a misspelling of theirs."""
-        hooks = (self.settings or {}).get("hooks")
-        return [
-            command
-            for event, entries in (hooks.items() if isinstance(hooks, dict) else ())
-            if event in TOOL_EVENTS or difflib.get_close_matches(event, TOOL_EVENTS, cutoff=0.8)
-            for entry in (entries if isinstance(entries, list) else [entries])
-            if not isinstance(entry, dict) or re.search(r"^\.?\*?$|bash|read", str(entry.get("matcher", "")), re.I)
-            for command in commands_in(entry)
-        ]
+        """The commands of the hooks that a probe must trigger, those on a misspelt tool event included."""
+        commands = []
+        for event, entries in self._hooks_by_event.items():
+            if not difflib.get_close_matches(event, TOOL_EVENTS, cutoff=0.8):
+                continue
+            if not isinstance(entries, list):
+                entries = [entries]
+            commands += commands_in([entry for entry in entries if _matches_probe(entry)])
+        return commands
 
     @property
     def commands(self) -> list[str]:
-        """Of its hooks and its MCP servers."""
+        """The commands of all its hooks and MCP servers."""
         return commands_in([self.settings, self.mcp])
+
+    @property
+    def _hooks_by_event(self) -> dict[str, Any]:
+        hooks = (self.settings or {}).get("hooks")
+        return hooks if isinstance(hooks, dict) else {}
+
+
+def _matches_probe(entry: Any) -> bool:
+    """Return whether a hook's entry applies to a probe's tools. A malformed one counts, so that the check fails."""
+    if not isinstance(entry, dict):
+        return True
+    return bool(_PROBED_MATCHER.search(str(entry.get("matcher", ""))))
 
 
 def commands_in(value: Any) -> list[str]:
+    """Return each `command` found at any depth in a JSON value, followed by its `args`."""
     if isinstance(value, list):
         return [command for item in value for command in commands_in(item)]
     if not isinstance(value, dict):
         return []
     if isinstance(value.get("command"), str):
-        return [" ".join([value["command"], *(json.dumps(str(word)) for word in value.get("args") or ())])]
+        quoted_args = [json.dumps(str(word)) for word in value.get("args") or ()]
+        return [" ".join([value["command"], *quoted_args])]
     return commands_in(list(value.values()))
 
 
 def read_setup(experiment: Experiment, name: str) -> Setup:
+    """Read and check the files of the arm with this name."""
     arm = experiment.config.arms[name]
-    for flag in (word.partition("=")[0] for word in arm.args):
-        if flag in _OWN_FLAGS:
-            fix = f"Use the key `{_OWN_FLAGS[flag]}`." if _OWN_FLAGS[flag] else "Remove it."
-            raise AbkitError(f"{experiment.file}: arms.{name}.args has {flag}, which would undo abkit's own. {fix}")
-    rules = read_text(experiment.path(arm.append_system_prompt_file)) if arm.append_system_prompt_file else ""
-    if arm.append_system_prompt_file and not rules.strip():
-        raise AbkitError(
-            f"{experiment.path(arm.append_system_prompt_file)}: the rules file is empty. Write the rules in it."
-        )
-    settings, mcp = (read_json(experiment.path(file)) if file else None for file in (arm.settings, arm.mcp_config))
-    if settings is not None and not isinstance(settings.get("env", {}), dict):
-        raise AbkitError(f"{experiment.path(arm.settings or '')}: env must be an object of names and values.")
-    if mcp is not None and not (isinstance(mcp.get("mcpServers"), dict) and mcp["mcpServers"]):
-        raise AbkitError(f"{experiment.path(arm.mcp_config or '')}: no servers. List them under the key mcpServers.")
-    text = "\n\n".join(part.strip() for part in (arm.append_system_prompt, rules) if part.strip())
-    return Setup(text, settings, mcp, [experiment.path(path) for path in arm.plugin_dir])
+    _refuse_own_flags(arm.args, f"{experiment.file}: arms.{name}.args")
+    rules = _read_rules(experiment, arm)
+    settings = _read_settings(experiment.path(arm.settings)) if arm.settings else None
+    mcp = _read_mcp_config(experiment.path(arm.mcp_config)) if arm.mcp_config else None
+    return Setup(rules, settings, mcp, [experiment.path(path) for path in arm.plugin_dir])
+
+
+def _refuse_own_flags(args: list[str], place: str) -> None:
+    for word in args:
+        flag = word.partition("=")[0]
+        problem = f"{place} has {flag}, which would undo abkit's own."
+        if flag in _KEY_FOR_FLAG:
+            raise AbkitError(f"{problem} Use the key `{_KEY_FOR_FLAG[flag]}`.")
+        if flag in _FIXED_FLAGS:
+            raise AbkitError(f"{problem} Remove it.")
+
+
+def _read_rules(experiment: Experiment, arm: Arm) -> str:
+    """Return the arm's text and its rules file as one text, since the CLI would keep only one of them."""
+    parts = [arm.append_system_prompt.strip()]
+    if arm.append_system_prompt_file:
+        path = experiment.path(arm.append_system_prompt_file)
+        rules = read_text(path).strip()
+        if not rules:
+            raise AbkitError(f"{path}: the rules file is empty. Write the rules in it.")
+        parts.append(rules)
+    return "\n\n".join(part for part in parts if part)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    settings = read_json(path)
+    if not isinstance(settings.get("env", {}), dict):
+        raise AbkitError(f"{path}: env must be an object of names and values.")
+    return settings
+
+
+def _read_mcp_config(path: Path) -> dict[str, Any]:
+    config = read_json(path)
+    servers = config.get("mcpServers")
+    if not isinstance(servers, dict) or not servers:
+        raise AbkitError(f"{path}: no servers. List them under the key mcpServers.")
+    return config
 
 
 def plugin_servers(plugin: Path) -> list[str]:
-    """The MCP servers that a plugin brings, which --strict-mcp-config drops."""
-    listed, manifest = plugin / ".mcp.json", plugin / ".claude-plugin" / "plugin.json"
-    servers = read_json(manifest).get("mcpServers", {}) if manifest.is_file() else {}
-    own = read_json(listed) if listed.is_file() else {}
-    return [*(servers if isinstance(servers, dict) else ()), *own.get("mcpServers", own)]
+    """Return the names of the MCP servers that a plugin brings, which --strict-mcp-config drops."""
+    names: list[str] = []
+    manifest = plugin / ".claude-plugin" / "plugin.json"
+    if manifest.is_file():
+        servers = read_json(manifest).get("mcpServers")
+        if isinstance(servers, dict):
+            names += servers
+    mcp_file = plugin / ".mcp.json"
+    if mcp_file.is_file():
+        config = read_json(mcp_file)
+        names += config.get("mcpServers", config)
+    return names

@@ -1,6 +1,5 @@
 """Choose the variables that Claude Code runs with."""
 
-import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -26,6 +25,13 @@ PROVIDERS = {
 }
 KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 PROFILES = ("ANTHROPIC_PROFILE", "ANTHROPIC_FEDERATION_RULE_ID")
+# The variables that each choice of `agent.auth` removes, since they would make someone else pay.
+_REMOVED_BY_AUTH = {
+    "auto": (),
+    "subscription": (*KEYS, *PROVIDERS, *PROFILES),
+    "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",),
+}
+_SHORTEST_SECRET = 16  # characters
 # Stored plans hold a hash of agent.env without these names, so a new name belongs in _FROZEN_ACCESS.
 _UNFROZEN_ACCESS = re.compile(
     r"ANTHROPIC_(API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|(\w+_)?BASE_URL|(BEDROCK|VERTEX|FOUNDRY|AWS)_\w+)"
@@ -54,11 +60,12 @@ _UNWANTED = re.compile(
 
 
 def login_folder() -> Path:
+    """Return the user's own config folder of Claude Code."""
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
 
 
 def is_access(name: str) -> bool:
-    """Whether a variable says who pays, or where the requests go."""
+    """Return whether a variable says who pays, or where the requests go."""
     return bool(_UNFROZEN_ACCESS.fullmatch(name) or _FROZEN_ACCESS.fullmatch(name))
 
 
@@ -66,8 +73,7 @@ def inherited(experiment: Experiment, lane: int | None = None) -> dict[str, str]
     """Return the user's environment without what would change a run, then `agent.env`, expanded for the lane."""
     agent = experiment.config.agent
     env = with_variables(_passed_on(experiment, lane), agent.env)
-    unused = {"subscription": (*KEYS, *PROVIDERS, *PROFILES), "api-key": ("CLAUDE_CODE_OAUTH_TOKEN",)}
-    return {name: value for name, value in env.items() if name not in unused.get(agent.auth, ())}
+    return {name: value for name, value in env.items() if name not in _REMOVED_BY_AUTH[agent.auth]}
 
 
 def _passed_on(experiment: Experiment, lane: int | None) -> dict[str, str]:
@@ -86,27 +92,31 @@ def _passed_on(experiment: Experiment, lane: int | None) -> dict[str, str]:
 
 def model_variables() -> dict[str, str]:
     """Return the user's variables that say which model an alias means. A cloud account may serve no other."""
-    return {
-        name: value for name, value in {**_variables_in_settings(), **os.environ}.items() if _MODELS.fullmatch(name)
-    }
+    variables = {**_variables_in_settings(), **os.environ}
+    return {name: value for name, value in variables.items() if _MODELS.fullmatch(name)}
 
 
 def unknown_variables(experiment: Experiment) -> list[str]:
     """Return a warning for each $NAME in `agent.env` or an arm's `env` that is left as it is written."""
     config = experiment.config
-    tables = [("agent.env", config.agent.env, _passed_on(experiment, 1))]
-    known_to_arms = inherited(experiment, 1) | pinned(experiment)
-    tables += [(f"arms.{name}.env", arm.env, known_to_arms) for name, arm in config.arms.items()]
-    warnings = []
-    for table, variables, known in tables:
-        for name, value in variables.items():
-            for unknown in _unexpanded(value, {*known, *os.environ}):
-                shown = "a $NAME" if is_secret(name) else unknown  # it may be a part of a password
-                warnings.append(
-                    f"{table}.{name} holds {shown}, which abkit cannot expand and passes on as it is written: "
-                    "export that variable, correct its name, or write $$ for a dollar sign."
-                )
+    known_to_agent = {*os.environ, *_passed_on(experiment, lane=1)}
+    known_to_arms = {*os.environ, *inherited(experiment, lane=1), *pinned(experiment)}
+    warnings = _expansion_warnings("agent.env", config.agent.env, known_to_agent)
+    for name, arm in config.arms.items():
+        warnings += _expansion_warnings(f"arms.{name}.env", arm.env, known_to_arms)
     return list(dict.fromkeys(warnings))
+
+
+def _expansion_warnings(table: str, variables: Mapping[str, str], known: set[str]) -> list[str]:
+    warnings = []
+    for name, value in variables.items():
+        for unknown in _unexpanded(value, known):
+            shown = "a $NAME" if is_secret(name) else unknown  # it may be a part of a password
+            warnings.append(
+                f"{table}.{name} holds {shown}, which abkit cannot expand and passes on as it is written: "
+                "export that variable, correct its name, or write $$ for a dollar sign."
+            )
+    return warnings
 
 
 def _unexpanded(value: str, known: set[str]) -> list[str]:
@@ -116,36 +126,45 @@ def _unexpanded(value: str, known: set[str]) -> list[str]:
 
 
 def user_settings() -> dict[str, Any]:
-    path = login_folder() / "settings.json"
-    with contextlib.suppress(AbkitError):  # the CLI ignores a broken one too
-        return read_json(path)
-    return {}
+    """Return the user's settings of Claude Code. A missing or broken file gives none, as it does for the CLI."""
+    try:
+        return read_json(login_folder() / "settings.json")
+    except AbkitError:
+        return {}
 
 
 def _variables_in_settings() -> dict[str, str]:
-    """Teams often set their gateway or cloud in the user's settings, which a run does not otherwise read."""
+    """Return the `env` of the user's settings. A run does not read that file, but a gateway may be set there."""
     env = user_settings().get("env")
-    return {name: str(value) for name, value in env.items()} if isinstance(env, dict) else {}
+    if not isinstance(env, dict):
+        return {}
+    return {name: str(value) for name, value in env.items()}
 
 
 def with_variables(env: Mapping[str, str], added: Mapping[str, str]) -> dict[str, str]:
-    return {**env, **{name: Template(value).safe_substitute({**os.environ, **env}) for name, value in added.items()}}
+    """Return `env` with more variables, whose $NAMEs are expanded from `env` and from abkit's own environment."""
+    known = {**os.environ, **env}
+    expanded = {name: Template(value).safe_substitute(known) for name, value in added.items()}
+    return {**env, **expanded}
 
 
 def without_access(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables without those that say who pays or where the requests go."""
     return {name: value for name, value in env.items() if not is_access(name)}
 
 
 def pinned(experiment: Experiment) -> dict[str, str]:
-    switches = (
-        "DISABLE_AUTO_MEMORY",
-        "DISABLE_BACKGROUND_TASKS",
-        "DISABLE_NONESSENTIAL_TRAFFIC",
-        "ADDITIONAL_DIRECTORIES_CLAUDE_MD",
-    )
-    ttls = ("CLAUDE_CODE_PROMPT_CACHE_TTL", "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL")
-    env = {"DISABLE_AUTOUPDATER": "1", **{f"CLAUDE_CODE_{name}": "1" for name in switches}}
-    return env | dict.fromkeys(ttls, experiment.config.cache.ttl)
+    """Return the variables that abkit sets for every run, so that one run is like the next."""
+    ttl = experiment.config.cache.ttl
+    return {
+        "DISABLE_AUTOUPDATER": "1",
+        "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+        "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+        "CLAUDE_CODE_PROMPT_CACHE_TTL": ttl,
+        "CLAUDE_CODE_SUBAGENT_PROMPT_CACHE_TTL": ttl,
+    }
 
 
 def fixed_agent_env(experiment: Experiment) -> dict[str, str]:
@@ -155,5 +174,9 @@ def fixed_agent_env(experiment: Experiment) -> dict[str, str]:
 
 
 def fixed_part(variables: Mapping[str, str]) -> dict[str, str]:
-    """The variables that belong to the design. A key may be replaced in mid-experiment; TOKEN_LIMIT=500 may not."""
-    return {name: value for name, value in variables.items() if not (is_secret(name) and len(value) >= 16)}
+    """Return the variables that a plan freezes. A key may be replaced in mid-experiment; TOKEN_LIMIT=500 may not."""
+    return {name: value for name, value in variables.items() if not _holds_secret(name, value)}
+
+
+def _holds_secret(name: str, value: str) -> bool:
+    return is_secret(name) and len(value) >= _SHORTEST_SECRET

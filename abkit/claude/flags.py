@@ -10,46 +10,66 @@ from abkit.formats.schema import read_json
 
 
 def deny_rules(projects: list[Path]) -> list[str]:
-    """The projects' permissions.deny, which `--setting-sources ""` drops along with their hooks."""
-    files = [project / ".claude" / name for project in projects for name in ("settings.json", "settings.local.json")]
-    rules = [(read_json(file).get("permissions") or {}).get("deny") or [] for file in files if file.is_file()]
-    return list(dict.fromkeys(str(rule) for listed in rules for rule in listed))
+    """Return the projects' permissions.deny, which `--setting-sources ""` drops along with their hooks."""
+    rules: list[str] = []
+    for project in projects:
+        for name in ("settings.json", "settings.local.json"):
+            file = project / ".claude" / name
+            if file.is_file():
+                permissions = read_json(file).get("permissions") or {}
+                rules += [str(rule) for rule in permissions.get("deny") or []]
+    return list(dict.fromkeys(rules))
 
 
 def arguments(
     experiment: Experiment, arm: str, setup: Setup, workspace: Path, files: Path, *, max_turns: int, max_usd: float
 ) -> list[str]:
-    """The flags of one run. The arm's files are written to `files`, under names that do not tell the arm."""
+    """Return the flags of one run. The arm's files are written to `files`, under names that do not tell the arm."""
     tools = experiment.config.agent.tools
+    tool_names = dict.fromkeys(tool.partition("(")[0] for tool in tools)  # Bash(git *) is a rule for Bash
+    mcp_tools = [f"mcp__{mcp_name(server)}" for server in setup.mcp_servers]
     flags = {
         "--setting-sources": "",
         "--model": experiment.model_of(arm),
         "--effort": experiment.effort_of(arm),
         "--permission-mode": "acceptEdits",
-        "--tools": ",".join(dict.fromkeys(tool.partition("(")[0] for tool in tools)),
-        "--allowedTools": ",".join([*tools, *(f"mcp__{mcp_name(server)}" for server in setup.mcp_servers)]),
+        "--tools": ",".join(tool_names),
+        "--allowedTools": ",".join([*tools, *mcp_tools]),
         "--max-turns": str(max_turns),
         "--max-budget-usd": str(max_usd),
         "--output-format": "stream-json",
         "--add-dir": str(workspace),  # brings the project's CLAUDE.md without its hooks
     }
-    for flag, name, content in (
-        ("--append-system-prompt-file", "rules.md", setup.rules),
-        ("--settings", "settings.json", setup.settings and json.dumps(setup.settings)),
-        ("--mcp-config", "mcp.json", setup.mcp and json.dumps(setup.mcp)),
-    ):
-        if content:
-            (files / name).write_text(str(content), encoding="utf-8")
-            flags[flag] = str(files / name)
-    denied = deny_rules([workspace, experiment.repo])
-    return [
-        *(word for pair in flags.items() for word in pair),
-        *(["--disallowedTools", *denied] if denied else []),
-        *(word for plugin in setup.plugins for word in ("--plugin-dir", str(plugin))),
-        *("-p", "--strict-mcp-config", "--include-hook-events", "--no-session-persistence", "--verbose"),
-        *experiment.config.arms[arm].args,
-    ]
+    flags |= _write_arm_files(setup, files)
+
+    words = []
+    for flag, value in flags.items():
+        words += [flag, value]
+    if denied := deny_rules([workspace, experiment.repo]):
+        words += ["--disallowedTools", *denied]
+    for plugin in setup.plugins:
+        words += ["--plugin-dir", str(plugin)]
+    words += ["-p", "--strict-mcp-config", "--include-hook-events", "--no-session-persistence", "--verbose"]
+    return words + experiment.config.arms[arm].args
+
+
+def _write_arm_files(setup: Setup, folder: Path) -> dict[str, str]:
+    """Write those of the rules, settings and MCP servers that the arm has, and return the flags that name them."""
+
+    def write(name: str, text: str) -> str:
+        (folder / name).write_text(text, encoding="utf-8")
+        return str(folder / name)
+
+    flags = {}
+    if setup.rules:
+        flags["--append-system-prompt-file"] = write("rules.md", setup.rules)
+    if setup.settings:
+        flags["--settings"] = write("settings.json", json.dumps(setup.settings))
+    if setup.mcp:
+        flags["--mcp-config"] = write("mcp.json", json.dumps(setup.mcp))
+    return flags
 
 
 def mcp_name(server: str) -> str:
+    """Return an MCP server's name as Claude Code spells it in the names of its tools."""
     return re.sub(r"[^\w-]", "_", server)

@@ -1,4 +1,4 @@
-"""Read what a hook answered, as Claude Code reads it: an answer in any other shape is ignored without a word."""
+"""Read what a hook answered, as Claude Code reads it: an answer in any other shape is silently ignored."""
 
 import json
 from dataclasses import dataclass
@@ -50,14 +50,13 @@ class Hook:
 
     def supplied(self, text: str, structured: Any) -> bool:
         """Return whether a tool's result, given as its text and in the tool's own form, is this hook's new output."""
-        if isinstance(self.new_output, dict) and isinstance(structured, dict):
-            common = self.new_output.keys() & structured.keys()
-            return bool(common) and all(self.new_output[key] == structured[key] for key in common)
-        if isinstance(self.new_output, dict):  # a sub-agent's results come as text alone
-            offered = self.new_output.get("stdout", self.new_output.get("content"))
-        else:
-            offered = self.new_output
-        return offered is not None and text_of(offered).strip() == text.strip()
+        output = self.new_output
+        if isinstance(output, dict) and isinstance(structured, dict):
+            common = output.keys() & structured.keys()
+            return bool(common) and all(output[key] == structured[key] for key in common)
+        if isinstance(output, dict):  # a sub-agent's results come as text alone
+            output = output.get("stdout", output.get("content"))
+        return output is not None and text_of(output).strip() == text.strip()
 
 
 def text_of(content: Any) -> str:

@@ -9,6 +9,8 @@ from abkit.claude import environment
 
 
 class Login(Enum):
+    """The ways in which Claude Code can be logged in."""
+
     SUBSCRIPTION = auto()
     CONSOLE = auto()  # a key that /login made, in .claude.json
     PROFILE = auto()  # a Console sign-in with no key, or a federated identity

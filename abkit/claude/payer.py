@@ -22,6 +22,8 @@ _BILLED = (Login.CONSOLE, Login.PROFILE, Login.PROVIDER)
 
 @dataclass(frozen=True)
 class Payer:
+    """Who pays for the runs. As text, it is the sentence that the user sees before spending."""
+
     name: str
     host: str = ""
     notional: bool = False  # only where a subscription is known to pay
@@ -39,13 +41,10 @@ class Payer:
 
 def find_payer(experiment: Experiment, env: Mapping[str, str], ask_login: Callable[[], Login]) -> Payer:
     """Return who pays for a run with these variables. The CLI is asked only if they do not say."""
-    auth, host = experiment.config.agent.auth, urlsplit(env.get("ANTHROPIC_BASE_URL", "")).hostname or ""
-    for switch, name in environment.PROVIDERS.items():
-        if env.get(switch, "").strip().lower() in ("1", "true", "yes", "on"):
-            return Payer(name, host if switch == "CLAUDE_CODE_USE_GATEWAY" else "")
-    for key in environment.KEYS:
-        if env.get(key):
-            return Payer(f"the key in {key}", host)
+    auth = experiment.config.agent.auth
+    host = urlsplit(env.get("ANTHROPIC_BASE_URL", "")).hostname or ""
+    if payer := _provider_or_key(env, host):
+        return payer
     if auth == "api-key":
         raise AbkitError(f'{experiment.file}: agent.auth is "api-key", but ANTHROPIC_API_KEY is not set. Export it.')
     if auth == "auto" and environment.user_settings().get("apiKeyHelper"):
@@ -63,3 +62,15 @@ def find_payer(experiment: Experiment, env: Mapping[str, str], ask_login: Callab
             'Log in with a subscription (`claude auth login`), or set agent.auth = "auto".'
         )
     return Payer(_ACCOUNTS[login], host, notional=login is Login.SUBSCRIPTION, login=login)
+
+
+def _provider_or_key(env: Mapping[str, str], host: str) -> Payer | None:
+    """Return the cloud, the gateway or the key that the variables choose, if they choose one."""
+    for switch, name in environment.PROVIDERS.items():
+        is_on = env.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
+        if is_on:
+            return Payer(name, host if switch == "CLAUDE_CODE_USE_GATEWAY" else "")
+    for key in environment.KEYS:
+        if env.get(key):
+            return Payer(f"the key in {key}", host)
+    return None

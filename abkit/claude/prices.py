@@ -21,7 +21,8 @@ Prices = Mapping[str, Price]
 
 
 def _listed(input: float, cache_read: float) -> Price:
-    return Price(input, 5 * input, cache_read, 1.25 * input, 2 * input)
+    """Return a list price. Output and cache writes cost a fixed multiple of the input."""
+    return Price(input, 5 * input, cache_read, write_5m=1.25 * input, write_1h=2 * input)
 
 
 # What Claude Code itself charges to `total_cost_usd`.
@@ -46,7 +47,7 @@ GUESS = _listed(4, 0.2)  # the CLI's own, for a model that it does not know
 
 
 def plain_model(model: str) -> str:
-    """The model's name without a cloud's prefix, a date or a context size."""
+    """Return the model's name without a cloud's prefix, a date or a context size."""
     found = re.search(r"claude-([a-z]+(-\d{1,2}(?!\d))+|(\d-)+[a-z]+)", model)
     return found.group() if found else model
 

@@ -1,4 +1,4 @@
-"""Lay the user's prices over the built-in ones."""
+"""Join the user's prices with the built-in ones."""
 
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from abkit.formats.schema import read_toml
 
 
 def read_prices(folder: Path) -> Prices:
+    """Return the built-in prices, overridden by those in the folder's prices.toml if it has one."""
     if not (folder / NAME).exists():
         return PRICES
     models = read_toml(PriceList, folder / NAME).models

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, Self
 from abkit.claude.prices import price_of
 from abkit.claude.transcript import SCRIPTED_ID
 from abkit.loopback.cache import PrefixCache, blocks_of, prompt_blocks, tokens_in
-from abkit.loopback.stream import events_of
+from abkit.loopback.stream import stream_text
 
 DUMMY_KEY = "stand-in-dummy-key"
+_POLL_S = 0.02  # how soon the server notices that it should stop
+_BYTES_BEFORE_CUT = 20
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -23,10 +25,12 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
 }
 
-ToolCall = tuple[str, dict[str, Any]]
+ToolCall = tuple[str, dict[str, Any]]  # the tool's name and its input
 
 
 class Result(NamedTuple):
+    """A tool's result, as the model receives it."""
+
     text: str
     failed: bool
 
@@ -40,29 +44,35 @@ class Conversation:
 
     @property
     def prompt(self) -> str:
+        """The user's first message, without the CLI's reminders."""
         texts = [block.get("text", "") for block in blocks_of(self.body["messages"][0]["content"])]
         return next((text for text in reversed(texts) if not text.startswith("<system-reminder>")), "")
 
     @property
     def text(self) -> str:
-        """All that is not a tool's definition, call or result."""
+        """All the text that is not a tool's definition, call or result."""
         return "\n".join(block["text"] for block in prompt_blocks(self.body) if "text" in block)
 
     @property
     def tokens(self) -> int:
+        """The size of the whole request."""
         return sum(tokens_in(block) for block in prompt_blocks(self.body))
 
     @property
     def results(self) -> list[Result]:
-        found = [block for block in prompt_blocks(self.body) if block.get("type") == "tool_result"]
-        return [
-            Result("".join(b.get("text", "") for b in blocks_of(r.get("content"))), bool(r.get("is_error")))
-            for r in found
-        ]
+        """The results of all tool calls so far."""
+        results = []
+        for block in prompt_blocks(self.body):
+            if block.get("type") == "tool_result":
+                text = "".join(part.get("text", "") for part in blocks_of(block.get("content")))
+                results.append(Result(text, failed=bool(block.get("is_error"))))
+        return results
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What the scripted model answers, or how the API fails."""
+
     text: str = ""
     calls: Sequence[ToolCall] = ()
     status: int = 200  # with any other, `text` is the error's message
@@ -72,11 +82,12 @@ class Reply:
 
 
 def bash(command: str) -> ToolCall:
+    """Return a call of the Bash tool."""
     return "Bash", {"command": command}
 
 
 class StandIn:
-    """A context manager. Point the CLI at it with `env`."""
+    """A server that runs for the length of a `with` block. Point the CLI at it with `env`."""
 
     def __init__(self, model: Callable[[Conversation], Reply]) -> None:
         self.model = model
@@ -85,8 +96,13 @@ class StandIn:
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Handler,), {"stand_in": self}))
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        owner: StandIn = self
+
+        class Handler(_Handler):
+            stand_in = owner
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        threading.Thread(target=self._server.serve_forever, args=(_POLL_S,), daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -95,6 +111,7 @@ class StandIn:
 
     @property
     def env(self) -> dict[str, str]:
+        """The variables that send the CLI's requests here, with a dummy key."""
         url = f"http://127.0.0.1:{self._server.server_port}"
         return {
             "ANTHROPIC_BASE_URL": url,
@@ -104,18 +121,16 @@ class StandIn:
         }
 
     def message(self, body: dict[str, Any], reply: Reply) -> dict[str, Any]:
-        content: list[dict[str, Any]] = [{"type": "text", "text": reply.text}] if reply.text else []
-        content += [
-            {"type": "tool_use", "id": f"toolu_{_id()}", "name": name, "input": given} for name, given in reply.calls
-        ]
+        """Return the API's message for a reply to this request, and record its price."""
+        content: list[dict[str, Any]] = []
+        if reply.text:
+            content.append({"type": "text", "text": reply.text})
+        for name, tool_input in reply.calls:
+            content.append({"type": "tool_use", "id": f"toolu_{_id()}", "name": name, "input": tool_input})
         with self._lock:
             usage: dict[str, Any] = self.cache.meter(body) | {"output_tokens": tokens_in(content) + 1}
         if not reply.cut:
-            fresh, read = usage["input_tokens"], usage["cache_read_input_tokens"]
-            counts = fresh, usage["output_tokens"], read, *usage["cache_creation"].values()
-            context = fresh + read + usage["cache_creation_input_tokens"]
-            prices = zip(counts, price_of(body["model"], context=context), strict=True)
-            self.served_usd.append(sum(tokens * price for tokens, price in prices) / 1e6)
+            self.served_usd.append(_cost(body["model"], usage))
         return {
             "id": SCRIPTED_ID + _id(),
             "type": "message",
@@ -127,6 +142,18 @@ class StandIn:
         }
 
 
+def _cost(model: str, usage: dict[str, Any]) -> float:
+    context = usage["input_tokens"] + usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"]
+    price = price_of(model, context=context)
+    return (
+        usage["input_tokens"] * price.input
+        + usage["output_tokens"] * price.output
+        + usage["cache_read_input_tokens"] * price.cache_read
+        + usage["cache_creation"]["ephemeral_5m_input_tokens"] * price.write_5m
+        + usage["cache_creation"]["ephemeral_1h_input_tokens"] * price.write_1h
+    ) / 1e6
+
+
 def _id() -> str:
     return uuid.uuid4().hex[:12]
 
@@ -135,30 +162,34 @@ class _Handler(BaseHTTPRequestHandler):
     stand_in: StandIn
 
     def log_message(self, *_: Any) -> None:
-        pass
+        """Log nothing."""
 
     def do_POST(self) -> None:
+        """Answer one request."""
         with contextlib.suppress(ConnectionError, json.JSONDecodeError):  # the CLI was stopped in mid-call
-            body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))))
-            reply = Reply("Not found", status=404)
-            if self.path.partition("?")[0].endswith("/v1/messages"):
-                reply = self.stand_in.model(Conversation(body, {k.lower(): v for k, v in self.headers.items()}))
+            length = int(self.headers.get("content-length", 0))
+            body = json.loads(self.rfile.read(length))
+            reply = self._reply_to(body)
             time.sleep(reply.delay_s)
             if reply.status != 200:
                 error = {"type": _ERROR_TYPES.get(reply.status, "overloaded_error"), "message": reply.text}
-                self.send(reply, "application/json", json.dumps({"type": "error", "error": error}))
+                self._send(reply, "application/json", json.dumps({"type": "error", "error": error}))
             elif body.get("stream"):
-                events = events_of(self.stand_in.message(body, reply))
-                self.send(
-                    reply, "text/event-stream", *(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events)
-                )
+                self._send(reply, "text/event-stream", stream_text(self.stand_in.message(body, reply)))
             else:
-                self.send(reply, "application/json", json.dumps(self.stand_in.message(body, reply)), "")
+                self._send(reply, "application/json", json.dumps(self.stand_in.message(body, reply)))
 
-    def send(self, reply: Reply, kind: str, *parts: str) -> None:
-        data = "".join(parts).encode()
+    def _reply_to(self, body: dict[str, Any]) -> Reply:
+        if not self.path.partition("?")[0].endswith("/v1/messages"):
+            return Reply("Not found", status=404)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        return self.stand_in.model(Conversation(body, headers))
+
+    def _send(self, reply: Reply, content_type: str, text: str) -> None:
+        data = text.encode()
+        headers = {"content-type": content_type, "content-length": str(len(data)), **reply.headers}
         self.send_response(reply.status)
-        for name, value in {"content-type": kind, "content-length": str(len(data)), **reply.headers}.items():
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(data[:20] if reply.cut else data)
+        self.wfile.write(data[:_BYTES_BEFORE_CUT] if reply.cut else data)

@@ -1,240 +1,271 @@
-"""Fold events into a Transcript."""
+"""Fold a run's events into a Transcript."""
 
 import math
-import re
-from collections import deque
 from pathlib import Path
 from typing import Any
 
 from abkit.claude.hooks import Hook, text_of
 from abkit.claude.prices import PRICES, Prices, is_priced, price_of
-from abkit.claude.transcript.events import FULL_DECODER, TOTALS_DECODER, Event, read_events
+from abkit.claude.transcript.events import Event, read_events
+from abkit.claude.transcript.hook_effects import PendingHooks, says_it_was_cut
+from abkit.claude.transcript.outcome import Outcome, answer_of, cause_of, outcome_of, reports_error
 from abkit.claude.transcript.records import SCRIPTED_ID, Call, Request, Transcript
-from abkit.errors import AbkitError
 
-_TOKENS = {
+# Each of a Transcript's counts, with its key in a result line's `modelUsage` and in its `usage`.
+_TOKEN_KEYS = {
     "input": ("inputTokens", "input_tokens"),
     "output": ("outputTokens", "output_tokens"),
     "cache_read": ("cacheReadInputTokens", "cache_read_input_tokens"),
     "cache_create": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
 }
-_LIMIT_TEXT = re.compile(
-    r"prompt is too long|usage policy|content filter|output token maximum|context (window|limit)", re.I
-)
-_USAGE_LIMIT_TEXT = re.compile(r"usage limit|hit your [\w -]*limit|limit reached|out of (extra )?usage", re.I)
-# The ways in which a filter says that it left something out, RTK's among them.
-_CUT = re.compile(
-    r"\[(full (output|diff)|see remaining):|rtk (recall|bypass) |\+\d+ (more|hidden)\b|(\.\.\. \(?|\[)\d+ more\b"
-    r"|\d+ (more )?(lines|matches|files?(\(s\))?|chars|KB) (cut|omitted|truncated|hidden|elided|not shown)"
-    r"|\d+ truncated\)|omitted \d+ frame|(changes|output) truncated|details omitted",
-    re.I,
-)
+
+_Totals = dict[str, float]  # by the name of a Transcript's field
 
 
 def parse(path: Path, *, keep_text: bool = False, totals_only: bool = False, prices: Prices = PRICES) -> Transcript:
-    """Read a transcript line by line. Broken lines and unknown events are counted, never fatal.
+    """Return what the run in this file cost and did. Broken lines and unknown events are counted, never fatal.
 
-    With `totals_only`, the content of calls and hooks is not kept, so that memory stays small.
+    With `keep_text`, the agent's words and the tools' results are kept. With `totals_only`, not even the calls' inputs
+    and the hooks are, so that memory stays small. `prices` serve for requests that no result line covers.
     """
     reader = _Reader(keep_text, totals_only)
-    try:
-        with path.open("rb", buffering=1 << 18) as file:
-            for event in read_events(file, path, TOTALS_DECODER if totals_only else FULL_DECODER):
-                reader.take(event)
-    except OSError as error:
-        raise AbkitError(f"{path}: cannot read it ({error.strerror}). Give the path of a transcript.") from None
+    for event in read_events(path, totals_only):
+        try:
+            reader.take(event)
+        except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
+            reader.run.broken_lines += 1
     return reader.finish(prices)
 
 
-def _count(value: Any) -> int:
-    return value if type(value) is int and value >= 0 else max(int(value or 0), 0)
-
-
 class _Reader:
-    """Folds events into a Transcript."""
+    """A Transcript in the making, and what must be remembered from one event to the next."""
 
     def __init__(self, keep_text: bool, totals_only: bool) -> None:
         self.run = Transcript()
-        self.keep_text, self.totals_only = keep_text, totals_only
-        self.requests: dict[str, Request] = {}
-        self.calls: dict[str, Call] = {}
-        self.result: Event | None = None
-        self.sessions: dict[str, dict[str, float]] = {}  # the totals of each, should several share the file
-        self.results_seen: set[str] = set()
-        self.billed = 0  # requests that the last result line covers
-        self.error = ""
-        self.unapplied: deque[Hook] = deque(maxlen=20)  # a response has no tool id, so the next results are searched
+        self._keep_text = keep_text
+        self._totals_only = totals_only
+        self._requests: dict[str, Request] = {}
+        self._calls: dict[str, Call] = {}
+        self._pending_hooks = PendingHooks()
+        self._api_error = ""  # on the main agent's latest message
+        self._result: Event | None = None  # the line that says how the run ended
+        self._results_seen: set[str] = set()
+        self._session_totals: dict[str, _Totals] = {}  # several sessions may share a file
+        self._billed_requests = 0  # how many the latest result line covers
 
     def take(self, event: Any) -> None:
-        try:
-            match event["type"] if "type" in event or "cost_usd" not in event else "result":
-                case "assistant":
-                    self.assistant(event)
-                case "user" if self.totals_only:
-                    pass
-                case "user":
-                    self.user(event)
-                case "system":
-                    self.system(event)
-                case "result":
-                    self.total(event)
-                case "rate_limit_event":
-                    info = event["rate_limit_info"]
-                    rejected = info.get("status") == "rejected"
-                    self.run.resets_at = float(info.get("resetsAt") or 0) if rejected else None
-                case _:
-                    self.run.unknown_events += 1
-        except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
-            self.run.broken_lines += 1
+        """Add one event. One of the wrong shape raises whatever error reading it gives."""
+        is_untyped_result = "type" not in event and "cost_usd" in event  # as the oldest CLIs wrote it
+        kind = "result" if is_untyped_result else event["type"]
+        match kind:
+            case "assistant":
+                self._take_assistant(event)
+            case "user":
+                if not self._totals_only:
+                    self._take_tool_results(event)
+            case "system":
+                self._take_system(event)
+            case "result":
+                self._take_result(event)
+            case "rate_limit_event":
+                self.run.resets_at = _resets_at(event["rate_limit_info"])
+            case _:
+                self.run.unknown_events += 1
 
-    def assistant(self, event: Event) -> None:
-        message, thread = event["message"], str(event.get("parent_tool_use_id") or "")
+    def finish(self, prices: Prices) -> Transcript:
+        """Return the Transcript, with an estimate for the requests that no result line covers."""
+        run = self.run
+        run.requests = list(self._requests.values())
+        run.tools = len(self._calls)
+        unbilled = run.requests[self._billed_requests :]
+        _add_tokens(run, unbilled)
+        _add_estimated_cost(run, unbilled if run.cost_usd else run.requests, prices)
+        if self._result is not None:
+            run.answer = answer_of(self._result)
+            run.is_error = reports_error(self._result)
+            run.outcome = outcome_of(self._result, self._api_error)
+            if run.outcome is Outcome.INFRASTRUCTURE:
+                run.cause = cause_of(self._result, self._api_error, run.resets_at)
+        return run
+
+    def _take_assistant(self, event: Event) -> None:
+        """Add a message to its request. The CLI repeats a message for each block of its content."""
+        message = event["message"]
+        thread = str(event.get("parent_tool_use_id") or "")
         if not thread:
-            self.error = str(event.get("error") or "")
+            self._api_error = str(event.get("error") or "")
         if message.get("model") == "<synthetic>":  # the CLI's own words, not an API call
             return
-        key = str(message.get("id") or len(self.requests))
-        if (request := self.requests.get(key)) is None:
-            request = self.requests[key] = Request(thread, str(message.get("model") or self.run.model))
+        message_id = str(message.get("id") or len(self._requests))
+        request = self._requests.get(message_id)
+        if request is None:
+            request = Request(thread, str(message.get("model") or self.run.model))
             request.at = str(event.get("timestamp", ""))
-            self.run.scripted |= key.startswith(SCRIPTED_ID)
+            self._requests[message_id] = request
+            self.run.scripted |= message_id.startswith(SCRIPTED_ID)
         if usage := message.get("usage"):
-            request.input = _count(usage.get("input_tokens"))
-            request.cache_read = _count(usage.get("cache_read_input_tokens"))
-            request.write_1h = _count((usage.get("cache_creation") or {}).get("ephemeral_1h_input_tokens"))
-            request.write_5m = max(_count(usage.get("cache_creation_input_tokens")) - request.write_1h, 0)
-            request.output = max(request.output, _count(usage.get("output_tokens")))
+            _set_usage(request, usage)
         for block in message.get("content") or ():
             kind = block.get("type")
             if kind == "text":
                 request.prose_chars += len(block["text"])
-                request.text += block["text"] if self.keep_text else ""
+                if self._keep_text:
+                    request.text += block["text"]
             elif kind == "thinking":
                 request.thinking_chars += len(block.get("thinking", ""))
-            elif kind == "tool_use" and (call_id := str(block.get("id") or len(self.calls))) not in self.calls:
-                given = dict(block.get("input") or {})
-                call = self.calls[call_id] = Call(
-                    str(block.get("name")), {} if self.totals_only else given, len(str(given))
-                )
-                request.calls.append(call)
+            elif kind == "tool_use":
+                self._take_call(block, request)
 
-    def user(self, event: Event) -> None:
-        content = event["message"]["content"]
-        metas = event.get("tool_result_meta")
-        for block in content if isinstance(content, list) else ():
-            if call := self.calls.get(block.get("tool_use_id")):
-                text = text_of(block.get("content"))
-                call.result_chars, call.failed = len(text), bool(block.get("is_error"))
-                call.result = text if self.keep_text else ""
-                call.rewritten = self.was_rewritten(block["tool_use_id"], metas)
-                call.replaced = self.was_replaced(text, event.get("tool_use_result"))
-                call.cut = call.filtered and bool(_CUT.search(text))
-
-    def was_rewritten(self, call_id: str, metas: list[Event] | None) -> bool:
-        """Return whether a call ran with a hook's input. Older CLIs do not say, and there the hook's word counts."""
-        hook = next((hook for hook in reversed(self.unapplied) if hook.rewrites_input), None)
-        if metas is None:
-            is_rewritten = hook is not None
-        else:
-            is_rewritten = any(meta.get("input_changed") and meta.get("id") == call_id for meta in metas)
-        if hook and is_rewritten:
-            self.apply(hook)
-        return is_rewritten
-
-    def was_replaced(self, text: str, structured: Any) -> bool:
-        """Return whether a result is the output that a hook offered in its place."""
-        hook = next((hook for hook in reversed(self.unapplied) if hook.supplied(text, structured)), None)
-        if hook:
-            self.apply(hook)
-        return hook is not None
-
-    def apply(self, hook: Hook) -> None:
-        self.unapplied.remove(hook)
-        hook.was_applied = True
-
-    def system(self, event: Event) -> None:
-        run = self.run
-        if event.get("subtype") == "init":
-            run.model, run.cli_version = str(event.get("model", "")), str(event.get("claude_code_version", ""))
-            run.offered = [str(tool) for tool in event.get("tools", ())]
-            run.mcp_servers = {server["name"]: server["status"] for server in event.get("mcp_servers", ())}
-            run.plugins = [p["name"] for p in event.get("plugins", ()) if p.get("path") != "builtin"]
-            run.plugin_errors = [str(error.get("message", error)) for error in event.get("plugin_errors", ())]
-        elif event.get("subtype") == "hook_response" and not self.totals_only:
-            out, err = str(event.get("stdout", "")), str(event.get("stderr", ""))
-            hook = Hook(str(event.get("hook_event")), str(event.get("outcome")), event.get("exit_code"), out, err)
-            run.hooks.append(hook)
-            if hook.rewrites_input or hook.new_output is not None:
-                self.unapplied.append(hook)
-
-    def total(self, event: Event) -> None:
-        """Cost and modelUsage accumulate over the result lines of a session; turns, duration and usage restart."""
-        run, reported = self.run, event.get("total_cost_usd", event.get("cost_usd"))
-        cost = None if reported is None else float(reported)
-        if cost is not None and not 0 <= cost < math.inf:
-            raise ValueError(cost)
-        if (uuid := event.get("uuid")) and uuid in self.results_seen:
+    def _take_call(self, block: Event, request: Request) -> None:
+        call_id = str(block.get("id") or len(self._calls))
+        if call_id in self._calls:
             return
-        models, usage = event.get("modelUsage") or {}, event.get("usage") or {}
-        before = self.sessions.get(session := str(event.get("session_id")), {})
-        totals: dict[str, float] = {
-            name: sum(_count(model.get(new)) for model in models.values())
-            if models
-            else before.get(name, 0) + _count(usage.get(old))
-            for name, (new, old) in _TOKENS.items()
-        }
-        totals |= {} if cost is None else {"cost_usd": cost}
-        turns, duration = _count(event.get("num_turns")), _count(event.get("duration_ms"))
-        for name, value in totals.items():
-            setattr(run, name, (getattr(run, name) or 0) - before.get(name, 0) + max(value, before.get(name, 0)))
-        self.sessions[session] = before | {name: max(value, before.get(name, 0)) for name, value in totals.items()}
-        run.turns, run.duration_ms = run.turns + turns, (run.duration_ms or 0) + duration
+        tool_input = dict(block.get("input") or {})
+        kept_input = {} if self._totals_only else tool_input
+        call = Call(str(block.get("name")), kept_input, len(str(tool_input)))
+        self._calls[call_id] = call
+        request.calls.append(call)
+
+    def _take_tool_results(self, event: Event) -> None:
+        content = event["message"]["content"]
+        if not isinstance(content, list):
+            return
+        for block in content:
+            call = self._calls.get(block.get("tool_use_id"))
+            if call is None:
+                continue
+            text = text_of(block.get("content"))
+            if self._keep_text:
+                call.result = text
+            call.result_chars = len(text)
+            call.failed = bool(block.get("is_error"))
+            call.rewritten = self._pending_hooks.match_rewrite(block["tool_use_id"], event.get("tool_result_meta"))
+            call.replaced = self._pending_hooks.match_output(text, event.get("tool_use_result"))
+            call.cut = call.filtered and says_it_was_cut(text)
+
+    def _take_system(self, event: Event) -> None:
+        subtype = event.get("subtype")
+        if subtype == "init":
+            _set_start(self.run, event)
+        elif subtype == "hook_response" and not self._totals_only:
+            hook = Hook(
+                event=str(event.get("hook_event")),
+                outcome=str(event.get("outcome")),
+                exit_code=event.get("exit_code"),
+                stdout=str(event.get("stdout", "")),
+                stderr=str(event.get("stderr", "")),
+            )
+            self.run.hooks.append(hook)
+            self._pending_hooks.add(hook)
+
+    def _take_result(self, event: Event) -> None:
+        """Add a result line. Cost and modelUsage accumulate over those of a session; turns and duration restart."""
+        run = self.run
+        cost = _reported_cost(event)
+        uuid = event.get("uuid")
+        if uuid and uuid in self._results_seen:
+            return
+        session = str(event.get("session_id"))
+        before = self._session_totals.get(session, {})
+        models = event.get("modelUsage") or {}
+        totals = _token_totals(models, event.get("usage") or {}, before)
+        if cost is not None:
+            totals["cost_usd"] = cost
+        turns = _count(event.get("num_turns"))
+        duration_ms = _count(event.get("duration_ms"))
+
+        self._session_totals[session] = _raise_totals(run, before, totals)
+        run.turns += turns
+        run.duration_ms = (run.duration_ms or 0) + duration_ms
         run.output_by_model |= {name: _count(model.get("outputTokens")) for name, model in models.items()}
         run.price_guessed |= any(model.get("costBasis") == "unknown" for model in models.values())
         run.denied += [str(denial.get("tool_name")) for denial in event.get("permission_denials") or ()]
+
         # The CLI can add an empty error as it shuts down. The result before it then stands.
-        is_idle = bool(before) and len(self.requests) == self.billed and not self.error
-        if not (is_idle and event.get("subtype") == "error_during_execution"):
-            self.result = event
-        self.billed = len(self.requests)
-        self.results_seen.add(str(uuid))
+        was_idle = bool(before) and len(self._requests) == self._billed_requests and not self._api_error
+        is_shutdown_error = was_idle and event.get("subtype") == "error_during_execution"
+        if not is_shutdown_error:
+            self._result = event
+        self._billed_requests = len(self._requests)
+        self._results_seen.add(str(uuid))
 
-    def finish(self, prices: Prices) -> Transcript:
-        run, result = self.run, self.result
-        run.requests, run.tools = list(self.requests.values()), len(self.calls)
-        unbilled = run.requests[self.billed :]
-        for request in unbilled:
-            run.input += request.input
-            run.output += request.least_output
-            run.cache_read += request.cache_read
-            run.cache_create += request.write_5m + request.write_1h
-            run.turns += not request.thread
-        unpriced = unbilled if run.cost_usd else run.requests
-        estimate = sum(request.least_cost(price_of(request.model, prices, request.context)) for request in unpriced)
-        run.cost_estimated = run.cost_usd is None or estimate > 0
-        if estimate:
-            run.price_guessed |= not all(is_priced(request.model, prices) for request in unpriced)
-            run.cost_usd = round((run.cost_usd or 0) + estimate, 9)
-        if result is not None:
-            run.answer = str(result.get("result") or "")
-            run.is_error = bool(result.get("is_error")) or str(result.get("subtype")).startswith("error")
-            run.outcome = self.outcome(result)
-        if run.outcome == "infrastructure":
-            limited = run.resets_at is not None or _USAGE_LIMIT_TEXT.search(run.answer)
-            run.cause = "usage_limit" if limited else self.error or "unknown"
-        return run
 
-    def outcome(self, result: Event) -> str:
-        subtype = str(result.get("subtype"))
-        if subtype.startswith("error_max") or result.get("stop_reason") == "refusal":
-            return "limit"
-        if not self.run.is_error:
-            return "completed"
-        if subtype == "error_during_execution":
-            return "interrupted"
-        if result.get("terminal_reason") in ("prompt_too_long", "blocking_limit") or _LIMIT_TEXT.search(
-            self.run.answer
-        ):
-            return "limit"
-        refused = self.error == "invalid_request" and not result.get("api_error_status")
-        return "limit" if refused or self.error == "max_output_tokens" else "infrastructure"
+def _count(value: Any) -> int:
+    """Return the value as a whole number of 0 or more."""
+    if type(value) is int and value >= 0:  # the usual case, kept quick
+        return value
+    return max(int(value or 0), 0)
+
+
+def _set_start(run: Transcript, init: Event) -> None:
+    run.model = str(init.get("model", ""))
+    run.cli_version = str(init.get("claude_code_version", ""))
+    run.offered = [str(tool) for tool in init.get("tools", ())]
+    run.mcp_servers = {server["name"]: server["status"] for server in init.get("mcp_servers", ())}
+    run.plugins = [plugin["name"] for plugin in init.get("plugins", ()) if plugin.get("path") != "builtin"]
+    run.plugin_errors = [str(error.get("message", error)) for error in init.get("plugin_errors", ())]
+
+
+def _set_usage(request: Request, usage: Event) -> None:
+    request.input = _count(usage.get("input_tokens"))
+    request.cache_read = _count(usage.get("cache_read_input_tokens"))
+    writes_by_ttl = usage.get("cache_creation") or {}
+    request.write_1h = _count(writes_by_ttl.get("ephemeral_1h_input_tokens"))
+    request.write_5m = max(_count(usage.get("cache_creation_input_tokens")) - request.write_1h, 0)
+    request.output = max(request.output, _count(usage.get("output_tokens")))
+
+
+def _resets_at(rate_limit: Event) -> float | None:
+    if rate_limit.get("status") != "rejected":
+        return None
+    return float(rate_limit.get("resetsAt") or 0)
+
+
+def _reported_cost(result: Event) -> float | None:
+    reported = result.get("total_cost_usd", result.get("cost_usd"))
+    if reported is None:
+        return None
+    cost = float(reported)
+    if not 0 <= cost < math.inf:
+        raise ValueError(cost)
+    return cost
+
+
+def _token_totals(models: Event, usage: Event, before: _Totals) -> _Totals:
+    """Return a session's tokens so far. `models` covers the whole session, and `usage` only its latest part."""
+    totals: _Totals = {}
+    for name, (model_key, usage_key) in _TOKEN_KEYS.items():
+        if models:
+            totals[name] = sum(_count(model.get(model_key)) for model in models.values())
+        else:
+            totals[name] = before.get(name, 0) + _count(usage.get(usage_key))
+    return totals
+
+
+def _raise_totals(run: Transcript, before: _Totals, reported: _Totals) -> _Totals:
+    """Add to the run what one session's totals gained, and return those totals. None of them ever falls."""
+    after = dict(before)
+    for name, value in reported.items():
+        earlier = before.get(name, 0)
+        after[name] = max(value, earlier)
+        other_sessions = (getattr(run, name) or 0) - earlier
+        setattr(run, name, other_sessions + after[name])
+    return after
+
+
+def _add_tokens(run: Transcript, requests: list[Request]) -> None:
+    for request in requests:
+        run.input += request.input
+        run.output += request.least_output
+        run.cache_read += request.cache_read
+        run.cache_create += request.write_5m + request.write_1h
+        if not request.thread:
+            run.turns += 1
+
+
+def _add_estimated_cost(run: Transcript, requests: list[Request], prices: Prices) -> None:
+    estimate = sum(request.least_cost(price_of(request.model, prices, request.context)) for request in requests)
+    run.cost_estimated = run.cost_usd is None or estimate > 0
+    if estimate:
+        run.price_guessed |= not all(is_priced(request.model, prices) for request in requests)
+        run.cost_usd = round((run.cost_usd or 0) + estimate, 9)

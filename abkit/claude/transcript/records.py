@@ -1,16 +1,17 @@
 """What a transcript holds: the run, its requests and their tool calls."""
 
-import contextlib
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from abkit.claude.hooks import Hook
 from abkit.claude.prices import Price
+from abkit.claude.transcript.outcome import Outcome
 
 CHARS_PER_TOKEN = 4
 SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
-LAST_EVENT, WORKING_EVENT = "result", "assistant"
+LAST_EVENT = "result"
+WORKING_EVENT = "assistant"
 SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
 
 
@@ -35,6 +36,7 @@ class Call:
 
     @property
     def command(self) -> str:
+        """The command of a Bash call; empty for any other tool."""
         return str(self.input.get("command", "")) if self.tool == "Bash" else ""
 
 
@@ -52,32 +54,38 @@ class Request:
     prose_chars: int = 0
     thinking_chars: int = 0
     text: str = ""  # only with keep_text
-    at: str = ""
+    at: str = ""  # the time, in ISO format
     calls: list[Call] = field(default_factory=list)
 
     @property
     def context(self) -> int:
+        """All the tokens that were sent, cached or not."""
         return self.input + self.cache_read + self.write_5m + self.write_1h
 
     @property
     def output_chars(self) -> int:
+        """The length of the reply: prose, thinking and tool calls."""
         return self.prose_chars + self.thinking_chars + sum(call.input_chars for call in self.calls)
 
     @property
     def least_output(self) -> int:
+        """A lower bound on the reply's tokens."""
         return max(self.output, self.output_chars // CHARS_PER_TOKEN)
 
     def write_cost(self, price: Price) -> float:
+        """Return the dollars paid for writing to the cache."""
         return (self.write_5m * price.write_5m + self.write_1h * price.write_1h) / 1e6
 
     def input_cost(self, price: Price) -> float:
+        """Return the dollars paid for the whole context."""
         return (self.input * price.input + self.cache_read * price.cache_read) / 1e6 + self.write_cost(price)
 
     def least_cost(self, price: Price) -> float:
+        """Return a lower bound on the request's dollars."""
         return self.input_cost(price) + self.least_output * price.output / 1e6
 
 
-@dataclass
+@dataclass(eq=False)  # hashed by identity, so that what is worked out from one can be cached
 class Transcript:
     """What one run cost and did."""
 
@@ -91,17 +99,17 @@ class Transcript:
     duration_ms: int | None = None
     is_error: bool = True
     cost_estimated: bool = True
-    outcome: str = "interrupted"
+    outcome: Outcome = Outcome.INTERRUPTED
     cause: str = ""  # of an infrastructure failure
     answer: str = ""  # the last thing the agent said, or the CLI's error
     resets_at: float | None = None  # of a subscription's usage limit
     model: str = ""
     cli_version: str = ""
-    offered: list[str] = field(default_factory=list)
+    offered: list[str] = field(default_factory=list)  # the tools that the model could call
     mcp_servers: dict[str, str] = field(default_factory=dict)  # name: status
     plugins: list[str] = field(default_factory=list)
     plugin_errors: list[str] = field(default_factory=list)
-    denied: list[str] = field(default_factory=list)
+    denied: list[str] = field(default_factory=list)  # the tool of each call that was not permitted
     output_by_model: dict[str, int] = field(default_factory=dict)
     price_guessed: bool = False
     scripted: bool = False
@@ -112,10 +120,12 @@ class Transcript:
 
     @property
     def calls(self) -> list[Call]:
+        """All tool calls in order, those of sub-agents included."""
         return [call for request in self.requests for call in request.calls]
 
     @property
     def hook_acted(self) -> bool:
+        """Whether any hook changed what ran, or what the model received."""
         return any(hook.acted for hook in self.hooks)
 
     @property
@@ -125,9 +135,13 @@ class Transcript:
 
     @property
     def last_request_at(self) -> float | None:
-        with contextlib.suppress(ValueError, IndexError):
+        """The time of the last request, in seconds since the epoch, if it is known."""
+        try:
             return datetime.fromisoformat(self.requests[-1].at).timestamp()
-        return None
+        except (ValueError, IndexError):
+            return None
 
     def summary(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*SUMMARY, "cost_estimated", "outcome")}
+        """Return the totals and the outcome as plain values, under their names in results.csv."""
+        totals = {name: getattr(self, name) for name in SUMMARY}
+        return totals | {"cost_estimated": self.cost_estimated, "outcome": str(self.outcome)}

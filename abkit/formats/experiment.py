@@ -1,7 +1,8 @@
 """Read experiment.toml, and find the files that it names."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -14,37 +15,46 @@ from abkit.formats.tasks import Task, read_tasks
 NAME = "experiment.toml"
 MAX_REPS = 200
 TTL_SECONDS = {"5m": 300.0, "1h": 3600.0}
+_COLD_PAUSE = 1.03  # times the TTL, so that the cache has surely expired
+_LONGEST_ARM_NAME = 40
+# A run's files are named TASK-REP-ARM, so a number before a hyphen could be taken for the repetition.
+_UNFIT_FOR_FILE_NAME = re.compile(r"[/\\\x00-\x1f]|(^|-)\d+-")
 
 
-def _slashes(path: str) -> str:
-    if re.search(r"[\x00-\x1f]", path):
+def _with_slashes(path: str) -> str:
+    if re.search(r"[\x00-\x1f]", path):  # TOML has read a backslash and a letter as a control character
         raise ValueError("Write paths with / in place of \\")
     return path.replace("\\", "/")
 
 
-def _inside(path: str) -> str:
-    if path.startswith(("/", "~")) or ".." in PurePosixPath(path).parts or not PurePosixPath(path).parts:
+def _inside_repository(path: str) -> str:
+    parts = PurePosixPath(path).parts
+    if not parts or ".." in parts or path.startswith(("/", "~")):
         raise ValueError("It should be a path inside the repository, relative to its root")
     return str(PurePosixPath(path))
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-PathText = Annotated[str, AfterValidator(_slashes)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
-Paths = Annotated[list[PathText], BeforeValidator(_listed)]
-RepoPaths = Annotated[list[Annotated[PathText, AfterValidator(_inside)]], BeforeValidator(_listed)]
+PathText = Annotated[str, AfterValidator(_with_slashes)]
+Texts = Annotated[list[str], BeforeValidator(_as_list)]
+Paths = Annotated[list[PathText], BeforeValidator(_as_list)]
+RepoPaths = Annotated[list[Annotated[PathText, AfterValidator(_inside_repository)]], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0)]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
 class Table(Model):
+    """A table of experiment.toml. Values are not converted, so "5" is no number."""
+
     model_config = ConfigDict(strict=True)
 
 
 class Agent(Table):
+    """The table [agent]: how Claude Code runs in every arm."""
+
     command: str = Field(default="claude", min_length=1)
     auth: Literal["auto", "api-key", "subscription"] = "auto"
     model: str = "claude-sonnet-5-5"
@@ -57,16 +67,22 @@ class Agent(Table):
 
 
 class Cache(Table):
+    """The table [cache]: whether runs start with a warm or a cold prompt cache."""
+
     regime: Literal["warm", "cold"] = "warm"
     ttl: Literal["5m", "1h"] = "5m"
 
     @property
     def pause_s(self) -> float:
-        """The wait before each run."""
-        return 1.03 * TTL_SECONDS[self.ttl] if self.regime == "cold" else 0
+        """The seconds to wait before each run."""
+        if self.regime == "cold":
+            return _COLD_PAUSE * TTL_SECONDS[self.ttl]
+        return 0
 
 
 class Sandbox(Table):
+    """The table [sandbox]: whether runs are confined, and where else they may write."""
+
     mode: Literal["auto", "required", "off"] = "auto"
     writable: Paths = []
 
@@ -80,6 +96,8 @@ class Decision(Table):
 
 
 class Arm(Table):
+    """A table [arms.NAME]: what one arm gives Claude Code, and how to check that it acts."""
+
     append_system_prompt: str = ""
     append_system_prompt_file: PathText | None = None
     settings: PathText | None = None
@@ -97,11 +115,14 @@ class Arm(Table):
 
     @property
     def files(self) -> list[str]:
+        """The paths that the arm names, as they are written."""
         named = (self.append_system_prompt_file, self.settings, self.mcp_config, *self.plugin_dir)
         return [path for path in named if path]
 
 
 class Config(Table):
+    """The whole of experiment.toml. docs/reference.md describes each key."""
+
     format: int
     repo: PathText
     tasks: Paths = Field(min_length=1)
@@ -125,8 +146,10 @@ class Config(Table):
     @classmethod
     def _names_fit_in_file_names(cls, arms: dict[str, Arm]) -> dict[str, Arm]:
         for name in arms:
-            if name != name.strip() or not 0 < len(name) <= 40 or re.search(r"[/\\\x00-\x1f]|(^|-)\d+-", name):
-                raise ValueError(f"rename {name!r}: at most 40 characters, no slash, and no number before a hyphen")
+            if name != name.strip() or not 0 < len(name) <= _LONGEST_ARM_NAME or _UNFIT_FOR_FILE_NAME.search(name):
+                raise ValueError(
+                    f"rename {name!r}: at most {_LONGEST_ARM_NAME} characters, no slash, and no number before a hyphen"
+                )
         if len({name.casefold() for name in arms}) < len(arms):
             raise ValueError("two names differ only by case. Rename one")
         return arms
@@ -140,54 +163,76 @@ class Config(Table):
 
 @dataclass(frozen=True)
 class Experiment:
+    """An experiment's folder, with its settings and its tasks."""
+
     folder: Path
     config: Config
     tasks: list[Task]
 
     @property
     def file(self) -> Path:
+        """The path of experiment.toml."""
         return self.folder / NAME
 
     @property
     def repo(self) -> Path:
+        """The repository that the tasks are about."""
         return self.path(self.config.repo)
 
     @property
     def baseline(self) -> str:
+        """The name of the baseline, which is the first arm."""
         return next(iter(self.config.arms))
 
     def path(self, written: str) -> Path:
+        """Return the absolute form of a path that is written in experiment.toml."""
         return (self.folder / Path(written).expanduser()).resolve()
 
     def verify_of(self, task: Task) -> str:
+        """Return the command that decides whether a run of this task succeeded."""
         return task.front.verify or self.config.verify
 
     def model_of(self, arm: str) -> str:
+        """Return the arm's model, or else the agent's."""
         return self.config.arms[arm].model or self.config.agent.model
 
     def effort_of(self, arm: str) -> str:
+        """Return the arm's effort, or else the agent's."""
         return self.config.arms[arm].effort or self.config.agent.effort
 
 
 def read_config(folder: Path) -> Config:
+    """Read the folder's experiment.toml, without looking at the files that it names."""
     return read_toml(Config, folder / NAME)
 
 
 def read_experiment(place: str | Path) -> Experiment:
-    """The experiment with its tasks, once every path in it is known to exist."""
-    folder = Path(place).parent if Path(place).name == NAME else Path(place)
+    """Read an experiment and its tasks, given its folder or its file. Every path that it names must exist."""
+    folder = Path(place)
+    if folder.name == NAME:
+        folder = folder.parent
     if not (folder / NAME).is_file():
         raise AbkitError(f"{folder}: no {NAME} here. Give an experiment's folder, or make one with `abkit init`.")
     config = read_config(folder)
-    bare = Experiment(folder.resolve(), config, [])
-    named = [("repo", config.repo), *(("tasks", path) for path in config.tasks)]
-    named += [(f"arms.{name}", path) for name, arm in config.arms.items() for path in arm.files]
-    named += [("copy", f"{config.repo}/{path}") for path in config.copy_files]
-    named += [("sandbox.writable", path) for path in config.sandbox.writable]
-    for key, written in named:
-        if not bare.path(written).exists():
+    experiment = Experiment(folder.resolve(), config, tasks=[])
+    for key, written in _named_paths(config):
+        if not experiment.path(written).exists():
             raise AbkitError(
-                f"{folder / NAME}: {key} names {written!r}, but {bare.path(written)} does not exist. "
+                f"{folder / NAME}: {key} names {written!r}, but {experiment.path(written)} does not exist. "
                 "Correct the path; it is relative to this file."
             )
-    return Experiment(bare.folder, config, read_tasks([bare.path(path) for path in config.tasks]))
+    return replace(experiment, tasks=read_tasks([experiment.path(path) for path in config.tasks]))
+
+
+def _named_paths(config: Config) -> Iterator[tuple[str, str]]:
+    """Yield each key that names a path, with that path as seen from experiment.toml."""
+    yield "repo", config.repo
+    for path in config.tasks:
+        yield "tasks", path
+    for name, arm in config.arms.items():
+        for path in arm.files:
+            yield f"arms.{name}", path
+    for path in config.copy_files:
+        yield "copy", f"{config.repo}/{path}"
+    for path in config.sandbox.writable:
+        yield "sandbox.writable", path

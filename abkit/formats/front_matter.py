@@ -20,32 +20,41 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 def read_fields(header: str, path: Path) -> dict[str, Any]:
     """Return the keys and values. Every value stays text, so that the commit 1234e56 is not a number."""
     typed = re.sub(r"^[ \t]*---", "", header, count=1, flags=re.M)
-    text = _VERIFY_LINE.sub(_quote_shell_syntax, typed.replace("\t", " ").replace("\xa0", " "))
+    with_plain_spaces = typed.replace("\t", " ").replace("\xa0", " ")
+    text = _VERIFY_LINE.sub(_quote_shell_syntax, with_plain_spaces)
     node, fields = _parse(text, path)
+    if not fields:
+        return {}
     seen = set()
-    for key, value in node.value if fields else ():
+    for key, value in node.value:
+        name = key.value
         place = f"{path}, line {key.start_mark.line + 1}"
-        if key.value in seen:
-            raise AbkitError(f"{place}: {key.value} is given twice. Keep one.")
-        if re.match(r"[\[' ]*[“”‘’]", str(fields[key.value])):
-            raise AbkitError(f"{place}: {key.value} is in curly quotes. Replace them with straight ones.")
-        if key.value == "verify":
+        if name in seen:
+            raise AbkitError(f"{place}: {name} is given twice. Keep one.")
+        seen.add(name)
+        if re.match(r"[\[' ]*[“”‘’]", str(fields[name])):
+            raise AbkitError(f"{place}: {name} is in curly quotes. Replace them with straight ones.")
+        if name == "verify":
             _check_command(value, text[value.start_mark.index : value.end_mark.index], place)
             _check_tabs(value, typed, place)
-        seen.add(key.value)
         if value.value in ("", "~", "null"):
-            del fields[key.value]
+            del fields[name]
     return fields
 
 
 def _quote_shell_syntax(line: re.Match[str]) -> str:
     """Return the `verify` line with its command in quotes, if YAML would take a part of it for its own syntax."""
     key, command = line[1], line[2].rstrip()
-    before_comment, comment, _ = command.partition(" #")
-    hash_is_quoted = comment and command[0] not in "'\"" and not _is_complete(before_comment)
-    if _SHELL_START.match(command) or hash_is_quoted:
+    if _SHELL_START.match(command) or _has_quoted_hash(command):
         return key + "'" + command.replace("'", "''") + "'"
     return line[0]
+
+
+def _has_quoted_hash(command: str) -> bool:
+    """Return whether YAML would start a comment at a # that stands between the command's own quotes."""
+    if " #" not in command or command.startswith(("'", '"')):
+        return False
+    return not _is_complete(command.partition(" #")[0])
 
 
 def _is_complete(command: str) -> bool:
@@ -58,16 +67,12 @@ def _is_complete(command: str) -> bool:
 
 
 def _parse(text: str, path: Path) -> tuple[Any, dict[str, Any]]:
+    """Return the YAML both as a tree of nodes, which know their places, and as plain values."""
     try:
-        node, fields = yaml.compose(text, yaml.BaseLoader), yaml.load(text, yaml.BaseLoader) or {}
+        node = yaml.compose(text, yaml.BaseLoader)
+        fields = yaml.load(text, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
-        mark = getattr(error, "context_mark", None) if isinstance(error, yaml.scanner.ScannerError) else None
-        mark = mark or getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else 1
-        keys = re.findall(r"^ *(\w+) *:", "\n".join(text.split("\n")[:line]), re.M)
-        fix = _AS_BLOCK if keys[-1:] == ["verify"] else "Write `key: value`, with the value in 'single quotes'."
-        problem = getattr(error, "problem", "unreadable")
-        raise AbkitError(f"{path}, line {line}: the front matter is not valid YAML ({problem}). {fix}") from None
+        raise AbkitError(_explain(error, text, path)) from None
     if not isinstance(fields, dict):
         raise AbkitError(
             f"{path}, line 2: the front matter must be lines of `key: value`, with a space after the colon."
@@ -79,6 +84,21 @@ def _parse(text: str, path: Path) -> tuple[Any, dict[str, Any]]:
                 "Put the value in 'single quotes'."
             )
     return node, fields
+
+
+def _explain(error: Exception, text: str, path: Path) -> str:
+    """Return the message for front matter that is not YAML, with the fix that suits the key at fault."""
+    mark = getattr(error, "problem_mark", None)
+    if isinstance(error, yaml.scanner.ScannerError) and error.context_mark:
+        mark = error.context_mark  # where the broken value starts
+    line = mark.line + 1 if mark else 1
+    up_to_error = "\n".join(text.split("\n")[:line])
+    keys = re.findall(r"^ *(\w+) *:", up_to_error, re.M)
+    fix = "Write `key: value`, with the value in 'single quotes'."
+    if keys and keys[-1] == "verify":
+        fix = _AS_BLOCK
+    problem = getattr(error, "problem", "unreadable")
+    return f"{path}, line {line}: the front matter is not valid YAML ({problem}). {fix}"
 
 
 def _check_command(value: yaml.Node, source: str, place: str) -> None:
@@ -106,7 +126,8 @@ def _joins_two_commands(first: str, second: str, style: str | None) -> bool:
         return False
     if first.endswith("\\"):
         return style != '"'  # only there does YAML continue a line as the shell does
-    return not (first.endswith(("&&", "|", ";")) or second.startswith(("&&", "|", "-")))
+    continues = first.endswith(("&&", "|", ";")) or second.startswith(("&&", "|", "-"))
+    return not continues
 
 
 def _check_tabs(value: yaml.Node, typed: str, place: str) -> None:

@@ -6,13 +6,15 @@ from typing import Literal, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from abkit.formats.experiment import Cache, Decision
-from abkit.formats.schema import Stored, read_json, validate
-from abkit.formats.text import FORMAT, write_text
+from abkit.formats.schema import Stored, read_stored, write_stored
+from abkit.formats.text import FORMAT
 
 NAME = "plan.json"
 
 
 class PlannedArm(Stored):
+    """What was known of one arm when the plan was frozen."""
+
     model: str = ""
     effort: str = ""
     tool_version: str = ""
@@ -21,12 +23,14 @@ class PlannedArm(Stored):
 
 
 class Plan(Stored):
+    """The content of plan.json."""
+
     format: int = FORMAT
     frozen_at: str = ""
     effect: float | None = None  # the saving that `abkit plan` planned for; None if `collect` froze it
     reps: int = Field(gt=0)
-    looks: list[PositiveInt] = Field(min_length=1)
-    extensions: list[PositiveInt] = []  # the number of repetitions after each top-up
+    looks: list[PositiveInt] = Field(min_length=1)  # the numbers of repetitions after which a verdict may be given
+    extensions: list[PositiveInt] = []  # the number of repetitions after each extension
     budget_stop: PositiveInt | None = None  # the whole repetitions done when the money ran out
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
@@ -48,13 +52,15 @@ class Plan(Stored):
 
     @property
     def target(self) -> int:
+        """The repetitions to collect, extensions included."""
         return self.extensions[-1] if self.extensions else self.reps
 
 
 def read_plan(folder: Path) -> Plan | None:
-    path = folder / NAME
-    return validate(Plan, read_json(path), path, "") if path.exists() else None
+    """Return the folder's plan, or None if none has been frozen."""
+    return read_stored(Plan, folder / NAME)
 
 
 def write_plan(folder: Path, plan: Plan) -> None:
-    write_text(folder / NAME, plan.model_dump_json(indent=1) + "\n")
+    """Write the folder's plan.json."""
+    write_stored(folder / NAME, plan)

@@ -7,7 +7,7 @@ from typing import Any
 
 from abkit.errors import AbkitError
 from abkit.formats.schema import Model, read_json, read_toml
-from abkit.formats.table.results import Row
+from abkit.formats.table.columns import Row
 
 SETTINGS = "harbor.toml"
 # The errors after which Harbor 0.26 holds a trial's reward to be invalid (harbor/models/trial/error_policy.py).
@@ -31,35 +31,51 @@ Trial = dict[str, Any]
 
 
 class Settings(Model):
+    """The content of harbor.toml, which names the reward that means success."""
+
     format: int
     reward: str | None = None
 
 
 def is_job(folder: Path) -> bool:
+    """Return whether the folder holds the trials of a Harbor job."""
     return folder.is_dir() and any(folder.glob("*/result.json"))
 
 
 def read_jobs(folders: list[Path]) -> list[tuple[Row, Path]]:
-    """Each trial as a run, with the place of its raw stream. A task's trials pair in the order they started."""
-    paths = [folder.resolve() for folder in folders]
-    if len(set(paths)) < len(paths):
-        raise AbkitError(f"{folders[-1]}: the same job is given twice. Give one job folder for each arm.")
-    depth = next(n for n in range(1, 99) if len({path.parts[-n:] for path in paths}) == len(paths))
+    """Return each trial as a run, with the path where its transcript would be."""
+    arms = _arm_names(folders)
     settings = folders[0].parent / SETTINGS
     reward = read_toml(Settings, settings).reward if settings.exists() else None
     runs = []
-    for folder, path in zip(folders, paths, strict=True):
-        if not is_job(folder):
-            raise AbkitError(f"{folder}: not a Harbor job (no */result.json). Only Harbor jobs can be given together.")
-        trials = [
-            (_run(file, reward, settings), file.parent / "agent" / "claude-code.txt")
-            for file in sorted(folder.glob("*/result.json"))
-        ]
-        seen: Counter[str] = Counter()
-        for row, stream in sorted(trials, key=lambda trial: trial[0]["started"]):
-            seen[row["task"]] += 1
-            runs.append((row | {"cond": "/".join(path.parts[-depth:]), "rep": seen[row["task"]]}, stream))
+    for folder, arm in zip(folders, arms, strict=True):
+        runs += _read_job(folder, arm, reward, settings)
     _keep_comparable_versions([row for row, _ in runs])
+    return runs
+
+
+def _arm_names(folders: list[Path]) -> list[str]:
+    """Name each job after the shortest end of its path that tells all the jobs apart."""
+    paths = [folder.resolve() for folder in folders]
+    if len(set(paths)) < len(paths):
+        raise AbkitError(f"{folders[-1]}: the same job is given twice. Give one job folder for each arm.")
+    depth = 1
+    while len({path.parts[-depth:] for path in paths}) < len(paths):
+        depth += 1
+    return ["/".join(path.parts[-depth:]) for path in paths]
+
+
+def _read_job(folder: Path, arm: str, reward: str | None, settings: Path) -> list[tuple[Row, Path]]:
+    """Return one job's runs. A task's trials are numbered in the order in which they started."""
+    if not is_job(folder):
+        raise AbkitError(f"{folder}: not a Harbor job (no */result.json). Only Harbor jobs can be given together.")
+    rows = {file: _run(file, reward, settings) for file in sorted(folder.glob("*/result.json"))}
+    reps: Counter[str] = Counter()
+    runs = []
+    for file in sorted(rows, key=lambda file: rows[file]["started"]):
+        row = rows[file]
+        reps[row["task"]] += 1
+        runs.append((row | {"cond": arm, "rep": reps[row["task"]]}, file.parent / "agent" / "claude-code.txt"))
     return runs
 
 
@@ -74,7 +90,7 @@ def _run(path: Path, reward: str | None, settings: Path) -> Row:
             "ok": None if is_void else _passed(trial, reward, path, settings),
             "outcome": "infrastructure" if is_void else "",
             "started": str(trial.get("started_at") or ""),
-            "declared_model": ((trial.get("config") or {}).get("agent") or {}).get("model_name") or "",
+            "declared_model": _declared_model(trial),
             "agent": str(agent.get("name") or ""),
             "cli_version": str(agent.get("version") or ""),
         }
@@ -84,13 +100,22 @@ def _run(path: Path, reward: str | None, settings: Path) -> Row:
         ) from None
 
 
+def _declared_model(trial: Trial) -> str:
+    config = trial.get("config") or {}
+    agent = config.get("agent") or {}
+    return agent.get("model_name") or ""
+
+
 def _cost(trial: Trial) -> float | None:
     """Return the trial's cost, or the sum of its steps' costs. It is unknown if any of those is."""
-    parts = [trial] if trial.get("agent_result") else trial.get("step_results") or []
+    steps = trial.get("step_results") or []
+    parts = [trial] if trial.get("agent_result") else steps
     costs = [part["agent_result"].get("cost_usd") for part in parts if part.get("agent_result") is not None]
     if any(cost is not None and not 0 <= cost < math.inf for cost in costs):
         raise ValueError(f"cost_usd is {costs}")
-    return sum(costs) if costs and None not in costs else None
+    if not costs or None in costs:
+        return None
+    return sum(costs)
 
 
 def _errors(trial: Trial) -> list[dict[str, Any]]:
@@ -101,7 +126,9 @@ def _errors(trial: Trial) -> list[dict[str, Any]]:
 def _is_infrastructure(error: dict[str, Any]) -> bool:
     """Return whether the error voids the trial. A policy that Harbor stored with it comes before the list."""
     for key in ("policy_override", "policy"):
-        if (is_valid := (error.get(key) or {}).get("has_valid_reward")) is not None:
+        policy = error.get(key) or {}
+        is_valid = policy.get("has_valid_reward")
+        if is_valid is not None:
             return not is_valid
     return error.get("exception_type") in _INFRASTRUCTURE_ERRORS
 
@@ -111,18 +138,19 @@ def _passed(trial: Trial, reward: str | None, path: Path, settings: Path) -> boo
     rewards = (trial.get("verifier_result") or {}).get("rewards")
     if not rewards:
         return False if _errors(trial) else None
-    full = {key: bool(value >= 1) for key, value in rewards.items()}
-    if (reward or "reward") in full:
-        return full[reward or "reward"]
-    keys = ", ".join(map(repr, full))
+    is_full = {key: bool(value >= 1) for key, value in rewards.items()}
+    chosen = reward or "reward"
+    if chosen in is_full:
+        return is_full[chosen]
+    keys = ", ".join(map(repr, is_full))
     if reward:
         raise AbkitError(f"{settings}: reward is {reward!r}, but {path} has only {keys}. Name one of those.")
-    if len(set(full.values())) > 1:
+    if len(set(is_full.values())) > 1:
         raise AbkitError(
             f"{path}: its rewards {keys} disagree on whether it passed. Name the one that means success "
-            f'in {settings}, with the two lines `format = 1` and `reward = "{next(iter(full))}"`.'
+            f'in {settings}, with the two lines `format = 1` and `reward = "{next(iter(is_full))}"`.'
         )
-    return all(full.values())
+    return all(is_full.values())
 
 
 def _keep_comparable_versions(rows: list[Row]) -> None:

@@ -8,6 +8,8 @@ NAME = "prices.toml"
 
 
 class ModelPrice(Model):
+    """One model's prices, in dollars per million tokens."""
+
     input: NonNegativeFloat
     output: NonNegativeFloat
     cache_read: NonNegativeFloat
@@ -16,5 +18,7 @@ class ModelPrice(Model):
 
 
 class PriceList(Model):
+    """The content of prices.toml."""
+
     format: int
     models: dict[str, ModelPrice]

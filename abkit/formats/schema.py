@@ -5,16 +5,22 @@ import json
 import re
 import tomllib
 import typing
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from abkit.errors import AbkitError
-from abkit.formats.text import FORMAT, MB, read_text
+from abkit.formats.text import FORMAT, MB, read_text, write_text
+
+_MOST_PROBLEMS = 5  # to show at once
+_MOST_CHOICES = 30
 
 
 class Model(BaseModel):
+    """The keys of a file that people write. An unknown key is an error, since it is probably misspelt."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
@@ -28,41 +34,50 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def validate(model: type[M], data: Any, path: Path | str, text: str) -> M:
+    """Return the data as a model, or raise an error that lists its faults. Their lines are looked up in `text`."""
     if isinstance(data, dict) and "format" in model.model_fields:
         check_format(data.get("format", FORMAT), path)
     try:
         return model.model_validate(data)
     except ValidationError as error:
+        # Unknown keys come first, since a misspelt key is also the reason why another is missing.
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise AbkitError("\n".join(_explain(model, problem, path, text) for problem in problems[:5])) from None
+        messages = [_explain(model, problem, path, text) for problem in problems[:_MOST_PROBLEMS]]
+        raise AbkitError("\n".join(messages)) from None
 
 
 def check_format(version: Any, path: Path | str) -> None:
-    if version != FORMAT:
-        fix = "Upgrade abkit." if isinstance(version, int) and version > FORMAT else "Write that plain number."
-        raise AbkitError(f"{path}: format is {version!r}, and this abkit reads format {FORMAT}. {fix}")
+    """Refuse a file whose format version this abkit does not read."""
+    if version == FORMAT:
+        return
+    is_newer = isinstance(version, int) and version > FORMAT
+    fix = "Upgrade abkit." if is_newer else "Write that plain number."
+    raise AbkitError(f"{path}: format is {version!r}, and this abkit reads format {FORMAT}. {fix}")
+
+
+def read_stored(model: type[M], path: Path) -> M | None:
+    """Return a JSON file that abkit wrote as a model, or None if there is no such file."""
+    if not path.exists():
+        return None
+    return validate(model, read_json(path), path, text="")
+
+
+def write_stored(path: Path, content: Stored) -> None:
+    """Write a model as a JSON file."""
+    write_text(path, content.model_dump_json(indent=1) + "\n")
 
 
 def read_toml(model: type[M], path: Path) -> M:
+    """Return a TOML file as a model."""
     text = read_text(path)
     try:
         return validate(model, tomllib.loads(text), path, text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        number = re.search(r"line (\d+)", str(error))
-        line = text.split("\n")[int(number[1]) - 1] if number else ""
-        fix = "Correct that line."
-        if re.search("[“”‘’]", line):
-            fix = 'Replace the curly quotes with straight ones (").'
-        elif "\\" in line:
-            fix = "Write paths with / in place of \\."
-        elif "\xa0" in line:
-            fix = "Replace the non-breaking space with a plain one."
-        elif "Invalid value" in str(error):
-            fix = 'Put text in "quotes", and write numbers and true or false plainly.'
-        raise AbkitError(f"{path}: not valid TOML: {error}. {fix}") from None
+        raise AbkitError(f"{path}: not valid TOML: {error}. {_toml_fix(str(error), text)}") from None
 
 
 def read_json(path: Path, limit: int = 10 * MB) -> dict[str, Any]:
+    """Return the JSON object in a file of at most `limit` bytes."""
     try:
         data = json.loads(read_text(path, limit))
     except json.JSONDecodeError as error:
@@ -72,16 +87,34 @@ def read_json(path: Path, limit: int = 10 * MB) -> dict[str, Any]:
     return data
 
 
-def nearest(word: str, choices: typing.Iterable[str]) -> str:
-    """A sentence that suggests the nearest choice, or lists them."""
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Return a sentence that suggests the choice nearest to a word, or else lists the choices."""
     options = list(choices)
-    close = difflib.get_close_matches(word.lower(), options, n=1)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {', '.join(options[:30])}."
+    if close := difflib.get_close_matches(word.lower(), options, n=1):
+        return f"Did you mean {close[0]!r}?"
+    return f"Choose from: {', '.join(options[:_MOST_CHOICES])}."
+
+
+def _toml_fix(error: str, text: str) -> str:
+    """Return the likeliest fix for the line that the TOML parser's error names."""
+    number = re.search(r"line (\d+)", error)
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    if re.search("[“”‘’]", line):
+        return 'Replace the curly quotes with straight ones (").'
+    if "\\" in line:
+        return "Write paths with / in place of \\."
+    if "\xa0" in line:
+        return "Replace the non-breaking space with a plain one."
+    if "Invalid value" in error:
+        return 'Put text in "quotes", and write numbers and true or false plainly.'
+    return "Correct that line."
 
 
 def _explain(model: type[BaseModel], problem: Any, path: Path | str, text: str) -> str:
+    """Return the message for one of pydantic's errors."""
     keys = [key for key in problem["loc"] if isinstance(key, str) and key != "[key]"]
-    name, place = ".".join(keys), _place(path, text, keys)
+    name = ".".join(keys)
+    place = _place(path, text, keys)
     if problem["type"] == "extra_forbidden":
         return f"{place}: unknown key {name!r}. {nearest(keys[-1], _keys_at(model, keys[:-1]))}"
     if problem["type"] == "missing":
@@ -89,23 +122,29 @@ def _explain(model: type[BaseModel], problem: Any, path: Path | str, text: str) 
     rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     if problem["type"] == "string_type":
         rule = "It should be text: put it in quotes"
-    if not keys or isinstance(problem["input"], dict):
-        return f"{place}: {name + ': ' if name else ''}{rule}."
+    if not name:
+        return f"{place}: {rule}."
+    if isinstance(problem["input"], dict):
+        return f"{place}: {name}: {rule}."
     return f"{place}: {name} is {problem['input']!r:.80}. {rule}."
 
 
 def _place(path: Path | str, text: str, keys: list[str]) -> str:
-    """The line of the last key, found by passing each of its parents."""
-    at = None
+    """Return the path with the line of the last key, which is looked for after each of its parents."""
+    position = None
     for key in keys:
         pattern = re.compile(rf"""(?:^[ \t]*\[*|[.{{,] *)["']?({re.escape(key)})["']?[ \t]*[=:.\]]""", re.M)
-        if found := pattern.search(text, at or 0):
-            at = found.end(1)
-    return str(path) if at is None else f"{path}, line {text.count(chr(10), 0, at) + 1}"
+        if found := pattern.search(text, position or 0):
+            position = found.end(1)
+    if position is None:
+        return str(path)
+    line = text.count("\n", 0, position) + 1
+    return f"{path}, line {line}"
 
 
 def _keys_at(model: Any, parents: list[str]) -> list[str]:
+    """Return the keys that are allowed in the table below these parents."""
     for key in parents:
-        is_table = typing.get_origin(model) is dict
-        model = typing.get_args(model)[1] if is_table else model.model_fields[key].annotation
+        has_free_names = typing.get_origin(model) is dict
+        model = typing.get_args(model)[1] if has_free_names else model.model_fields[key].annotation
     return [field.alias or name for name, field in model.model_fields.items()]

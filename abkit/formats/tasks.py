@@ -15,9 +15,17 @@ from abkit.formats.schema import Model, validate
 from abkit.formats.text import read_text
 
 MAX_TASKS = 1000
+_OPENING = re.compile(r"\s*---[ \t]*\n")
+_CLOSING = re.compile(r"^[ \t]*(---|\.\.\.)[ \t]*$", re.M)
+_MISPLACED_OPENING = re.compile(r"^[ \t]*(---|—|–)[ \t-]*\n\s*(kind|commit|solution|verify|protect):", re.M)
+_NOT_PROSE = re.compile(r"\s|$|#|- |[\w-]+:|[-—–]+\s*$")  # the start of a line that front matter could hold
+_HYPHENS = re.compile(r"\s*(---+|[—–][-—–]*)\s*$")
+_SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 
 
 class FrontMatter(Model):
+    """The keys above a task's prompt. docs/reference.md describes them."""
+
     kind: str = ""
     commit: str | None = None
     solution: str | None = None
@@ -28,12 +36,22 @@ class FrontMatter(Model):
     @field_validator("protect", mode="before")
     @classmethod
     def _patterns(cls, value: Any) -> Any:
-        patterns = [part.strip() for part in value.split(",")] if isinstance(value, str) else value
-        return [p.replace("\\", "/").removeprefix("./") if isinstance(p, str) else p for p in patterns]
+        """Accept the patterns as one text with commas too, and each as a Windows path."""
+        if isinstance(value, str):
+            value = [part.strip() for part in value.split(",")]
+        return [_plain_pattern(item) for item in value]
+
+
+def _plain_pattern(item: Any) -> Any:
+    if not isinstance(item, str):
+        return item  # for pydantic to refuse
+    return item.replace("\\", "/").removeprefix("./")
 
 
 @dataclass(frozen=True)
 class Task:
+    """One task, named after its file."""
+
     name: str
     prompt: str
     front: FrontMatter
@@ -41,7 +59,7 @@ class Task:
 
 
 def read_tasks(places: list[Path]) -> list[Task]:
-    """The tasks in these files and folders. A folder's README.md is not a task."""
+    """Return the tasks in these files and folders. A folder's README.md is not a task."""
     files: list[Path] = []
     for place in places:
         listed = sorted(p for p in place.iterdir() if _is_task(p)) if place.is_dir() else [place]
@@ -52,33 +70,21 @@ def read_tasks(places: list[Path]) -> list[Task]:
         raise AbkitError(f"{places[0]}: {len(files)} tasks, and the limit is {MAX_TASKS}. List fewer in `tasks`.")
     seen: dict[str, Path] = {}
     for file in files:
-        if (name := file.stem.strip().casefold()) in seen:
+        name = file.stem.strip().casefold()
+        if name in seen:
             raise AbkitError(f"{file}: has the same name as {seen[name]}. Rename or remove one.")
         seen[name] = file
     return [read_task(file) for file in files]
 
 
 def read_task(path: Path) -> Task:
+    """Read and check one task's file."""
     text = read_text(path)
-    fields: dict[str, Any] = {}
-    prompt = text
-    if opening := re.match(r"\s*---[ \t]*\n", text):
-        closing = re.compile(r"^[ \t]*(---|\.\.\.)[ \t]*$", re.M).search(text, opening.end())
-        if not closing:
-            raise AbkitError(f"{path}, line 1: the front matter is never closed. Add a line of --- before the prompt.")
-        fields, prompt = read_fields(text[: closing.start()], path), text[closing.end() :]
-    elif stray := re.search(r"^[ \t]*(---|—|–)[ \t-]*\n\s*(kind|commit|solution|verify|protect):", text, re.M):
-        line = text.count("\n", 0, stray.start()) + 1
-        raise AbkitError(f"{path}, line {line}: front matter must open the file, between lines of three plain hyphens.")
-    elif key_line := _unopened_key_line(text):
-        raise AbkitError(
-            f"{path}, line {key_line}: this looks like front matter, which must stand between two lines of ---. "
-            "Add them. If it is part of the prompt, put both lines above it."
-        )
+    fields, prompt = _split(text, path)
     prompt = prompt.strip()
     if not prompt:
         raise AbkitError(f"{path}: the prompt is empty. Write the task below the front matter.")
-    if re.match(r"/[\w:-]+(\s|$)", prompt):
+    if _SLASH_COMMAND.match(prompt):
         raise AbkitError(
             f"{path}: the prompt starts with {prompt.split()[0]}, which Claude Code would take for one of its own "
             "commands and never send to the model. Start the prompt with another word."
@@ -87,9 +93,34 @@ def read_task(path: Path) -> Task:
 
 
 def task_text(task: Task) -> str:
+    """Return the text of a task's file."""
     fields = task.front.model_dump(exclude_defaults=True)
     front = yaml.safe_dump(fields, sort_keys=False, allow_unicode=True, width=LINE_WIDTH)
     return f"---\n{front}---\n{task.prompt}\n"
+
+
+def _split(text: str, path: Path) -> tuple[dict[str, Any], str]:
+    """Return the front matter's fields, and the text below it."""
+    opening = _OPENING.match(text)
+    if not opening:
+        _refuse_misplaced_front_matter(text, path)
+        return {}, text
+    closing = _CLOSING.search(text, opening.end())
+    if not closing:
+        raise AbkitError(f"{path}, line 1: the front matter is never closed. Add a line of --- before the prompt.")
+    return read_fields(text[: closing.start()], path), text[closing.end() :]
+
+
+def _refuse_misplaced_front_matter(text: str, path: Path) -> None:
+    """Refuse keys that would otherwise be sent to the model as a part of the prompt."""
+    if misplaced := _MISPLACED_OPENING.search(text):
+        line = text.count("\n", 0, misplaced.start()) + 1
+        raise AbkitError(f"{path}, line {line}: front matter must open the file, between lines of three plain hyphens.")
+    if key_line := _unopened_key_line(text):
+        raise AbkitError(
+            f"{path}, line {key_line}: this looks like front matter, which must stand between two lines of ---. "
+            "Add them. If it is part of the prompt, put both lines above it."
+        )
 
 
 def _is_task(path: Path) -> bool:
@@ -98,11 +129,13 @@ def _is_task(path: Path) -> bool:
 
 def _unopened_key_line(text: str) -> int | None:
     """Return the line of a key that opens the file, or that stands among other settings above a line of hyphens."""
-    lines = text.split("\n")
-    settings = list(takewhile(re.compile(r"\s|$|#|- |[\w-]+:|[-—–]+\s*$").match, lines))
-    is_rule = re.compile(r"\s*(---+|[—–][-—–]*)\s*$").match
+    settings = list(takewhile(_NOT_PROSE.match, text.split("\n")))
     for index, line in enumerate(settings):
-        is_key = line.partition(":")[0].strip() in FrontMatter.model_fields and ":" in line
-        if is_key and (not re.search(r"\w", "".join(lines[:index])) or any(map(is_rule, settings[index:]))):
+        key, colon, _ = line.partition(":")
+        if not colon or key.strip() not in FrontMatter.model_fields:
+            continue
+        opens_the_file = not re.search(r"\w", "".join(settings[:index]))
+        is_above_hyphens = any(_HYPHENS.match(later) for later in settings[index:])
+        if opens_the_file or is_above_hyphens:
             return index + 1
     return None

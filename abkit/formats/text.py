@@ -9,6 +9,7 @@ MB = 1_000_000
 FORMAT = 1  # of every file that abkit stores
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WINDOWS = ("cp1250", "cp1251", "cp1252", "cp1254")
+_OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of zip files, and of the older .doc and .xls
 
 
 def decode(data: bytes) -> str:
@@ -34,7 +35,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
 def read_text(path: Path, limit: int = MB) -> str:
     """Return the file's text, with plain newlines."""
     data = read_bytes(path, limit)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if data.startswith(_OFFICE_SIGNATURES):
         raise AbkitError(f"{path}: an Office or zip file, not text. Save it as plain text (a table as CSV UTF-8).")
     text = decode(data)
     if "\0" in text:

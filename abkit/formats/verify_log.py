@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SUFFIX = "verify.log"
-_PUT_BACK, _TIMED_OUT = "Put back before verify: ", "Timed out"
+_PUT_BACK = "Put back before verify: "
+_TIMED_OUT = "Timed out"
 _MOST_NAMES = 100
 
 
 @dataclass(frozen=True)
 class Grade:
-    """What verify made of a run."""
+    """The result of verifying a run."""
 
     passed: bool
     timed_out: bool
@@ -19,6 +20,7 @@ class Grade:
 
     @property
     def flags(self) -> list[str]:
+        """The words for the column `flags` of results.csv."""
         raised = {"protected": self.changed_protected_files, "verify_timeout": self.timed_out}
         return [flag for flag, is_raised in raised.items() if is_raised]
 
@@ -38,4 +40,8 @@ def read_grade(path: Path) -> Grade | None:
     ending = log.rpartition(b"\n")[2].decode(errors="replace")
     if ending != _TIMED_OUT and not re.fullmatch(r"Exit -?\d+", ending):
         return None
-    return Grade(ending == "Exit 0", ending == _TIMED_OUT, log.startswith(_PUT_BACK.encode()))
+    return Grade(
+        passed=ending == "Exit 0",
+        timed_out=ending == _TIMED_OUT,
+        changed_protected_files=log.startswith(_PUT_BACK.encode()),
+    )

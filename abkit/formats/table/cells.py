@@ -1,6 +1,5 @@
 """Read one spreadsheet cell as a number or a truth value, in any locale, and never by guessing."""
 
-import math
 import re
 from collections.abc import Iterable
 
@@ -15,7 +14,10 @@ _FALSE = (
 )
 _TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 
+_THOUSANDS_MARK = {".": ",", ",": "."}  # for each decimal mark
+_LARGEST = 1e15
 _DECORATION = re.compile(r"US\$|USD|\$|[\s'’]", re.I)
+# A number with its thousands grouped, for each decimal mark.
 _GROUPED = {
     ".": re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?"),
     ",": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -25,10 +27,12 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 def is_empty(cell: str) -> bool:
+    """Return whether the cell is blank, or holds a word for a missing value."""
     return cell.lower() in _EMPTY
 
 
 def truth(cell: str) -> bool | None:
+    """Return the cell as true or false, or None if it is empty. A ValueError says how to write it."""
     word = cell.lower()
     if word in _EMPTY:
         return None
@@ -41,37 +45,44 @@ def truth(cell: str) -> bool | None:
 
 
 def decimal_mark(amounts: Iterable[str], delimiter: str) -> str:
-    """The mark that a column's unambiguous cells use; failing those, the one that its delimiter implies."""
+    """Return the mark that a column's first unambiguous cell uses, or else the one that the delimiter implies."""
     for cell in amounts:
         digits = _DECORATION.sub("", cell)
-        if (marks := re.findall(r"[.,]", digits)) and not _AMBIGUOUS.fullmatch(digits):
+        marks = re.findall(r"[.,]", digits)
+        if marks and not _AMBIGUOUS.fullmatch(digits):
             return str(marks[-1])
     return "," if delimiter == ";" else "."
 
 
 def amount(cell: str, mark: str) -> float | None:
-    """Dollars. No run costs a thousand, so 1,234 in a column of 1.234 is refused, not read as one."""
-    if cell.lower() in _EMPTY:
+    """Return the cell as dollars, or None if it is empty. A ValueError says how to write it.
+
+    No run costs a thousand dollars, so 1,234 in a column whose decimal mark is a point is refused.
+    """
+    if is_empty(cell):
         return None
     digits = _DECORATION.sub("", cell)
-    other = "." if mark == "," else ","
-    if other in digits and not (mark in digits and _GROUPED[mark].fullmatch(digits)):
+    thousands_mark = _THOUSANDS_MARK[mark]
+    is_surely_grouped = mark in digits and _GROUPED[mark].fullmatch(digits)
+    if thousands_mark in digits and not is_surely_grouped:
         raise ValueError(f"Write it with {mark!r} as the decimal mark, like the rest of the file")
-    return _number(digits.replace(other, "").replace(mark, "."), "Write a cost in dollars, 0 or more, such as 0.68")
+    plain = digits.replace(thousands_mark, "").replace(mark, ".")
+    return _number(plain, "Write a cost in dollars, 0 or more, such as 0.68")
 
 
 def count(cell: str) -> float | None:
-    """A whole number, so that 1.234 and 1,234 can only be thousands."""
-    if cell.lower() in _EMPTY:
+    """Return the cell as a count, or None if it is empty. In a count, 1.234 and 1,234 can only be thousands."""
+    if is_empty(cell):
         return None
     digits = _DECORATION.sub("", cell)
-    mark = next((mark for mark, grouped in _GROUPED.items() if grouped.fullmatch(digits)), None)
-    if mark:
-        digits = digits.replace("." if mark == "," else ",", "")
+    for mark, grouped in _GROUPED.items():
+        if grouped.fullmatch(digits):
+            digits = digits.replace(_THOUSANDS_MARK[mark], "")
+            break
     return _number(digits.replace(",", "."), "Write a whole number, 0 or more")
 
 
 def _number(digits: str, rule: str) -> float:
-    if not _PLAIN.fullmatch(digits) or not math.isfinite(value := float(digits)) or value > 1e15:
+    if not _PLAIN.fullmatch(digits) or float(digits) > _LARGEST:
         raise ValueError(rule)
-    return value
+    return float(digits)

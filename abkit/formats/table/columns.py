@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from abkit.formats.table import cells
+
+Row = dict[str, Any]  # one run, by the names of its columns
 
 COUNTS = ("input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms")
 COLUMNS = ("task", "rep", "cond", "cost_usd", *COUNTS, "is_error", "ok")
@@ -36,11 +39,13 @@ def holds_own_text(name: str, column: Iterable[str]) -> bool:
 
 def own_name(name: str, taken: Iterable[object]) -> str:
     """Return a free name for the user's column of text."""
-    names, name = set(taken), f"{name}_text"
-    while name in names:
-        name += "_"
-    return name
+    taken = set(taken)
+    new_name = f"{name}_text"
+    while new_name in taken:
+        new_name += "_"
+    return new_name
 
 
 def renamed_warning(name: str, new_name: str) -> str:
+    """Return the warning that a column of text was given another name."""
     return f"The column {name} holds text, so it is kept as {new_name} and plays no part in the comparison."

@@ -5,11 +5,9 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from statistics import median
-from typing import Any
 
 from abkit.formats.table import cells
-
-Row = dict[str, Any]
+from abkit.formats.table.columns import Row
 
 _SUMMARY_WORD = re.compile(
     r"\b((grand |sub-?|overall )?(totals?|sums?|averages?|avg|means?|medians?)|overall|all( tasks| runs)?"
@@ -21,6 +19,7 @@ _DISTINCT_ROWS_BEYOND_CHANCE = 10  # so many different runs do not all happen an
 
 
 def has_summary_word(name: str) -> bool:
+    """Return whether a task's name holds a word such as Total or Average."""
     return bool(_SUMMARY_WORD.search(name))
 
 
@@ -30,30 +29,25 @@ def summaries(rows: Sequence[dict[str, str]]) -> list[int]:
     Such a row's task is a word like Total or Average, perhaps beside the name of an arm or a task. A real task of that
     name differs: it has repetitions, or a record of how it ran, or a `rep` in a table of single runs.
     """
-    tasks, arms = ({row[column] for row in rows} for column in ("task", "cond"))
-    beside = {"", *(name.casefold() for name in tasks | arms)}
-    named = {task for task in tasks if has_summary_word(task) and _without_summary_word(task) in beside}
-    if not named or named == tasks:
+    tasks = {row["task"] for row in rows}
+    other_names = {"", *(row[column].casefold() for row in rows for column in ("task", "cond"))}
+    suspects = {task for task in tasks if has_summary_word(task) and _without_summary_word(task) in other_names}
+    if not suspects or suspects == tasks:
         return []
     runs_of = Counter((row["task"], row["cond"]) for row in rows)
-    usual_runs = median(runs for (task, _), runs in runs_of.items() if task not in named)
-    distinct = defaultdict(set)
-    for row in rows:
-        if row["task"] in named:
-            distinct[row["task"], row["cond"]].add(tuple(row.values()))
-    real = {task for (task, arm), found in distinct.items() if arm and len(found) > 1}
-    real |= {task for (task, arm), runs in runs_of.items() if arm and runs >= usual_runs > 1}
+    usual_runs = median(runs for (task, _), runs in runs_of.items() if task not in suspects)
+    repeated = _repeated_tasks([row for row in rows if row["task"] in suspects], usual_runs)
 
     def is_run(row: dict[str, str]) -> bool:
-        is_numbered = not cells.is_empty(row.get("rep", ""))
-        return bool(
-            row["task"] in real or row.get("outcome") or row.get("started") or (is_numbered and usual_runs == 1)
-        )
+        has_record = bool(row.get("outcome") or row.get("started"))
+        is_numbered_single_run = usual_runs == 1 and not cells.is_empty(row.get("rep", ""))
+        return row["task"] in repeated or has_record or is_numbered_single_run
 
-    return [place for place, row in enumerate(rows) if row["task"] in named and not is_run(row)]
+    return [place for place, row in enumerate(rows) if row["task"] in suspects and not is_run(row)]
 
 
 def summaries_warning(tasks: Sequence[str]) -> str:
+    """Return the warning that the rows of these tasks were left out."""
     names = ", ".join(repr(task) for task in list(dict.fromkeys(tasks))[:5])
     return f"Left out, because they look like totals or averages: the rows of {names}. If one is a task, rename it."
 
@@ -65,18 +59,30 @@ def without_copies(rows: Sequence[Row]) -> list[int]:
     if the whole table is there several times.
     """
     keys = [tuple(row.values()) for row in rows]
-    times, copies = Counter(keys), _copies_of_table(keys)
+    times = Counter(keys)
+    copies = _copies_of_table(keys)
     seen: Counter[Hashable] = Counter()
     kept = []
     for place, (row, key) in enumerate(zip(rows, keys, strict=True)):
         seen[key] += 1
-        if seen[key] == 1 or (seen[key] <= times[key] // copies and not _is_detailed(row)):
+        times_in_one_copy = times[key] // copies
+        if seen[key] == 1 or (seen[key] <= times_in_one_copy and not _is_detailed(row)):
             kept.append(place)
     return kept
 
 
 def copies_warning(dropped: int) -> str:
+    """Return the warning that this many copies were dropped."""
     return "1 repeated row was dropped." if dropped == 1 else f"{dropped} repeated rows were dropped."
+
+
+def _repeated_tasks(rows: list[dict[str, str]], usual_runs: float) -> set[str]:
+    """Return the tasks that have repetitions in some arm: rows that differ, or as many rows as other tasks have."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row["cond"]:
+            groups[row["task"], row["cond"]].append(tuple(row.values()))
+    return {task for (task, _), runs in groups.items() if len(set(runs)) > 1 or len(runs) >= usual_runs > 1}
 
 
 def _without_summary_word(task: str) -> str:
@@ -84,6 +90,7 @@ def _without_summary_word(task: str) -> str:
 
 
 def _copies_of_table(keys: Sequence[Hashable]) -> int:
+    """Return how many times the whole table is there, whether appended to itself or in any order."""
     times = Counter(keys)
     copies = math.gcd(*times.values()) or 1
     first = list(keys[: len(keys) // copies])
@@ -95,4 +102,5 @@ def _is_detailed(row: Row) -> bool:
     """Return whether another run is unlikely to equal this one."""
     cost = round(row["cost_usd"] or 0, 9)
     digits = f"{cost:.9f}".replace(".", "").strip("0")
-    return bool((round(cost, 3) != cost and len(digits) >= 4) or row.get("duration_ms") or row.get("output"))
+    has_precise_cost = round(cost, 3) != cost and len(digits) >= 4
+    return bool(has_precise_cost or row.get("duration_ms") or row.get("output"))

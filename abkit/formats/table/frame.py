@@ -11,6 +11,7 @@ from abkit.formats.table import cells, columns, extra_rows
 from abkit.formats.table.columns import COUNTS, MORE_COUNTS, REQUIRED, TRUTHS
 
 _TEXTS = ("kind", "outcome", "model", "cli_version", "flags")
+_KEY = ["task", "rep", "cond"]
 
 
 def tidy(runs: pd.DataFrame) -> pd.DataFrame:
@@ -26,22 +27,34 @@ def tidy(runs: pd.DataFrame) -> pd.DataFrame:
     runs = _with_own_columns_renamed(_without_summaries(runs))
     if runs[["task", "cond"]].isna().any(axis=None):
         raise AbkitError("Some runs have no task or cond. Read the file with abkit.load, which keeps names as text.")
+    runs = _typed(runs)
+    if "rep" in runs and runs["rep"].notna().any():
+        return _without_repeats(runs)
+    runs = _without_copies(runs)
+    return runs.assign(rep=runs.groupby(["task", "cond"]).cumcount() + 1)
+
+
+def _typed(runs: pd.DataFrame) -> pd.DataFrame:
     typed: dict[str, Any] = {name: runs[name].astype(str) for name in ("task", "cond")}
-    typed |= {name: runs[name].astype(object).fillna("").astype(str) if name in runs else "" for name in _TEXTS}
+    for name in _TEXTS:
+        typed[name] = runs[name].astype(object).fillna("").astype(str) if name in runs else ""
     for name in ("cost_usd", *COUNTS, *MORE_COUNTS, *TRUTHS):
         typed[name] = _numbers(runs[name]) if name in runs else np.nan
-    runs = runs.assign(**typed)
-    if "rep" not in runs or runs["rep"].isna().all():
-        runs = _without_copies(runs)
-        return runs.assign(rep=runs.groupby(["task", "cond"]).cumcount() + 1)
+    return runs.assign(**typed)
+
+
+def _without_repeats(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return one row for each task, repetition and arm, in a table that has a `rep`."""
     if runs["rep"].isna().any():
         raise AbkitError("Some runs have no rep, though others have one. Fill it in, or drop the column.")
     runs["rep"] = _numbers(runs["rep"]).round().astype(int)
-    if runs.duplicated(["task", "rep", "cond"]).any():
-        runs = runs.drop_duplicates()
-        if len(clash := runs[runs.duplicated(["task", "rep", "cond"], keep=False)]):
-            first = clash.iloc[0]
-            raise AbkitError(f"Task {first.task!r}, repetition {first.rep}, arm {first.cond!r} has two different rows.")
+    if not runs.duplicated(_KEY).any():
+        return runs
+    runs = runs.drop_duplicates()
+    clashes = runs[runs.duplicated(_KEY, keep=False)]
+    if not clashes.empty:
+        first = clashes.iloc[0]
+        raise AbkitError(f"Task {first.task!r}, repetition {first.rep}, arm {first.cond!r} has two different rows.")
     return runs
 
 
@@ -58,7 +71,8 @@ def _without_summaries(runs: pd.DataFrame) -> pd.DataFrame:
     if not any(extra_rows.has_summary_word(str(task)) for task in runs["task"].unique()):
         return runs
     rows = _as_text(runs).to_dict("records")
-    if not (places := extra_rows.summaries(rows)):
+    places = extra_rows.summaries(rows)
+    if not places:
         return runs
     warning = extra_rows.summaries_warning([rows[place]["task"] for place in places])
     return _with_warning(runs.drop(index=places).reset_index(drop=True), warning)
@@ -91,6 +105,7 @@ def _with_warning(runs: pd.DataFrame, warning: str) -> pd.DataFrame:
 
 
 def _numbers(column: pd.Series) -> pd.Series:
+    """Return a column of counts, costs or truth values as floats."""
     try:
         if column.name in TRUTHS:
             truths = {value: cells.truth(str(value).strip()) for value in column.dropna().unique()}

@@ -13,25 +13,26 @@ from abkit.errors import AbkitError
 from abkit.formats.table import cells, columns, extra_rows
 from abkit.formats.table.columns import COLUMNS as COLUMNS
 from abkit.formats.table.columns import COUNTS as COUNTS
-from abkit.formats.table.columns import MORE_COUNTS, REQUIRED
+from abkit.formats.table.columns import MORE_COUNTS
 from abkit.formats.table.columns import TRUTHS as TRUTHS
-from abkit.formats.table.delimited import find_header, likeliest_header, read_records, required_in
+from abkit.formats.table.columns import Row as Row
+from abkit.formats.table.delimited import Record, find_header, likeliest_header, read_records
 from abkit.formats.text import MB, read_text, write_text
 
 NAME = "results.csv"
 SIZE_LIMIT = 50 * MB
 
+# Text that a spreadsheet would run as a formula. It is stored behind an apostrophe, which is removed on reading.
 _FORMULA = re.compile(r"'*[=+\-@\t]")
-
-Row = dict[str, Any]
 
 
 def transcript_path(folder: Path, task: str, rep: int, arm: str) -> Path:
+    """Return the path of a run's transcript, given the folder of results.csv."""
     return folder / "raw" / f"{task}-{rep}-{arm}.jsonl".replace("/", "_")
 
 
 def artifact_path(folder: Path, task: str, rep: int, arm: str, suffix: str) -> Path:
-    """A run's `diff`, or its `verify.log`."""
+    """Return the path of a run's `diff` or `verify.log`, given the folder of results.csv."""
     return folder / "runs" / f"{task}-{rep}-{arm}.{suffix}".replace("/", "_")
 
 
@@ -41,29 +42,27 @@ def read_results(path: Path) -> tuple[list[Row], list[str]]:
     text = _sheet_of_runs(path) if is_workbook else read_text(path, SIZE_LIMIT)
     if not text.strip():
         raise AbkitError(f"{path}: the file is empty. It needs a header and one row per run.")
-    delimiter, header, start = find_header(text, path)
-    records = list(read_records(text, path, delimiter, header, start))
-    warnings = []
-    if summaries := extra_rows.summaries([record for _, record in records]):
-        warnings.append(extra_rows.summaries_warning([records[place][1]["task"] for place in summaries]))
-        for place in reversed(summaries):
-            del records[place]
-    warnings += _rename_own_columns([record for _, record in records], header)
-    mark = cells.decimal_mark((record["cost_usd"] for _, record in records), delimiter)
-    rows = [(line, _typed(record, mark, f"{path}, line {line}")) for line, record in records]
+    header = find_header(text, path)
+    records, warnings = _without_summaries(read_records(text, header, path))
+    warnings += _rename_own_columns(records, header.names)
+    mark = cells.decimal_mark((record.cells["cost_usd"] for record in records), header.delimiter)
+    rows = {record.line: _typed(record, mark, path) for record in records}
     _refuse_lookalikes(rows, path)
-    numbered = any(row.get("rep") is not None for _, row in rows)
-    kept = _without_repeats(rows, path) if numbered else _numbered_in_order([row for _, row in rows])
+    has_reps = any(row.get("rep") is not None for row in rows.values())
+    kept = _without_repeats(rows, path) if has_reps else _numbered_in_order(list(rows.values()))
     if len(kept) < len(rows):
         warnings.append(extra_rows.copies_warning(len(rows) - len(kept)))
     return kept, warnings
 
 
 def write_results(path: Path, rows: Sequence[Row]) -> None:
+    """Write the runs as CSV: the standard columns first, then all the others that any row has."""
     names = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerows([names, *([_cell(name, row.get(name)) for name in names] for row in rows)])
+    writer.writerow(names)
+    for row in rows:
+        writer.writerow([_cell(name, row.get(name)) for name in names])
     write_text(path, out.getvalue())
 
 
@@ -72,8 +71,9 @@ def _cell(name: str, value: Any) -> Any:
         return int(value) if name == "ok" else str(value).lower()
     if isinstance(value, float):
         return int(value) if value.is_integer() else round(value, 9)
-    # A leading apostrophe keeps a spreadsheet from running the text as a formula.
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+    if isinstance(value, str) and _FORMULA.match(value):
+        return f"'{value}"
+    return value
 
 
 def _sheet_of_runs(path: Path) -> str:
@@ -81,55 +81,82 @@ def _sheet_of_runs(path: Path) -> str:
     from abkit.formats.table.workbook import read_sheets  # not at the top, because it imports pandas
 
     sheets = read_sheets(path, SIZE_LIMIT)
-    found = {name: required_in(likeliest_header(text)[1]) for name, text in sheets.items()}
-    complete = [name for name in sheets if found[name] == len(REQUIRED)]
+    if not sheets:
+        return ""
+    missing = {name: likeliest_header(text).missing for name, text in sheets.items()}
+    complete = [name for name in sheets if not missing[name]]
     if len(complete) > 1:
         raise AbkitError(
             f"{path}: the sheets {', '.join(map(repr, complete))} all hold runs. "
             "Put all the runs on one sheet and remove the others, or save one as CSV."
         )
-    return sheets[max(sheets, key=lambda name: found[name])] if sheets else ""
+    return sheets[min(sheets, key=lambda name: len(missing[name]))]
 
 
-def _rename_own_columns(records: list[Row], header: list[str]) -> list[str]:
+def _without_summaries(records: list[Record]) -> tuple[list[Record], list[str]]:
+    """Return the records that are not totals or averages, and a warning if any was left out."""
+    places = extra_rows.summaries([record.cells for record in records])
+    if not places:
+        return records, []
+    warning = extra_rows.summaries_warning([records[place].cells["task"] for place in places])
+    left_out = set(places)
+    return [record for place, record in enumerate(records) if place not in left_out], [warning]
+
+
+def _rename_own_columns(records: list[Record], names: list[str]) -> list[str]:
     """Rename each column of text that has the name of an optional column of numbers, and return the warnings."""
     warnings = []
-    for name in header:
-        if name in columns.OPTIONAL_NUMBERS and columns.holds_own_text(name, (record[name] for record in records)):
-            new_name = columns.own_name(name, header)
+    for name in names:
+        if name not in columns.OPTIONAL_NUMBERS:
+            continue
+        if columns.holds_own_text(name, [record.cells[name] for record in records]):
+            new_name = columns.own_name(name, names)
             for record in records:
-                record[new_name] = record.pop(name)
+                record.cells[new_name] = record.cells.pop(name)
             warnings.append(columns.renamed_warning(name, new_name))
     return warnings
 
 
-def _typed(record: Row, mark: str, place: str) -> Row:
+def _typed(record: Record, decimal_mark: str, path: Path) -> Row:
     row: Row = {}
-    for name, cell in record.items():
+    for name, cell in record.cells.items():
         try:
-            if name == "cost_usd":
-                row[name] = cells.amount(cell, mark)
-            elif name in TRUTHS:
-                row[name] = cells.truth(cell)
-            elif name == "rep" or name in COUNTS or name in MORE_COUNTS:
-                row[name] = cells.count(cell)
-            else:
-                row[name] = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-            if name in ("task", "cond") and not cell:
-                raise ValueError("Fill it in, or remove the line if it is a total or a note")
-            if name == "rep" and row[name] is not None:
-                if not row[name].is_integer():
-                    raise ValueError("Write a whole number")
-                row[name] = int(row[name])
+            row[name] = _value(name, cell, decimal_mark)
         except ValueError as rule:
-            raise AbkitError(f"{place}: {name} is {cell!r:.60}. {rule}.") from None
+            raise AbkitError(f"{path}, line {record.line}: {name} is {cell!r:.60}. {rule}.") from None
     return row
 
 
-def _refuse_lookalikes(rows: list[tuple[int, Row]], path: Path) -> None:
-    """A name retyped in another case would quietly become a new arm or task."""
+def _value(name: str, cell: str, decimal_mark: str) -> Any:
+    """Return a cell as the type that its column holds. A ValueError says how to write it."""
+    if name == "cost_usd":
+        return cells.amount(cell, decimal_mark)
+    if name == "rep":
+        return _repetition(cell)
+    if name in TRUTHS:
+        return cells.truth(cell)
+    if name in COUNTS or name in MORE_COUNTS:
+        return cells.count(cell)
+    if name in ("task", "cond") and not cell:
+        raise ValueError("Fill it in, or remove the line if it is a total or a note")
+    if _FORMULA.match(cell):
+        return cell.removeprefix("'")
+    return cell
+
+
+def _repetition(cell: str) -> int | None:
+    number = cells.count(cell)
+    if number is None:
+        return None
+    if not number.is_integer():
+        raise ValueError("Write a whole number")
+    return int(number)
+
+
+def _refuse_lookalikes(rows_by_line: dict[int, Row], path: Path) -> None:
+    """Refuse a name that is spelt in two ways, since one of them would become a new arm or task."""
     first: dict[tuple[str, str], tuple[int, str]] = {}
-    for line, row in rows:
+    for line, row in rows_by_line.items():
         for column in ("task", "cond"):
             plain = unicodedata.normalize("NFKC", row[column]).casefold().rstrip(".")
             other_line, other = first.setdefault((column, plain), (line, row[column]))
@@ -140,9 +167,10 @@ def _refuse_lookalikes(rows: list[tuple[int, Row]], path: Path) -> None:
                 )
 
 
-def _without_repeats(rows: list[tuple[int, Row]], path: Path) -> list[Row]:
+def _without_repeats(rows_by_line: dict[int, Row], path: Path) -> list[Row]:
+    """Return one row for each task, repetition and arm, in a table that has a `rep`."""
     first: dict[tuple[str, int, str], tuple[int, Row]] = {}
-    for line, row in rows:
+    for line, row in rows_by_line.items():
         if row["rep"] is None:
             raise AbkitError(f"{path}, line {line}: rep is empty, though other rows have one. Fill it in.")
         other_line, other = first.setdefault((row["task"], row["rep"], row["cond"]), (line, row))
@@ -155,6 +183,7 @@ def _without_repeats(rows: list[tuple[int, Row]], path: Path) -> list[Row]:
 
 
 def _numbered_in_order(rows: list[Row]) -> list[Row]:
+    """Return the rows that are not copies, each with a `rep` that follows their order."""
     kept = [rows[place] for place in extra_rows.without_copies(rows)]
     seen: Counter[tuple[str, str]] = Counter()
     for row in kept:

@@ -5,101 +5,148 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from abkit.analysis.costs.commands import main_step, prefix
 from abkit.analysis.costs.cost_split import Account, Charge
-from abkit.analysis.costs.pairs import Pair, usual_sizes
+from abkit.analysis.costs.pairs import AccountPair
 from abkit.analysis.costs.pairs import pairs_of as pairs_of
 from abkit.stats.estimate import Interval
+from abkit.stats.verdict_rule import ALPHA
 
 COSTLY_TO_CUT = ("tests", "git")  # diffs are in git
-COSTLY_MARGIN = 2
+COSTLY_MARGIN = 2  # how many times the re-run rate their break-even rate must be
 ENOUGH_RERUNS = 5  # to price a re-run from those seen
 OVERALL = "all"
 
 
 @dataclass(frozen=True)
 class Family:
+    """What the filter did for one family of commands."""
+
     name: str
-    filtered: int
+    filtered: int  # calls
     saved_usd: float  # before re-runs
-    break_even: float
+    break_even: float  # the re-run rate at which nothing is saved
     rerun_rate: Interval  # over the baseline's
     commands: dict[str, str]  # prefix: the shortest step seen with it
 
     @property
     def keep(self) -> bool:
+        """Whether the filter is shown to pay for this family."""
         margin = COSTLY_MARGIN if self.name in COSTLY_TO_CUT else 1
         return self.saved_usd > 0 and self.break_even > margin * (self.rerun_rate.high or 0)
 
 
 @dataclass(frozen=True)
 class _Fetch:
-    """A first fetch of something, and what its re-runs cost."""
+    """A call that is not itself a re-run, and what its re-runs cost."""
 
-    task: str
+    pair: AccountPair
     charge: Charge
-    rerun_usd: float | None
+    rerun_usd: float | None  # None if it was not re-run
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return self.charge.family, prefix(self.charge.command)
+
+    @property
+    def saved_usd(self) -> float:
+        return (self.pair.unfiltered_tokens(self.charge) - self.charge.result_tokens) * self.charge.rate
+
+    @property
+    def unfiltered_rerun_usd(self) -> float:
+        tokens = self.charge.call_tokens + self.pair.unfiltered_tokens(self.charge)
+        return self.charge.turn_usd + tokens * self.charge.rate
 
 
-def families(pairs: list[Pair]) -> list[Family]:
-    """All filtered commands together, then each family of them; nothing if no command was filtered."""
-    usual = usual_sizes(pairs)
-    filtered = [fetch for pair in pairs for fetch in _fetches(pair.task, pair.treatment) if fetch.charge.filtered]
-    plain = [fetch for pair in pairs for fetch in _fetches(pair.task, pair.baseline)]
+class _Share(NamedTuple):
+    """A share, and the distances from it to the bounds of its interval."""
+
+    value: float
+    below: float
+    above: float
+
+
+def families(pairs: list[AccountPair]) -> list[Family]:
+    """Return all filtered commands together, then each family of them. Return nothing if none was filtered."""
+    filtered = [fetch for pair in pairs for fetch in _fetches(pair, pair.treatment) if fetch.charge.filtered]
     if not filtered:
         return []
-    rules_usd = sum((p.treatment.prompt_tokens - p.baseline.prompt_tokens) * p.treatment.prompt_rate for p in pairs)
-
-    def family(name: str, fetches: list[_Fetch], fixed_usd: float) -> Family:
-        saved = sum((usual(f.task, f.charge) - f.charge.result_tokens) * f.charge.rate for f in fetches) - fixed_usd
-        seen = [fetch.rerun_usd for fetch in fetches if fetch.rerun_usd is not None]
-        in_full = [
-            f.charge.turn_usd + (f.charge.call_tokens + usual(f.task, f.charge)) * f.charge.rate for f in fetches
-        ]
-        rerun_usd = fmean(seen if len(seen) >= ENOUGH_RERUNS else in_full)
-        kinds = {(fetch.charge.family, prefix(fetch.charge.command)) for fetch in fetches}
-        alike = [f.rerun_usd is not None for f in plain if (f.charge.family, prefix(f.charge.command)) in kinds]
-        rate = _difference(len(seen), len(fetches), sum(alike), len(alike))
-        steps = {main_step(fetch.charge.command) for fetch in fetches}
-        commands = sorted(steps - {""}, key=lambda text: (-len(text), text))
-        starts = {prefix(command): command for command in commands}
-        return Family(name, len(fetches), saved, max(saved, 0) / (len(fetches) * rerun_usd or math.inf), rate, starts)
-
-    names = [name for name, _ in Counter(fetch.charge.family for fetch in filtered).most_common()]
-    each = [family(name, [fetch for fetch in filtered if fetch.charge.family == name], 0) for name in names]
-    return [family(OVERALL, filtered, rules_usd), *each]
+    in_baseline = [fetch for pair in pairs for fetch in _fetches(pair, pair.baseline)]
+    rules_usd = sum(pair.added_prompt_tokens * pair.treatment.prompt_rate for pair in pairs)
+    found = [_family(OVERALL, filtered, in_baseline, fixed_usd=rules_usd)]
+    for name, _ in Counter(fetch.charge.family for fetch in filtered).most_common():
+        members = [fetch for fetch in filtered if fetch.charge.family == name]
+        found.append(_family(name, members, in_baseline, fixed_usd=0))
+    return found
 
 
 def exclusions(found: list[Family]) -> dict[str, str]:
-    """The prefixes in families that should not be filtered, each with a command that was seen."""
-    return dict(sorted(item for family in found[1:] if not family.keep for item in family.commands.items()))
+    """Return the prefixes in the families that should not be filtered, each with a command that was seen."""
+    excluded = []
+    for family in found:
+        if family.name != OVERALL and not family.keep:
+            excluded += list(family.commands.items())
+    return dict(sorted(excluded))
 
 
 def rtk_config(prefixes: list[str]) -> str:
+    """Return the lines of RTK's config.toml that leave these commands unfiltered."""
     return f"[hooks]\nexclude_commands = {json.dumps(prefixes, ensure_ascii=False)}\n"
 
 
-def _fetches(task: str, run: Account) -> list[_Fetch]:
+def _fetches(pair: AccountPair, run: Account) -> list[_Fetch]:
     rerun_usd: dict[int | None, float] = defaultdict(float)
     for charge in run.charges:
         if charge.is_rerun:
-            rerun_usd[charge.repeats] += charge.usd + charge.turn_usd
+            rerun_usd[charge.repeats] += charge.usd_with_turn
     return [
-        _Fetch(task, charge, rerun_usd.get(place)) for place, charge in enumerate(run.charges) if not charge.is_rerun
+        _Fetch(pair, charge, rerun_usd.get(place)) for place, charge in enumerate(run.charges) if not charge.is_rerun
     ]
 
 
-def _difference(hits: int, total: int, other_hits: int, other_total: int) -> Interval:
-    """A 95% interval for a difference of two shares, from their Wilson intervals (Newcombe, 1998)."""
+def _family(name: str, filtered: list[_Fetch], in_baseline: list[_Fetch], fixed_usd: float) -> Family:
+    """Sum up some filtered calls. `fixed_usd` is what the filter costs whatever the commands."""
+    saved_usd = sum(fetch.saved_usd for fetch in filtered) - fixed_usd
+    rerun_all_usd = len(filtered) * _mean_rerun_usd(filtered)
+    break_even = max(saved_usd, 0) / rerun_all_usd if rerun_all_usd else 0.0
+    kinds = {fetch.kind for fetch in filtered}
+    comparable = [fetch for fetch in in_baseline if fetch.kind in kinds]
+    rerun_rate = _difference(_rerun_share(filtered), _rerun_share(comparable))
+    return Family(name, len(filtered), saved_usd, break_even, rerun_rate, _shortest_steps(filtered))
 
-    def wilson(k: int, n: int, z: float = 1.96) -> tuple[float, float, float]:
-        if not n:
-            return 0, 0, 0
-        centre, half = (k + z * z / 2) / (n + z * z), z * math.sqrt(k * (n - k) / n + z * z / 4) / (n + z * z)
-        return k / n, k / n - (centre - half), centre + half - k / n
 
-    (share, down, up), (other, other_down, other_up) = wilson(hits, total), wilson(other_hits, other_total)
-    return Interval(
-        share - other, share - other - math.hypot(down, other_up), share - other + math.hypot(up, other_down)
-    )
+def _mean_rerun_usd(fetches: list[_Fetch]) -> float:
+    """Return what a re-run costs: from those seen if there are enough, or else from the unfiltered sizes."""
+    seen = [fetch.rerun_usd for fetch in fetches if fetch.rerun_usd is not None]
+    if len(seen) >= ENOUGH_RERUNS:
+        return fmean(seen)
+    return fmean(fetch.unfiltered_rerun_usd for fetch in fetches)
+
+
+def _shortest_steps(fetches: list[_Fetch]) -> dict[str, str]:
+    """Return each prefix with the shortest step that has it."""
+    steps = {main_step(fetch.charge.command) for fetch in fetches} - {""}
+    longest_first = sorted(steps, key=lambda step: (-len(step), step))
+    return {prefix(step): step for step in longest_first}
+
+
+def _rerun_share(fetches: list[_Fetch]) -> _Share:
+    """Return the share that was re-run, with its Wilson interval."""
+    from scipy.stats import binomtest  # not at the top: it is slow to import, and a verdict does not need it
+
+    if not fetches:
+        return _Share(0, 0, 0)
+    reruns = sum(fetch.rerun_usd is not None for fetch in fetches)
+    share = reruns / len(fetches)
+    low, high = binomtest(reruns, len(fetches)).proportion_ci(1 - ALPHA, method="wilson")
+    return _Share(share, below=share - low, above=high - share)
+
+
+def _difference(first: _Share, second: _Share) -> Interval:
+    """Return the difference of two shares, with an interval made from theirs (Newcombe, 1998)."""
+    estimate = first.value - second.value
+    low = estimate - math.hypot(first.below, second.above)
+    high = estimate + math.hypot(first.above, second.below)
+    return Interval(estimate, low, high)

@@ -1,6 +1,7 @@
 """Recognise tool calls: their family, and whether they fetch again what the agent already had."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import PurePosixPath
 
@@ -30,18 +31,21 @@ _STEP = re.compile(
 _FETCHES_NOTHING = re.compile(
     r"(cd|pushd|popd|export|unset|set|source|\.|echo|printf|true|exit|for|done|fi)( |$)|#|\w+=\S*$|$"
 )
+# What can stand before the program's name: variables, and wrappers such as `timeout 60` or `uv run`.
 _LEAD = re.compile(
     rf"^(\w+=({_WORD})? +|timeout \d+\w? +|rtk ((proxy|bypass|run) )?|(uv|poetry) run |(npx|env|time) )+"
 )
 _GIT_OPTIONS = re.compile(rf"^git( (-[Cc] |--(git-dir|work-tree)[ =]){_WORD}| --no-pager| -P| --no-optional-locks)+")
+# What only selects from a command's output: redirected errors, and a pipe to a viewer or a filter.
 _VIEW = re.compile(
     r" *(2>&1|2> */dev/null)| *\| *(head|tail|e?grep|rg|cat|less|sed|awk|cut|sort|uniq|wc|jq|python3?)\b.*", re.S
 )
-# Options that change how much of the same thing is shown, and switches in general. Real agents mostly re-run this way.
+# Options that change how much of the same thing is shown, and switches in general. A re-run may differ in these.
 _OPTIONS = re.compile(
     r""" --(limit|json|jq|tb|format|pretty|max-count|tail)[ =]('[^']*'|"[^"]*"|\S+)"""
     r"| --?(?!cached|staged)[a-zA-Z][\w-]*(?= |$)"
 )
+# The ways to ask for output that a filter or the CLI held back.
 _RECALL = re.compile(r"\brtk (recall|proxy|bypass|run)\b|--no-compact\b|\bRTK_DISABLED=1|/rtk/tee/|/tool-results/")
 _CHANGES_FILES = re.compile(
     r"\b(sed|perl) +-\w*i|(^|[;&|] *)(mv|cp|rm|touch|mkdir|patch|tee|chmod|sleep) "
@@ -49,6 +53,7 @@ _CHANGES_FILES = re.compile(
     r"|\bgit (add|apply|am|checkout|commit|merge|mv|pull|rebase|reset|restore|revert|rm|stash|switch)\b"
     r"|\b(install|update|migrate|fmt|format)\b|--(fix|write)\b"
 )
+_PREFIX = re.compile(r"python\S* -m \S+|(git|gh|npm|pnpm|yarn|go|cargo|composer|docker|kubectl) [a-z][\w-]*|\S*")
 _INLINE_SCRIPT_WRITES = re.compile(r"\.write(_text|FileSync)?\(|file_put_contents")
 
 
@@ -61,46 +66,59 @@ def main_step(command: str) -> str:
 
 
 def prefix(command: str) -> str:
-    """The words by which a list of exclusions would name it: `git diff`, `pytest`, `python -m pytest`."""
-    found = re.match(
-        r"python\S* -m \S+|(git|gh|npm|pnpm|yarn|go|cargo|composer|docker|kubectl) [a-z][\w-]*|\S*",
-        _essence(main_step(command)),
-    )
+    """Return the words by which a list of exclusions would name a command: `git diff`, `python -m pytest`."""
+    found = _PREFIX.match(_essence(main_step(command)))
     return found.group() if found else ""
 
 
 def family(call: Call) -> str:
-    if call.tool != "Bash":
-        is_log = str(call.input.get("file_path", "")).endswith(".log")
-        named = {"Read": "logs" if is_log else "reads", "Grep": "search", "Glob": "search"}
-        return named.get(call.tool, "edits" if call.tool in _EDIT_TOOLS else "other")
-    return _step_family(main_step(call.command))
+    """Return what a call is for: tests, logs, builds, git, reads, search, edits or other."""
+    if call.tool == "Bash":
+        return _step_family(main_step(call.command))
+    if call.tool == "Read":
+        return "logs" if _path_read(call).endswith(".log") else "reads"
+    if call.tool in ("Grep", "Glob"):
+        return "search"
+    if call.tool in _EDIT_TOOLS:
+        return "edits"
+    return "other"
 
 
-def reruns(transcript: Transcript) -> dict[int, int | None]:
-    """Each call that fetches something again with no edit between, and the call that it repeats, by their places."""
-    found: dict[int, int | None] = {}
-    seen: dict[tuple[str, ...], int] = {}
+@lru_cache(maxsize=1)  # loading a run asks twice: for its row, and for its account
+def reruns(transcript: Transcript) -> Mapping[int, int | None]:
+    """Return the calls that fetch something again with no edit between, each with the call that it repeats.
+
+    Calls are given by their places in `transcript.calls`. A recall repeats the last filtered call, or None.
+    """
+    repeats: dict[int, int | None] = {}
+    first_fetch: dict[tuple[str, ...], int] = {}  # since the last edit
     last_filtered = None
-    threaded = [(request.thread, call) for request in transcript.requests for call in request.calls]
-    for place, (thread, call) in enumerate(threaded):
+    calls = [(request.thread, call) for request in transcript.requests for call in request.calls]
+    for place, (thread, call) in enumerate(calls):
         if call.tool in _EDIT_TOOLS and not call.failed:
-            seen.clear()
-        path = str(call.input.get("file_path", "")) if call.tool == "Read" else ""
+            first_fetch.clear()
+        path = _path_read(call)
+        steps = (path,) if path else _steps(call.command)
         main = path or main_step(call.command)
-        for step in (path,) if path else _steps(call.command):
+        for step in steps:
             key = (thread, *_fetched(call, step))
+            was_fetched_earlier = key in first_fetch and first_fetch[key] != place
             if not path and _changes_files(step):
-                seen.clear()
-            elif step == main and seen.get(key, place) != place:
-                found[place] = seen[key]
+                first_fetch.clear()
+            elif step == main and was_fetched_earlier:
+                repeats[place] = first_fetch[key]
             elif _RECALL.search(step):
-                found.setdefault(place, last_filtered)
+                repeats.setdefault(place, last_filtered)
             else:
-                seen.setdefault(key, place)
-        if call.filtered and place not in found:
+                first_fetch.setdefault(key, place)
+        if call.filtered and place not in repeats:
             last_filtered = place
-    return found
+    return repeats
+
+
+def _path_read(call: Call) -> str:
+    """Return the path in a Read call, and nothing for any other tool."""
+    return str(call.input.get("file_path", "")) if call.tool == "Read" else ""
 
 
 @lru_cache(maxsize=4096)
@@ -142,5 +160,6 @@ def _fetched(call: Call, step: str) -> tuple[str, ...]:
 
 
 def _changes_files(step: str) -> bool:
+    """Return whether a step may change what a later fetch gives."""
     unquoted = re.sub(r"""'[^']*'|"[^"]*\"""", "", f"{step}\n{_essence(step)}")
     return any(map(_CHANGES_FILES.search, unquoted.splitlines())) or bool(_INLINE_SCRIPT_WRITES.search(step))

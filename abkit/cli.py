@@ -8,19 +8,21 @@ import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
+from abkit.consent import Spend
 from abkit.errors import AbkitError
 
 PATH = click.Path(path_type=Path)
-experiment = click.argument("experiment", type=PATH)
-yes = click.option("--yes", is_flag=True, help="Do not ask first.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+experiment_argument = click.argument("experiment", type=PATH)
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def comparing(command: Callable[..., None]) -> Callable[..., None]:
+def comparison_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the source, the arms and the thresholds of a comparison."""
     for option in (
         click.option("--success-margin", type=float, help="The largest drop in success to accept [0.15]."),
         click.option("--min-saving", type=float, help="The smallest saving worth having [0.05]."),
@@ -34,12 +36,19 @@ def comparing(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def ask() -> bool:
+    """Ask the user whether to go on, and return the answer."""
     click.echo("Go on? [y/N] ", nl=False, err=True)
-    if not (answer := sys.stdin.readline() if sys.stdin else ""):
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not answer:
         raise AbkitError(
             "\nThere is no one to ask, so nothing was spent. To agree in advance, add --yes (with make, YES=1)."
         )
     return answer.strip().lower() in ("y", "yes")
+
+
+def _consent(yes: bool) -> Spend:
+    """Return True if --yes was given, and otherwise the function that asks."""
+    return True if yes else ask
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -55,28 +64,30 @@ def abkit() -> None:
 @click.argument("files", nargs=-1, required=True, type=click.Path())
 def parse(files: tuple[str, ...]) -> None:
     """Print each transcript's cost, tokens and outcome as a line of JSON."""
-    from abkit.claude import transcript
-
-    gc.disable()  # parsing makes no cycles, and looking for them takes a fifth of its time
+    gc.disable()  # parsing makes no cycles, so looking for them only slows it
     problems = []
     for file in files:
         try:
-            run = transcript.parse(Path(file), totals_only=True)
+            print(json.dumps(_transcript_summary(file)))
         except AbkitError as error:
             problems.append(str(error))
-            continue
-        skipped = {"broken_lines": run.broken_lines, "unknown_events": run.unknown_events}
-        if any(skipped.values()) and not (run.turns or run.model or run.cost_usd is not None):
-            problems.append(f"{file}: no event of Claude Code's in it. Record one with --output-format stream-json.")
-        else:
-            print(json.dumps({"file": file, **run.summary(), **skipped}))
     if problems:
         raise AbkitError("\n".join(problems))
 
 
+def _transcript_summary(file: str) -> dict[str, Any]:
+    from abkit.claude import transcript
+
+    run = transcript.parse(Path(file), totals_only=True)
+    has_known_events = run.turns or run.model or run.cost_usd is not None
+    if (run.broken_lines or run.unknown_events) and not has_known_events:
+        raise AbkitError(f"{file}: no event of Claude Code's in it. Record one with --output-format stream-json.")
+    return {"file": file, **run.summary(), "broken_lines": run.broken_lines, "unknown_events": run.unknown_events}
+
+
 @abkit.command()
-@comparing
-@as_json
+@comparison_options
+@json_option
 def verdict(
     source: tuple[Path, ...], baseline: str | None, treatment: str | None, as_json: bool, **thresholds: Any
 ) -> None:
@@ -84,31 +95,41 @@ def verdict(
     from abkit.analysis.loading.source import load
     from abkit.analysis.verdict import compare_all
 
-    found = compare_all(load(source), baseline, treatment, thresholds)
-    print(
-        "\n".join(json.dumps(c.to_dict(), allow_nan=False) for c in found) if as_json else "\n\n".join(map(repr, found))
-    )
+    comparisons = compare_all(load(source), baseline, treatment, thresholds)
+    if as_json:
+        print("\n".join(json.dumps(comparison.to_dict(), allow_nan=False) for comparison in comparisons))
+    else:
+        print("\n\n".join(repr(comparison) for comparison in comparisons))
 
 
 @abkit.command()
-@comparing
+@comparison_options
 @click.option("-o", "--output", type=PATH, help="The page to write [NAME.html, in reports/ if there is one].")
 def report(source: tuple[Path, ...], output: Path | None, **parameters: Any) -> None:
     """Write the report as one HTML file."""
     from abkit import notebook
 
-    first = source[0].resolve()
-    name = (
-        first.name if first.is_dir() else first.parent.name if first.stem in ("results", "experiment") else first.stem
-    )
-    output = output or Path("reports" if Path("reports").is_dir() else "", f"{name}.html")
+    output = output or _default_page(source[0])
     notebook.require_kind(output, ".html")
     executed = notebook.run(notebook.packaged("report"), {"source": [str(path) for path in source], **parameters})
     notebook.save(executed.notebook, output)
 
 
+def _default_page(source: Path) -> Path:
+    """Return NAME.html, in reports/ if there is one. An experiment's own files are named after their folder."""
+    source = source.resolve()
+    if source.is_dir():
+        name = source.name
+    elif source.stem in ("results", "experiment"):
+        name = source.parent.name
+    else:
+        name = source.stem
+    folder = Path("reports") if Path("reports").is_dir() else Path()
+    return folder / f"{name}.html"
+
+
 @abkit.command()
-@experiment
+@experiment_argument
 def check(experiment: Path) -> None:
     """Prove for free that each arm does what it claims."""
     from abkit.harness import session
@@ -117,34 +138,36 @@ def check(experiment: Path) -> None:
 
 
 @abkit.command()
-@experiment
+@experiment_argument
 @click.option(
     "--from", "source", multiple=True, type=PATH, help="Take the noise from these earlier runs, with no pilot."
 )
 @click.option("--effect", default=0.2, show_default=True, help="The saving that you care about.")
 @click.option("--pilot-tasks", default="", help="How many tasks to pilot, or their names with commas between [all].")
 @click.option("--pilot-reps", default=2, show_default=True, help="Pilot runs of each task.")
-@as_json
-@yes
+@json_option
+@yes_option
 def plan(experiment: Path, as_json: bool, yes: bool, **options: Any) -> None:
     """Pilot, show the price of an answer, and freeze the plan."""
     from abkit.harness import planning
 
-    is_free = bool(options["source"]) and not sys.stdin.isatty()  # then show the forecast, and freeze nothing
-    found = planning.plan(experiment, spend=yes or (not is_free and ask), **options)
-    if found and as_json:
-        print(json.dumps(found.to_dict(), allow_nan=False))
+    # With --from there is no pilot to pay for, so a script gets the forecast unasked, and freezes it only with --yes.
+    is_free_in_a_script = bool(options["source"]) and not sys.stdin.isatty()
+    spend = yes if is_free_in_a_script else _consent(yes)
+    forecast = planning.plan(experiment, spend=spend, **options)
+    if forecast and as_json:
+        print(json.dumps(forecast.to_dict(), allow_nan=False))
 
 
 @abkit.command()
-@experiment
+@experiment_argument
 @click.option("--jobs", default=1, show_default=True, help="Pairs to run side by side.")
-@yes
+@yes_option
 def collect(experiment: Path, jobs: int, yes: bool) -> None:
     """Run the experiment, or resume it. This costs money."""
     from abkit.harness import collection
 
-    collection.collect(experiment, spend=yes or ask, jobs=jobs)
+    collection.collect(experiment, spend=_consent(yes), jobs=jobs)
 
 
 @abkit.command()
@@ -156,11 +179,12 @@ def init(folder: Path, tools: tuple[str, ...]) -> None:
     """Lay the kit in a folder of your repository [ab]."""
     from abkit.scaffold import init
 
-    init.init(folder, list(dict.fromkeys(tools)) or ["placebo"])
+    distinct_tools = list(dict.fromkeys(tools))
+    init.init(folder, distinct_tools or ["placebo"])
 
 
 @abkit.command()
-@experiment
+@experiment_argument
 @click.option("--treatment", help="The arm to restrict, if there are several.")
 def followup(experiment: Path, treatment: str | None) -> None:
     """Write the experiment that tests a "restrict"."""
@@ -187,7 +211,7 @@ def mine(repo: Path, verify: str | None, out: Path | None, limit: int) -> None:
 
 
 @tasks.command("check")
-@experiment
+@experiment_argument
 def check_tasks(experiment: Path) -> None:
     """Prove each task red at the start, green with its solution, and steady."""
     from abkit.harness import session
@@ -199,36 +223,32 @@ def check_tasks(experiment: Path) -> None:
 @click.argument("file", type=PATH)
 @click.argument("parameters", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option("-o", "--output", required=True, type=PATH, help="The .html page or the .ipynb to write.")
-@yes
+@yes_option
 def run_notebook(file: Path, parameters: tuple[str, ...], output: Path, yes: bool) -> None:
     """Run a notebook through papermill, as the make targets do."""
     from abkit import notebook
 
     notebook.require_kind(output, ".html", ".ipynb")
-    values = notebook.typed(file, parameters)
-    if "spend" in notebook.declared(file) and "spend" not in values:
-        if not yes:  # first for free, which shows the price
-            shown = notebook.run(file, values | {"spend": False})
-            if not shown.needs_consent or not ask():
-                return notebook.save(shown.notebook, output)
-        values["spend"] = True
-    notebook.save(notebook.run(file, values).notebook, output)
+    executed = notebook.run_with_consent(file, notebook.typed(file, parameters), _consent(yes))
+    notebook.save(executed.notebook, output)
 
 
 def main() -> None:
+    """Run the command line. An error that the user can mend is printed with no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an ASCII terminal must not cost the user their verdict
+        sys.stdout.reconfigure(errors="replace")  # so that an ASCII terminal still gets its verdict
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # nohup's choice stands
+        if signal.getsignal(number) != signal.SIG_IGN:  # under nohup, SIGHUP stays ignored
             signal.signal(number, signal.default_int_handler)
     try:
         abkit(prog_name="abkit")
-    except (AbkitError, OSError) as error:
-        message = (
-            f"{error.filename}: {error.strerror}. Check the path and its permissions."
-            if isinstance(error, OSError)
-            else error
-        )
-        with contextlib.suppress(OSError):  # the terminal may be gone
-            click.echo(message, err=True)
-        sys.exit(getattr(error, "exit_code", 2))
+    except AbkitError as error:
+        _exit_with(error)
+    except OSError as error:
+        _exit_with(AbkitError(f"{error.filename}: {error.strerror}. Check the path and its permissions."))
+
+
+def _exit_with(error: AbkitError) -> NoReturn:
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        click.echo(error, err=True)
+    sys.exit(error.exit_code)

@@ -9,7 +9,7 @@ class AbkitError(Exception):
     exit_code = 2
 
     def _render_traceback_(self) -> list[str]:
-        """IPython shows this in place of a traceback."""
+        """Return the lines that IPython shows in place of a traceback."""
         return [str(self)]
 
 

@@ -2,7 +2,6 @@
 
 import ast
 import asyncio
-import json
 import logging
 import os
 import subprocess
@@ -19,116 +18,164 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from abkit import kernel
+from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
+from abkit.report.stylesheet import TEMPLATES, stylesheet
 
-PACKAGE = Path(__file__).parent
-_TYPES = {"int": int, "float": float, "bool": lambda text: {"true": True, "false": False}[text.lower()]}
-
-
-def packaged(name: str) -> Path:
-    """From inside a wheel, or else from the checkout."""
-    inside = PACKAGE / "notebooks" / f"{name}.ipynb"
-    return inside if inside.exists() else PACKAGE.parent / "notebooks" / inside.name
+_SIZE_LIMIT = 200 * MB
+_SHUTDOWN_WAIT_S = 30
+_TRUTHS = {"true": True, "false": False}
 
 
-def _read(path: Path) -> Any:
-    try:
-        return nbformat.reads(read_text(path, 200 * MB), as_version=4)
-    except (ValueError, AttributeError, nbformat.ValidationError) as error:
-        raise AbkitError(
-            f"{path}: not a notebook ({error}). Restore it, or let `abkit init` write a new one."
-        ) from None
+class Executed(NamedTuple):
+    """A notebook with its outputs."""
+
+    notebook: Any
+    needs_consent: bool  # it stopped short of spending, so there is something to ask the user
 
 
 def declared(path: Path) -> dict[str, str]:
-    """The notebook's parameters, each with the first word of its annotation."""
-    found = {}
+    """Return the notebook's parameters, each with the name of its type."""
+    types = {}
     for cell in _read(path).cells:
-        for line in ast.parse(cell.source).body if "parameters" in cell.metadata.get("tags", ()) else ():
-            if isinstance(line, ast.AnnAssign):
-                found[ast.unparse(line.target)] = ast.unparse(line.annotation).split()[0]
-            elif isinstance(line, ast.Assign):
-                found[ast.unparse(line.targets[0])] = type(getattr(line.value, "value", "")).__name__
-    return found
+        if "parameters" not in cell.metadata.get("tags", ()):
+            continue
+        for statement in ast.parse(cell.source).body:
+            if isinstance(statement, ast.AnnAssign):
+                first_type = ast.unparse(statement.annotation).split()[0]  # the `float` of `float | None`
+                types[ast.unparse(statement.target)] = first_type
+            elif isinstance(statement, ast.Assign):
+                default = statement.value.value if isinstance(statement.value, ast.Constant) else ""
+                types[ast.unparse(statement.targets[0])] = type(default).__name__
+    return types
 
 
 def typed(path: Path, assignments: Iterable[str]) -> dict[str, Any]:
-    """NAME=VALUE by the declared type, so that an arm named 007 stays text."""
-    types, values = declared(path), {}
-    for name, _, text in (assignment.partition("=") for assignment in assignments):
+    """Return each NAME=VALUE as the type that the notebook declares, so that an arm named 007 stays text."""
+    types = declared(path)
+    values = {}
+    for assignment in assignments:
+        name, _, text = assignment.partition("=")
         try:
-            values[name] = _TYPES.get(types.get(name, ""), str)(text)  # type: ignore[operator]
+            values[name] = _as_type(text, types.get(name, "str"))
         except (ValueError, KeyError):
             raise AbkitError(f"{path}: the parameter {name} is {text!r}. Give a value of type {types[name]}.") from None
     return values
 
 
-class Executed(NamedTuple):
-    notebook: Any
-    needs_consent: bool  # it stopped short of spending, so there is something to ask the user
-
-
 def run(path: Path, parameters: dict[str, Any]) -> Executed:
-    """Run a notebook. What it prints shows live, and abkit's errors come out as they went in."""
+    """Run a notebook. What it prints shows live, and abkit's errors keep their message and exit code."""
     known = declared(path)
     if unknown := [name for name in parameters if name not in known]:
         raise AbkitError(f"{path}: there is no parameter {unknown[0]!r}. {nearest(unknown[0], known)}")
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(dir="/tmp") as sockets:  # a socket's path must be short
-        status_file = Path(sockets, "status.json")
-        status_file.write_text("{}")
-
-        class ThisPython(AsyncKernelManager):
-            def __init__(self, **options: Any) -> None:
-                specs = KernelSpecManager(kernel_dirs=[])  # else a user's own kernel could win
-                super().__init__(
-                    kernel_spec_manager=specs, transport="ipc", ip=f"{sockets}/k", shutdown_wait_time=30, **options
-                )
-
-            def start_kernel(self, *args: Any, **options: Any) -> Any:
-                options["extra_arguments"] = [*options.get("extra_arguments", ()), f"--ext={kernel.__name__}"]
-                options["env"] = os.environ | {kernel.STATUS_VARIABLE: str(status_file)}
-                return super().start_kernel(stderr=subprocess.DEVNULL, **options)  # cells' output comes by socket
-
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # for sockets, whose paths must be short
+        status_file = Path(folder, "status.json")
         try:
             notebook = papermill.execute_notebook(
                 _read(path),
                 None,
                 parameters,
                 kernel_name="python3",
-                kernel_manager_class=ThisPython,
+                kernel_manager_class=_kernel_manager(Path(folder), status_file),
                 progress_bar=False,
                 stdout_file=sys.stderr,
                 stderr_file=sys.stderr,
             )
         except papermill.PapermillExecutionError as error:
-            status = json.loads(status_file.read_text())
-            if "error" in status:
-                error_type = Stopped if status["exit_code"] == Stopped.exit_code else AbkitError
-                raise error_type(status["error"]) from None
-            raise AbkitError(f"{path}, cell {error.exec_count}: {error.ename}: {error.evalue}") from None
+            raise _users_error(error, kernel.read_status(status_file), path) from None
         except (KeyboardInterrupt, DeadKernelError, asyncio.CancelledError):
             raise Stopped(INTERRUPTED) from None
-        return Executed(notebook, json.loads(status_file.read_text()).get("needs_consent", False))
+        return Executed(notebook, kernel.read_status(status_file).needs_consent)
+
+
+def run_with_consent(path: Path, parameters: dict[str, Any], spend: Spend) -> Executed:
+    """Run a notebook, and let it spend only with consent. A `spend` among the parameters decides by itself.
+
+    If `spend` is a function that asks the user, the notebook first runs for free, which shows the price.
+    """
+    if "spend" in parameters or "spend" not in declared(path):
+        return run(path, parameters)
+    if spend is not True:
+        free = run(path, parameters | {"spend": False})
+        if not free.needs_consent or not agrees(spend):
+            return free
+    return run(path, parameters | {"spend": True})
 
 
 def require_kind(output: Path, *suffixes: str) -> None:
+    """Refuse an output that is not a file with one of these suffixes."""
     if output.suffix.lower() not in suffixes or output.is_dir():
         raise AbkitError(f"{output}: cannot be the output. Give a file name that ends in {' or '.join(suffixes)}.")
 
 
 def save(notebook: Any, output: Path) -> None:
-    write_text(output, nbformat.writes(notebook) if output.suffix == ".ipynb" else _page(notebook))
+    """Write a notebook as it is to an .ipynb file, and as a page to any other."""
+    text = nbformat.writes(notebook) if output.suffix == ".ipynb" else _page(notebook)
+    write_text(output, text)
     print(f"Wrote {output}", file=sys.stderr)
 
 
-def _page(notebook: Any) -> str:
-    from nbconvert import HTMLExporter
+def _read(path: Path) -> Any:
+    try:
+        return nbformat.reads(read_text(path, _SIZE_LIMIT), as_version=4)
+    except (ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise AbkitError(
+            f"{path}: not a notebook ({error}). Restore it, or let `abkit init` write a new one."
+        ) from None
 
-    templates = PACKAGE / "report" / "templates"
-    exporter = HTMLExporter(raw_template=(templates / "page.html").read_text(encoding="utf-8"))
-    return exporter.from_notebook_node(
-        notebook, {"style": (templates / "style.css").read_text(encoding="utf-8").strip()}
-    )[0]
+
+def _as_type(text: str, type_name: str) -> Any:
+    if type_name == "int":
+        return int(text)
+    if type_name == "float":
+        return float(text)
+    if type_name == "bool":
+        return _TRUTHS[text.lower()]
+    return text
+
+
+def _kernel_manager(sockets: Path, status_file: Path) -> type[AsyncKernelManager]:
+    """Return a class that starts this Python as the kernel, with the extension that writes `status_file`."""
+
+    class ThisPython(AsyncKernelManager):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(
+                kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),  # else a user's own kernel could be chosen
+                transport="ipc",
+                ip=str(sockets / "k"),
+                shutdown_wait_time=_SHUTDOWN_WAIT_S,
+                **options,
+            )
+
+        def start_kernel(self, *args: Any, **options: Any) -> Any:
+            options["extra_arguments"] = [*options.get("extra_arguments", ()), f"--ext={kernel.__name__}"]
+            options["env"] = os.environ | {kernel.STATUS_VARIABLE: str(status_file)}
+            return super().start_kernel(stderr=subprocess.DEVNULL, **options)  # cells' output comes by socket
+
+    return ThisPython
+
+
+def _users_error(error: papermill.PapermillExecutionError, status: kernel.Status, path: Path) -> AbkitError:
+    """Return the error to show for a cell that failed: abkit's own as it was raised, and any other with its cell."""
+    if status.error is None:
+        return AbkitError(f"{path}, cell {error.exec_count}: {error.ename}: {error.evalue}")
+    if status.exit_code == Stopped.exit_code:
+        return Stopped(status.error)
+    return AbkitError(status.error)
+
+
+def _page(notebook: Any) -> str:
+    from nbconvert import HTMLExporter  # not at the top: it is slow to import, and an .ipynb does not need it
+
+    exporter = HTMLExporter(raw_template=(TEMPLATES / "page.html").read_text(encoding="utf-8"))
+    page, _ = exporter.from_notebook_node(notebook, {"style": stylesheet()})
+    return page
+
+
+def packaged(name: str) -> Path:
+    """From inside a wheel, or else from the checkout."""
+    inside = Path(__file__).parent / "notebooks" / f"{name}.ipynb"
+    return inside if inside.exists() else Path(__file__).parents[1] / "notebooks" / inside.name

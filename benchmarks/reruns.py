@@ -1,11 +1,12 @@
-"""A scripted agent re-runs a set share of cut commands, through the real CLI and the example's hook."""
+"""Check the re-run and break-even rates, with a scripted agent, the real CLI and the example's hook."""
 
 import random
 import shutil
 
 import numpy as np
 
-from abkit.analysis.costs.break_even import families, pairs_of
+from abkit.analysis.costs.break_even import families
+from abkit.analysis.costs.pairs import pairs_of
 from abkit.analysis.loading.source import read_source
 from abkit.loopback.server import Reply, bash
 from benchmarks.machine import scratch
@@ -17,21 +18,30 @@ FILES = {f"part{number}.txt": "a line of ordinary output\n" * 50 for number in r
 
 
 def rerunning(rate):
+    """Return a model that reads each file, reads this share of them again if they were cut, and then fixes the task."""
+
     def model(conversation):
         if not is_task(conversation):
             return Reply("OK")
-        again = random.Random(conversation.prompt).sample(list(FILES), round(rate * len(FILES)))
-        results, steps = conversation.results, []
+        to_read_again = random.Random(conversation.prompt).sample(list(FILES), round(rate * len(FILES)))
+        results = conversation.results
+        steps = []
         for name in FILES:
+            place = len(steps)
             steps.append(f"cat {name}")
-            if name in again and len(results) >= len(steps) and "lines cut" in results[len(steps) - 1].text:
+            was_cut = place < len(results) and "lines cut" in results[place].text
+            if was_cut and name in to_read_again:
                 steps.append(f"FULL=1 cat {name}")
-        return Reply(calls=[bash([*steps, FIX][len(results)])]) if len(results) <= len(steps) else Reply("Done.")
+        steps.append(FIX)
+        if len(results) >= len(steps):
+            return Reply("Done.")
+        return Reply(calls=[bash(steps[len(results)])])
 
     return model
 
 
 def measure(rate):
+    """Return the measured re-run rate, the estimated break-even rate and the real change in cost."""
     with scratch(rerunning(rate)) as (root, _):
         project = Project(root, FILES)
         project.task("sum")
@@ -46,18 +56,18 @@ def measure(rate):
 
 
 def main():
+    """Print the figures at each rate, and whether they meet their targets."""
     seen, break_even, changes = np.array([measure(rate) for rate in RATES]).T
-    columns = zip(RATES, seen, break_even, changes, strict=True)
-    table(
-        ["Rate set", "Rate measured", "Break-even estimated", "Change in cost"],
-        *([f"{x:.0%}" for x in row] for row in columns),
-    )
+    rows = [[f"{share:.0%}" for share in row] for row in zip(RATES, seen, break_even, changes, strict=True)]
+    table(["Rate set", "Rate measured", "Break-even estimated", "Change in cost"], *rows)
+
+    rate_error = abs(seen - RATES).max()
+    target(f"the rate is measured within 5 points: {100 * rate_error:.1f}", rate_error <= 0.05)
+
     crossing = np.interp(0, changes, RATES)
+    does_cross = changes[0] < 0 < changes[-1]
+    break_even_error = abs(break_even - crossing).max()
     target(
-        f"the rate is measured within 5 points: {100 * abs(seen - RATES).max():.1f}", abs(seen - RATES).max() <= 0.05
-    )
-    off = abs(break_even - crossing).max()
-    target(
-        f"the break-even is within 10 points of the real crossing, {crossing:.0%}: {100 * off:.1f}",
-        off <= 0.1 and changes[0] < 0 < changes[-1],
+        f"the break-even is within 10 points of the real crossing, {crossing:.0%}: {100 * break_even_error:.1f}",
+        does_cross and break_even_error <= 0.1,
     )

@@ -1,3 +1,5 @@
+import pytest
+
 import abkit
 from abkit.claude.transcript import parse
 from example import demo
@@ -9,6 +11,7 @@ def test_the_committed_example_is_small_and_says_that_it_was_scripted():
     assert "scripted" in abkit.compare(abkit.load(EXAMPLE)).warnings[0]
 
 
+@pytest.mark.slow
 def test_in_the_demo_the_hook_acts_in_the_treatment_and_never_in_the_baseline(tmp_path):
     experiment = demo.lay_out(tmp_path / "demo")
     toml = experiment / "experiment.toml"

@@ -11,13 +11,19 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_bare_run_all_works_and_spends_nothing(path, serve, monkeypatch):
+def test_a_notebook_has_one_cell_of_parameters_and_no_outputs_or_functions(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     assert sum("parameters" in cell.metadata.get("tags", ()) for cell in cells) == 1
     assert not any(cell.outputs or "def " in cell.source for cell in cells)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_bare_run_all_works_and_spends_nothing(path, serve, monkeypatch):
     stand_in, before = serve(agent()), contents(EXAMPLE)
     monkeypatch.chdir(path.parent)
-    assert notebook.run(path, {}).notebook.cells[-1 if path.stem != "collect" else -2].outputs
+    main_cell = -2 if path.stem == "collect" else -1
+    assert notebook.run(path, {}).notebook.cells[main_cell].outputs
     assert stand_in.seen == [] and contents(EXAMPLE) == before
 
 
@@ -33,12 +39,39 @@ def test_parameters_take_their_declared_type():
         notebook.typed(notebook.packaged("collect"), ["spend=no"])
 
 
+@pytest.mark.parametrize(
+    ("name", "parameters", "spend", "needs_consent", "runs"),
+    [
+        ("collect", {}, True, True, [True]),
+        ("collect", {}, lambda: True, True, [False, True]),
+        ("collect", {}, lambda: False, True, [False]),
+        ("collect", {}, lambda: True, False, [False]),
+        ("collect", {"spend": False}, True, True, [False]),
+        ("report", {}, True, False, [None]),
+    ],
+    ids=["--yes", "agreed", "refused", "nothing to pay", "spend given", "never spends"],
+)
+def test_a_notebook_runs_for_free_before_it_asks(monkeypatch, name, parameters, spend, needs_consent, runs):
+    seen = []
+
+    def run(path, parameters):
+        seen.append(parameters.get("spend"))
+        return notebook.Executed(None, needs_consent)
+
+    monkeypatch.setattr(notebook, "run", run)
+    notebook.run_with_consent(notebook.packaged(name), parameters, spend)
+    assert seen == runs
+
+
+@pytest.mark.slow
 def test_the_collect_notebook_asks_before_it_spends(project, serve):
     serve(agent(FIX))
     args = ("notebook", notebook.packaged("collect"), f"experiment={project.folder}", "-o", project.root / "out.ipynb")
-    assert abkit(*args).returncode == 2 and project.rows == []
+    done = abkit(*args)
+    assert (done.returncode, project.rows) == (2, []) and "no one to ask" in done.stderr
 
 
+@pytest.mark.slow
 def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
     done = abkit("report", EXAMPLE, "-o", tmp_path / "{page}.html")
     page = (tmp_path / "{page}.html").read_text()
@@ -51,10 +84,11 @@ def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
     assert headings == ["Success", "Cost", "Task", "Cost", "Paired", "Turns,", "Why", "Checks", "Provenance"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("error", "code"), [("OutOfBudget", 3), ("AbkitError", 2)])
 def test_an_error_in_a_notebook_keeps_its_message_and_exit_code(tmp_path, error, code):
-    imports = "from abkit.harness.store import OutOfBudget\nfrom abkit import AbkitError"
-    cell = nbformat.v4.new_code_cell(f"{imports}\nraise {error}('No money is left.')")
+    errors = "from abkit.errors import AbkitError, Stopped\nclass OutOfBudget(Stopped): pass"
+    cell = nbformat.v4.new_code_cell(f"{errors}\nraise {error}('No money is left.')")
     metadata = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
     nbformat.write(nbformat.v4.new_notebook(cells=[cell], metadata=metadata), tmp_path / "stops.ipynb")
     done = abkit("notebook", tmp_path / "stops.ipynb", "-o", tmp_path / "out.ipynb")

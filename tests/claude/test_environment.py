@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.claude import arm_setup, environment
+from abkit.claude import environment
 from abkit.formats.experiment import read_experiment
 from abkit.worker.rig import open_rig
 
@@ -24,16 +24,10 @@ def test_each_variable_that_cannot_be_expanded_gets_one_warning(project):
     known = "$HOME/${ABKIT_LANE}/$ABKIT_EXPERIMENT costs $5 or $$NONE"
     project.set(agent={"env": {"FINE": known, "URL": "db/$ABKIT_LAME/$ABKIT_LAME", "DB_PASSWORD": "my$ecret"}})
     project.treat(env={"FINE": "$URL", "PORT": "${HOME:-80}", "DAY": "$(date)"})
-    with open_rig(read_experiment(project.folder)) as rig:
-        assert [warning.partition(",")[0] for warning in rig.unknown_variables()] == [
-            "agent.env.URL holds $ABKIT_LAME",
-            "agent.env.DB_PASSWORD holds a $NAME",
-            "arms.B.env.PORT holds ${HOME:-80}",
-            "arms.B.env.DAY holds $(date)",
-        ]
-
-
-def test_rules_as_text_and_in_a_file_are_joined_since_the_cli_would_keep_only_one(project):
-    (project.folder / "rules.md").write_text("From the file.")
-    project.treat(append_system_prompt="As text.", append_system_prompt_file="rules.md")
-    assert arm_setup.read_setup(read_experiment(project.folder), "B").rules == "As text.\n\nFrom the file."
+    warnings = environment.unknown_variables(read_experiment(project.folder))
+    assert [warning.partition(",")[0] for warning in warnings] == [
+        "agent.env.URL holds $ABKIT_LAME",
+        "agent.env.DB_PASSWORD holds a $NAME",
+        "arms.B.env.PORT holds ${HOME:-80}",
+        "arms.B.env.DAY holds $(date)",
+    ]

@@ -2,16 +2,18 @@ import json
 
 import pytest
 
-from abkit.claude import environment
+from abkit.claude import environment, login
+from abkit.claude.payer import find_payer
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
-from abkit.worker.rig import open_rig
 from tests.support import write_files
 
 
 def payer_of(project):
-    with open_rig(read_experiment(project.folder)) as rig:
-        return rig.payer
+    experiment = read_experiment(project.folder)
+    env = environment.inherited(experiment)
+    cli = [experiment.config.agent.command]
+    return find_payer(experiment, env, lambda: login.kind(cli, env | environment.pinned(experiment)))
 
 
 @pytest.mark.parametrize(

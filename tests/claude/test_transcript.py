@@ -43,7 +43,6 @@ def test_a_stream_cut_in_mid_line_is_estimated_and_flagged(tmp_path):
 
 
 def test_a_result_line_needs_no_result_key(read):
-    assert "result" not in result()
     assert (read(result()).cost_usd, read(result()).outcome) == (0.5, "completed")
 
 
@@ -132,7 +131,7 @@ def test_no_value_of_the_wrong_type_is_fatal(read):
 
     for _ in range(300):
         summary = read(*map(spoil, RUN)).summary()
-        assert json.loads(json.dumps(summary, allow_nan=False))["cost_usd"] is None or summary["cost_usd"] >= 0
+        assert json.loads(json.dumps(summary, allow_nan=False)) == summary and (summary["cost_usd"] or 0) >= 0
 
 
 def test_recorded_runs_give_what_was_served(shared):

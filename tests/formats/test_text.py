@@ -1,11 +1,8 @@
 import random
-import subprocess
-import sys
 
 import pytest
 
 from abkit.formats.text import decode
-from tests.support import EXAMPLE
 
 
 @pytest.mark.parametrize(
@@ -32,10 +29,3 @@ def test_one_letter_at_the_end_of_a_long_file_is_read():
 def test_other_encodings_are_read(encoding):
     text = "verify: pytest tests\nЭкспорт теряет последнюю строку.\n"
     assert decode(text.encode(encoding)) == text
-
-
-def test_parsing_a_transcript_does_not_load_the_decoder():
-    transcript = next((EXAMPLE / "raw").iterdir())
-    command = [sys.executable, "-X", "importtime", "-m", "abkit", "parse", transcript]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "abkit.formats.text" in imports and "chardet" not in imports

@@ -7,7 +7,9 @@ EDIT, READ = ("Edit", {"file_path": "a.py"}), ("Read", {"file_path": "a.py"})
 
 
 def call(step):
-    return Call(*(("Bash", {"command": step}) if isinstance(step, str) else step), 10)
+    """Return a call, given a Bash command or else a tool with its input."""
+    tool, tool_input = ("Bash", {"command": step}) if isinstance(step, str) else step
+    return Call(tool, tool_input, input_chars=10)
 
 
 @pytest.mark.parametrize(

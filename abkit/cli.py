@@ -108,10 +108,11 @@ def verdict(
 def report(source: tuple[Path, ...], output: Path | None, **parameters: Any) -> None:
     """Write the report as one HTML file."""
     from abkit import notebook
+    from abkit.scaffold.notebooks import packaged
 
     output = output or _default_page(source[0])
     notebook.require_kind(output, ".html")
-    executed = notebook.run(notebook.packaged("report"), {"source": [str(path) for path in source], **parameters})
+    executed = notebook.run(packaged("report"), {"source": [str(path) for path in source], **parameters})
     notebook.save(executed.notebook, output)
 
 

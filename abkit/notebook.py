@@ -23,6 +23,7 @@ from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
 from abkit.report.stylesheet import TEMPLATES, stylesheet
+from abkit.scaffold.notebooks import packaged as packaged
 
 _SIZE_LIMIT = 200 * MB
 _SHUTDOWN_WAIT_S = 30
@@ -173,9 +174,3 @@ def _page(notebook: Any) -> str:
     exporter = HTMLExporter(raw_template=(TEMPLATES / "page.html").read_text(encoding="utf-8"))
     page, _ = exporter.from_notebook_node(notebook, {"style": stylesheet()})
     return page
-
-
-def packaged(name: str) -> Path:
-    """From inside a wheel, or else from the checkout."""
-    inside = Path(__file__).parent / "notebooks" / f"{name}.ipynb"
-    return inside if inside.exists() else Path(__file__).parents[1] / "notebooks" / inside.name

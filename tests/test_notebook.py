@@ -5,6 +5,7 @@ import pytest
 
 from abkit import notebook
 from abkit.errors import AbkitError
+from abkit.scaffold.notebooks import packaged
 from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
@@ -29,14 +30,14 @@ def test_a_bare_run_all_works_and_spends_nothing(path, serve, monkeypatch):
 
 def test_a_misspelt_parameter_is_an_error():
     with pytest.raises(AbkitError, match=r"no parameter 'basline'\. Did you mean 'baseline'"):
-        notebook.run(notebook.packaged("report"), {"basline": "A"})
+        notebook.run(packaged("report"), {"basline": "A"})
 
 
 def test_parameters_take_their_declared_type():
-    values = notebook.typed(notebook.packaged("report"), ["baseline=007", "source={x}", "min_saving=0.1"])
+    values = notebook.typed(packaged("report"), ["baseline=007", "source={x}", "min_saving=0.1"])
     assert values == {"baseline": "007", "source": "{x}", "min_saving": 0.1}
     with pytest.raises(AbkitError, match="spend is 'no'"):
-        notebook.typed(notebook.packaged("collect"), ["spend=no"])
+        notebook.typed(packaged("collect"), ["spend=no"])
 
 
 @pytest.mark.parametrize(
@@ -59,14 +60,14 @@ def test_a_notebook_runs_for_free_before_it_asks(monkeypatch, name, parameters, 
         return notebook.Executed(None, needs_consent)
 
     monkeypatch.setattr(notebook, "run", run)
-    notebook.run_with_consent(notebook.packaged(name), parameters, spend)
+    notebook.run_with_consent(packaged(name), parameters, spend)
     assert seen == runs
 
 
 @pytest.mark.slow
 def test_the_collect_notebook_asks_before_it_spends(project, serve):
     serve(agent(FIX))
-    args = ("notebook", notebook.packaged("collect"), f"experiment={project.folder}", "-o", project.root / "out.ipynb")
+    args = ("notebook", packaged("collect"), f"experiment={project.folder}", "-o", project.root / "out.ipynb")
     done = abkit(*args)
     assert (done.returncode, project.rows) == (2, []) and "no one to ask" in done.stderr
 

@@ -2,16 +2,18 @@ import json
 
 import pytest
 
-from abkit.claude import environment
+from abkit.claude import environment, login
+from abkit.claude.payer import find_payer
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
-from abkit.worker.local import open_lanes
 from tests.support import write_files
 
 
 def payer_of(project):
-    with open_lanes(read_experiment(project.folder)) as lanes:
-        return lanes.machine.payer
+    experiment = read_experiment(project.folder)
+    env = environment.inherited(experiment)
+    cli = [experiment.config.agent.command]
+    return find_payer(experiment, env, lambda: login.kind(cli, env | environment.pinned(experiment)))
 
 
 @pytest.mark.parametrize(

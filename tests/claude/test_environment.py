@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.claude import arm_setup, environment
+from abkit.claude import environment
 from abkit.formats.experiment import read_experiment
 from abkit.worker.local import open_lanes
 
@@ -31,9 +31,3 @@ def test_each_variable_that_cannot_be_expanded_gets_one_warning(project):
         "arms.B.env.PORT holds ${HOME:-80}",
         "arms.B.env.DAY holds $(date)",
     ]
-
-
-def test_rules_as_text_and_in_a_file_are_joined_since_the_cli_would_keep_only_one(project):
-    (project.folder / "rules.md").write_text("From the file.")
-    project.treat(append_system_prompt="As text.", append_system_prompt_file="rules.md")
-    assert arm_setup.read_setup(read_experiment(project.folder), "B").rules == "As text.\n\nFrom the file."

@@ -23,7 +23,6 @@ from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
 from abkit.report.stylesheet import TEMPLATES, stylesheet
-from abkit.scaffold.notebooks import packaged as packaged
 
 _SIZE_LIMIT = 200 * MB
 _SHUTDOWN_WAIT_S = 30

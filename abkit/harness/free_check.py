@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from abkit.errors import AbkitError
-from abkit.harness import fingerprint
+from abkit.harness.freezing import fingerprint
 from abkit.harness.session import Session, open_session
 from abkit.progress import say
 from abkit.worker.protocol import Check

@@ -6,7 +6,7 @@ from abkit.analysis.loading.observed import graded_row, treatment_acted
 from abkit.claude.transcript import Transcript
 from abkit.formats.frozen_plan import PlannedArm
 from abkit.formats.ledger import RUN, Attempt
-from abkit.harness.design import Design
+from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store
 from abkit.worker.protocol import Graded
 

@@ -11,7 +11,7 @@ from abkit.formats.frozen_plan import Plan, PlannedArm
 from abkit.formats.ledger import PILOT, RUN, WARM_UP, Attempt, Key
 from abkit.formats.table import results
 from abkit.harness import grading, voids
-from abkit.harness.design import Design
+from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store, job_of
 from abkit.worker.protocol import Site
 

@@ -10,12 +10,14 @@ from abkit.claude.transcript import Transcript
 from abkit.errors import Stopped
 from abkit.formats.experiment import TTL_SECONDS
 from abkit.formats.ledger import PILOT, WARM_UP, Attempt
-from abkit.harness import fingerprint, grading, voids
+from abkit.harness import grading, voids
+from abkit.harness.freezing import fingerprint
 from abkit.harness.order import Pair, PlannedRun
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import RunsBar, say
-from abkit.worker.protocol import Check, Halted, Worker
+from abkit.worker.ending import Halted
+from abkit.worker.protocol import Check, Worker
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
 WARM_SHARE = 0.8  # of the TTL: warm up again after this, since the next request is still some way off

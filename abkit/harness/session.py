@@ -10,14 +10,16 @@ from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.experiment import Experiment, read_experiment
 from abkit.formats.frozen_plan import Plan, PlannedArm, read_plan
 from abkit.formats.ledger import RUN
-from abkit.harness import fingerprint, recovery
+from abkit.harness import recovery
 from abkit.harness.budget import Budget, worst_case
-from abkit.harness.design import Design
+from abkit.harness.freezing import fingerprint
+from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store
 from abkit.progress import say
 from abkit.worker import folders
+from abkit.worker.ending import Halted
 from abkit.worker.local import open_lanes
-from abkit.worker.protocol import Check, Halted
+from abkit.worker.protocol import Check
 
 MOST_CHANGES_SHOWN = 8
 

@@ -22,7 +22,7 @@ from abkit.formats.ledger import (
     results_folder,
 )
 from abkit.formats.table import results
-from abkit.formats.table.results import Row
+from abkit.formats.table.columns import Row
 from abkit.formats.text import write_bytes, write_text
 from abkit.worker.protocol import Finished, Graded, Job
 

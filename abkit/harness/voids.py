@@ -5,9 +5,9 @@ from datetime import datetime
 
 from abkit.claude.transcript import Transcript
 from abkit.errors import Stopped
-from abkit.harness.fingerprint import CLI_VERSION
-from abkit.worker.process.command import Ending
-from abkit.worker.protocol import Finished, Halted
+from abkit.harness.freezing.fingerprint import CLI_VERSION
+from abkit.worker.ending import Ending, Halted
+from abkit.worker.protocol import Finished
 
 STOPPED = "collection stopped"
 _CURES = {

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -11,9 +10,9 @@ from markupsafe import Markup
 
 from abkit import display
 from abkit.plot.colours import COLOURS
+from abkit.report.stylesheet import TEMPLATES, stylesheet
 from abkit.stats.estimate import Interval
 
-TEMPLATES = Path(__file__).parent / "templates"
 _TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
 
 
@@ -25,7 +24,7 @@ class Html:
 
     def _repr_html_(self) -> str:
         # The class keeps JupyterLab from reading two dollar amounts as a formula.
-        return f'<style>{_style()}</style><div class="abkit tex2jax_ignore mathjax_ignore">{self.body}</div>'
+        return f'<style>{stylesheet()}</style><div class="abkit tex2jax_ignore mathjax_ignore">{self.body}</div>'
 
     def __repr__(self) -> str:
         return "<a section of the report>"
@@ -52,11 +51,6 @@ class Axis:
 def _printable(value: Any) -> Any:
     is_plain_text = type(value) is str  # Markup is a subclass, and has been through here already
     return display.printable(value) if is_plain_text else value
-
-
-@cache
-def _style() -> str:
-    return (TEMPLATES / "style.css").read_text(encoding="utf-8").strip()
 
 
 @cache

@@ -8,6 +8,7 @@ from markupsafe import Markup
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.costs import backfires, break_even
 from abkit.analysis.costs.cost_split import Account
+from abkit.analysis.costs.pairs import pairs_of
 from abkit.analysis.loading.source import Source
 from abkit.analysis.power import ceiling
 from abkit.claude import prices
@@ -25,7 +26,7 @@ class Step(NamedTuple):
 
 def why(source: Source, c: Comparison) -> Markup:
     runs = c.evidence.runs
-    pairs = break_even.pairs_of(runs, c.evidence.arms, source.accounts)
+    pairs = pairs_of(runs, c.evidence.arms, source.accounts)
     if not pairs:
         return nothing("No pair has both its transcripts, so this report cannot say why.")
     before, after = _parts([pair.baseline for pair in pairs]), _parts([pair.treatment for pair in pairs])

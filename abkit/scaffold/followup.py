@@ -11,6 +11,7 @@ import tomlkit
 
 from abkit.analysis.costs import break_even
 from abkit.analysis.costs.commands import prefix
+from abkit.analysis.costs.pairs import pairs_of
 from abkit.analysis.loading.source import read_source
 from abkit.analysis.verdict import compare
 from abkit.claude import arm_setup
@@ -36,9 +37,7 @@ def followup(place: Path, treatment: str | None) -> None:
     if comparison.reason == "unfinished":
         raise AbkitError(f"{place}: the experiment is unfinished. Run `abkit collect` first.")
     setup = arm_setup.read_setup(experiment, comparison.treatment)
-    families = break_even.families(
-        break_even.pairs_of(comparison.evidence.runs, comparison.evidence.arms, source.accounts)
-    )
+    families = break_even.families(pairs_of(comparison.evidence.runs, comparison.evidence.arms, source.accounts))
     kept = [family for family in families[1:] if family.keep]  # the first is all the families together
     excluded = break_even.exclusions(families) if setup.tool_hooks and kept else {}
     if not excluded and not comparison.scope:

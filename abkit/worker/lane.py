@@ -11,16 +11,16 @@ from abkit.claude.arm_setup import Setup
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import Task
 from abkit.worker import rtk
+from abkit.worker.ending import Ending, Halted
 from abkit.worker.files import tree
 from abkit.worker.files.starts import Start, Starts
 from abkit.worker.files.workspace import Workspace
 from abkit.worker.machine import Machine
 from abkit.worker.mounts import mount_rules
 from abkit.worker.process import lent_login, private_home, sandbox
-from abkit.worker.process.command import Command, Ending, Exit, SnapshotOrder
+from abkit.worker.process.command import Command, Exit, SnapshotOrder
 from abkit.worker.process.launcher import Launcher
 from abkit.worker.process.sandbox import MountRules
-from abkit.worker.protocol import Halted
 
 SETUP_TIMEOUT_S = 3600
 FULL_BYTES = 1_000_000  # a disk with less room is full

@@ -9,11 +9,12 @@ from dataclasses import asdict, dataclass, field
 from abkit.formats import verify_log
 from abkit.formats.ledger import booking_name
 from abkit.formats.text import FORMAT, write_text
+from abkit.worker.ending import Ending
 from abkit.worker.files import snapshot
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import AgentRun, Lane
 from abkit.worker.outbox import Outbox
-from abkit.worker.process.command import Ending, SnapshotOrder
+from abkit.worker.process.command import SnapshotOrder
 from abkit.worker.protocol import Finished, Graded, Installation, Job
 
 WARM_UP_PROMPT = "Reply with the word OK, and use no tool."

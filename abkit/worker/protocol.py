@@ -11,13 +11,9 @@ from typing import Literal, Protocol
 
 from abkit.claude.payer import Payer
 from abkit.formats.verify_log import Grade
-from abkit.worker.process.command import Ending
+from abkit.worker.ending import Ending
 
 ActsBy = Literal["hook", "setup", "unseen", "nothing"]
-
-
-class Halted(Exception):
-    """Collection is stopping, and this worker must not go on."""
 
 
 @dataclass(frozen=True)

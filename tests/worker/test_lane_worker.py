@@ -4,8 +4,8 @@ import pytest
 
 from abkit.harness import voids
 from abkit.loopback.server import Reply, bash
+from abkit.worker.ending import Ending
 from abkit.worker.process import launcher
-from abkit.worker.process.command import Ending
 from example.demo import bundled_cli
 from tests.support import FIX, agent, write_files
 

@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 from abkit.analysis.costs.cost_split import Account
 from abkit.analysis.costs.pairs import AccountPair
 from abkit.display import count, dollars
-from abkit.stats.verdict_rule import ALPHA
+from abkit.stats.level import ALPHA
 
 LEAST_ADDED_TOKENS = 20  # below this, two first requests differ only by chance
 CUT_SHARE = 0.5  # a filtered result counts as cut when it has less than this share of its usual size

@@ -10,9 +10,8 @@ from typing import NamedTuple
 from abkit.analysis.costs.commands import main_step, prefix
 from abkit.analysis.costs.cost_split import Account, Charge
 from abkit.analysis.costs.pairs import AccountPair
-from abkit.analysis.costs.pairs import pairs_of as pairs_of
 from abkit.stats.estimate import Interval
-from abkit.stats.verdict_rule import ALPHA
+from abkit.stats.level import ALPHA
 
 COSTLY_TO_CUT = ("tests", "git")  # diffs are in git
 COSTLY_MARGIN = 2  # how many times the re-run rate their break-even rate must be

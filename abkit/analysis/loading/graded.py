@@ -20,7 +20,7 @@ from abkit.formats.experiment import read_experiment
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.ledger import Attempt, Key, key_of, results_folder
 from abkit.formats.table import results
-from abkit.formats.table.results import Row
+from abkit.formats.table.columns import Row
 
 
 @dataclass

@@ -7,7 +7,7 @@ from abkit.claude.prices import plain_model
 from abkit.claude.transcript import Transcript
 from abkit.formats.frozen_plan import PlannedArm
 from abkit.formats.ledger import Attempt
-from abkit.formats.table.results import Row
+from abkit.formats.table.columns import Row
 
 
 def observed(run: Transcript) -> Row:

@@ -21,8 +21,8 @@ from abkit.formats import experiment, harbor
 from abkit.formats.frozen_plan import Plan, read_plan
 from abkit.formats.ledger import RUN, Key, read_ledger
 from abkit.formats.table import results
+from abkit.formats.table.columns import COLUMNS, TRUTHS, Row
 from abkit.formats.table.frame import tidy
-from abkit.formats.table.results import Row
 
 Place = str | os.PathLike[str]
 
@@ -206,5 +206,5 @@ def _correct(row: Row, run: Transcript, plan: Plan) -> list[str]:
 def _table(rows: list[Row]) -> pd.DataFrame:
     """Return the rows as a tidy table, with the columns of results.csv first."""
     table = pd.DataFrame(rows)
-    columns = list(dict.fromkeys([*results.COLUMNS, *table.columns]))
-    return tidy(table.reindex(columns=columns)).astype(dict.fromkeys(results.TRUTHS, "boolean"))
+    columns = list(dict.fromkeys([*COLUMNS, *table.columns]))
+    return tidy(table.reindex(columns=columns)).astype(dict.fromkeys(TRUTHS, "boolean"))

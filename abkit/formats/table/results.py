@@ -11,11 +11,7 @@ from typing import Any
 
 from abkit.errors import AbkitError
 from abkit.formats.table import cells, columns, extra_rows
-from abkit.formats.table.columns import COLUMNS as COLUMNS
-from abkit.formats.table.columns import COUNTS as COUNTS
-from abkit.formats.table.columns import MORE_COUNTS
-from abkit.formats.table.columns import TRUTHS as TRUTHS
-from abkit.formats.table.columns import Row as Row
+from abkit.formats.table.columns import COLUMNS, COUNTS, MORE_COUNTS, TRUTHS, Row
 from abkit.formats.table.delimited import Record, find_header, likeliest_header, read_records
 from abkit.formats.text import MB, read_text, write_text
 

@@ -12,7 +12,7 @@ from abkit.display import listing
 from abkit.worker import shell
 from abkit.worker.check.probe import Probe
 from abkit.worker.check.probed_arm import ProbedArm
-from abkit.worker.process.command import Ending
+from abkit.worker.ending import Ending
 
 _HOOK_EXITS = {2: "blocks the call (exit 2)", 126: "cannot be run", 127: "is missing"}
 _SHORTEST_TELLING_RULES = 40  # characters; shorter rules could be in the baseline's instructions by chance

@@ -9,11 +9,11 @@ from abkit.claude import environment
 from abkit.claude.arm_setup import Setup
 from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
+from abkit.worker.ending import Ending, Halted
 from abkit.worker.files.git import git, names
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import AgentRun, Lane
-from abkit.worker.process.command import Ending, Exit
-from abkit.worker.protocol import Halted
+from abkit.worker.process.command import Exit
 
 PROMPT = "This is a check of the set-up."
 COMMAND_TIMEOUT_S = 20

@@ -1,18 +1,8 @@
 """Describe a command for a supervisor, and how it ended."""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-
-class Ending(StrEnum):
-    """Why a command ended."""
-
-    BY_ITSELF = "by itself"
-    TIMEOUT = "timeout"
-    STOPPED = "stopped"  # abkit was interrupted, or killed
-    HUNG = "hung"  # the CLI printed its result, and did not exit
-    DISK_FULL = "disk full"
-    UNSTARTED = "unstarted"
+from abkit.worker.ending import Ending
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import IO
 
 from abkit.claude.transcript import LAST_EVENT, WORKING_EVENT
 from abkit.scrub import Scrubber
+from abkit.worker.ending import Ending, Halted
 from abkit.worker.process import orphans, supervisor
-from abkit.worker.process.command import Command, Ending, Exit, Order
-from abkit.worker.protocol import Halted
+from abkit.worker.process.command import Command, Exit, Order
 
 RESULT_GRACE_S = 10.0  # a CLI that has printed its result gets this long to exit
 

@@ -18,7 +18,8 @@ import time
 from pathlib import Path
 
 from abkit.scrub import Scrubber
-from abkit.worker.process.command import Ending, Exit, Order, SnapshotOrder
+from abkit.worker.ending import Ending
+from abkit.worker.process.command import Exit, Order, SnapshotOrder
 
 MARK = "ABKIT_SUPERVISOR"  # a variable that every process of one command inherits
 INTERRUPT_GRACE_S = 5

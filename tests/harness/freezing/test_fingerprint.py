@@ -5,8 +5,8 @@ import pytest
 
 from abkit.formats.digest import digest
 from abkit.formats.experiment import read_experiment
-from abkit.harness import fingerprint
-from abkit.harness.design import Design
+from abkit.harness.freezing import fingerprint
+from abkit.harness.freezing.design import Design
 from abkit.worker.local import open_lanes
 from tests.support import hook, write_files
 

@@ -1,0 +1,18 @@
+"""The ways in which a command can end, and the error of a worker that was told to stop."""
+
+from enum import StrEnum
+
+
+class Ending(StrEnum):
+    """Why a command ended."""
+
+    BY_ITSELF = "by itself"
+    TIMEOUT = "timeout"
+    STOPPED = "stopped"  # abkit was interrupted, or killed
+    HUNG = "hung"  # the CLI printed its result, and did not exit
+    DISK_FULL = "disk full"
+    UNSTARTED = "unstarted"
+
+
+class Halted(Exception):
+    """Collection is stopping, and this worker must not go on."""

@@ -85,7 +85,8 @@ def commands_in(value: Any) -> list[str]:
     if not isinstance(value, dict):
         return []
     if isinstance(value.get("command"), str):
-        quoted_args = [json.dumps(str(word)) for word in value.get("args") or ()]
+        args = value.get("args")
+        quoted_args = [json.dumps(str(word)) for word in args] if isinstance(args, list) else []
         return [" ".join([value["command"], *quoted_args])]
     return commands_in(list(value.values()))
 
@@ -148,5 +149,8 @@ def plugin_servers(plugin: Path) -> list[str]:
     mcp_file = plugin / ".mcp.json"
     if mcp_file.is_file():
         config = read_json(mcp_file)
-        names += config.get("mcpServers", config)
+        servers = config.get("mcpServers", config)
+        if not isinstance(servers, dict):
+            raise AbkitError(f"{mcp_file}: mcpServers must be an object of names and servers. Correct it.")
+        names += servers
     return names

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from abkit.claude.arm_setup import Setup
+from abkit.errors import AbkitError
 from abkit.formats.experiment import Experiment
 from abkit.formats.schema import read_json
 
@@ -16,9 +17,16 @@ def deny_rules(projects: list[Path]) -> list[str]:
         for name in ("settings.json", "settings.local.json"):
             file = project / ".claude" / name
             if file.is_file():
-                permissions = read_json(file).get("permissions") or {}
-                rules += [str(rule) for rule in permissions.get("deny") or []]
+                rules += _deny_rules_in(file)
     return list(dict.fromkeys(rules))
+
+
+def _deny_rules_in(file: Path) -> list[str]:
+    permissions = read_json(file).get("permissions") or {}
+    rules = (permissions.get("deny") or []) if isinstance(permissions, dict) else None
+    if not isinstance(rules, list):
+        raise AbkitError(f"{file}: permissions must be an object, and its deny a list of rules. Correct it.")
+    return [str(rule) for rule in rules]
 
 
 def arguments(

@@ -16,22 +16,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from abkit import plot
     from abkit.api.collecting import collect
     from abkit.api.comparing import compare
     from abkit.api.explorer import Explorer
     from abkit.api.loading import load
     from abkit.api.planning import plan
     from abkit.api.report import Report
+    from abkit.api.results import Results
     from abkit.api.reviewing import review
     from abkit.errors import AbkitError
 
-__all__ = ["AbkitError", "Explorer", "Report", "collect", "compare", "load", "plan", "review"]
+__all__ = ["AbkitError", "Explorer", "Report", "Results", "collect", "compare", "load", "plan", "plot", "review"]
 
 # Each name is imported on first use, so that `abkit parse` starts without pandas.
 _MODULES = {
     "AbkitError": "abkit.errors",
     "Explorer": "abkit.api.explorer",
     "Report": "abkit.api.report",
+    "Results": "abkit.api.results",
     "collect": "abkit.api.collecting",
     "compare": "abkit.api.comparing",
     "load": "abkit.api.loading",
@@ -41,6 +44,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "plot":
+        return import_module("abkit.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'abkit' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)

@@ -35,6 +35,30 @@ def compare(
     return found[0]
 
 
+def compare_on_tasks(
+    runs: pd.DataFrame, tasks: list[str], baseline: str | None, treatment: str | None, thresholds: Thresholds
+) -> Comparison:
+    """Return an exploratory comparison on some tasks only. It keeps the plan's thresholds, but not its looks."""
+    known = list(runs["task"].unique())
+    if unknown := [task for task in tasks if task not in known]:
+        raise AbkitError(f"There is no task named {unknown[0]!r}. {nearest(unknown[0], known)}")
+    if not tasks:
+        raise AbkitError("tasks is empty. Name at least one task, or leave it out to compare them all.")
+    source = origin.read_origin(runs)
+    chosen = runs[runs["task"].isin(tasks)].copy()
+    chosen.attrs = {"source": source.name, "arms": source.arms, "warnings": source.warnings}
+    given = {name: value for name, value in thresholds.items() if value is not None}
+    found = compare(chosen, baseline, treatment, **(_wanted_decision(source, {}).model_dump() | given))
+    # It is the choice of tasks that makes it exploratory, and that is said in place of the missing plan.
+    statement, fix = cautions.PLAN_IS_MISSING
+    return replace(
+        found,
+        why=f"{cautions.CHOSEN_TASKS.statement} {found.why.replace(f'{statement} ', '')}",
+        warnings=[*(warning for warning in found.warnings if warning != fix), cautions.CHOSEN_TASKS.fix],
+        caveats=[cautions.CHOSEN_TASKS.statement, *(caveat for caveat in found.caveats if caveat != statement)],
+    )
+
+
 def compare_all(
     runs: pd.DataFrame, baseline: str | None, treatment: str | None, thresholds: Thresholds
 ) -> list[Comparison]:

@@ -1,5 +1,6 @@
 """`abkit.compare`: the verdict on one treatment, which draws itself."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,12 @@ import pandas as pd
 
 from abkit.analysis import verdict
 from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
+from abkit.analysis.costs.cost_split import Account
+from abkit.analysis.costs.pairs import AccountPair, pairs_of
+from abkit.analysis.tables import arms as arm_tables
+from abkit.analysis.tables import costs
+from abkit.errors import AbkitError
+from abkit.formats.ledger import Key
 from abkit.stats.estimate import Interval
 from abkit.stats.paired import Paired
 
@@ -27,6 +34,9 @@ class ComparisonResult:
         success_delta: The treatment's success rate less the baseline's.
         tasks: For each task, its own ratio, its share of the baseline's spend, and the overall ratio without it.
         why, next_step, warnings: The verdict in plain sentences.
+
+    Its tables are DataFrames, and each has its own help: `overall`, `by_arm`, `by_task`, `by_pair`, `runs` and
+    `effort`, and from `abkit.Results`, `cost_split`, `backfires` and `break_even`. `abkit.plot` draws them.
     """
 
     verdict: str
@@ -44,6 +54,82 @@ class ComparisonResult:
     next_step: str
     warnings: list[str]
     _comparison: Comparison
+    _accounts: Mapping[Key, Account] | None = None  # None if only a table of runs was given
+
+    @property
+    def overall(self) -> pd.DataFrame:
+        """The ratio of costs per success, as `estimate`, `low` and `high`: for these `tasks`, and for new ones.
+
+        `abkit.plot.forest` draws it.
+        """
+        return arm_tables.overall(self._comparison)
+
+    @property
+    def by_arm(self) -> pd.DataFrame:
+        """One row for each arm: its `runs`, those `set_aside`, `successes`, `spend_usd`, and quartiles of cost.
+
+        In `success_rate` every task weighs the same. `cost_per_success` is `sum_of_mean_costs` over
+        `sum_of_success_rates`, both summed over tasks. `abkit.plot.bars` draws it.
+        """
+        return arm_tables.by_arm(self._comparison)
+
+    @property
+    def by_task(self) -> pd.DataFrame:
+        """One row for each task that both arms ran, the largest saving first.
+
+        `estimate`, `low` and `high` are its ratio of costs per success (per run, if success was not recorded), and
+        `note` says why it has no interval. `share` is its part of the baseline's spend, and `ratio_without` is the
+        overall ratio without it. `baseline` and `treatment` are mean costs per run. `abkit.plot.forest` draws it.
+        """
+        return arm_tables.by_task(self._comparison.evidence, self._comparison.alpha)
+
+    @property
+    def by_pair(self) -> pd.DataFrame:
+        """One row for each pair: its `baseline` and `treatment` costs, their `difference`, and which passed.
+
+        `parted_at` is the first turn in which the two runs made different calls; it needs `abkit.Results` and
+        transcripts. `abkit.plot.differences` draws it.
+        """
+        return arm_tables.by_pair(self._comparison.evidence, self._accounts or {})
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """The runs that the verdict rests on, the baseline's first. `abkit.plot.distributions` draws them."""
+        evidence = self._comparison.evidence
+        return pd.concat([evidence.baseline_runs, evidence.treatment_runs], ignore_index=True)
+
+    @property
+    def effort(self) -> pd.DataFrame:
+        """One row for each recorded `metric`, such as turns or tokens: each arm's mean per run, and their `ratio`."""
+        return arm_tables.effort(self._comparison.evidence)
+
+    @property
+    def cost_split(self) -> pd.DataFrame:
+        """One row for each `part` of the cost: its dollars per success in each arm, and their `change`.
+
+        A change in the success rate has a row of its own. It is inferred from the pairs that have both transcripts.
+        `abkit.plot.waterfall` draws it.
+        """
+        return costs.cost_split(self._account_pairs())
+
+    @property
+    def backfires(self) -> pd.DataFrame:
+        """One row for each `sign` that a saving backfired: whether it was `found`, its `added_usd`, and an example."""
+        return costs.backfires(self._account_pairs())
+
+    @property
+    def break_even(self) -> pd.DataFrame:
+        """One row for all filtered commands, then one for each `family` of them.
+
+        `break_even` is the re-run rate at which the filter saves nothing, and `rerun_rate`, `low` and `high` are the
+        rate seen, over the baseline's. `keep` says whether the filter is shown to pay for those `programs`.
+        """
+        return costs.break_even(self._account_pairs())
+
+    def _account_pairs(self) -> list[AccountPair]:
+        if self._accounts is None:
+            raise AbkitError("This table needs the runs' transcripts. Get it from `abkit.Results(source).compare()`.")
+        return pairs_of(self._comparison.evidence.runs, self._comparison.evidence.arms, self._accounts)
 
     @property
     def paired(self) -> Paired:
@@ -63,7 +149,7 @@ class ComparisonResult:
         return repr(self._comparison)
 
     def _repr_html_(self) -> str:
-        from abkit.report.sections import first_screen  # only a notebook should wait for the drawing libraries
+        from abkit.report.verdict import first_screen  # only a notebook should wait for the drawing libraries
 
         return first_screen([self._comparison])._repr_html_()
 
@@ -89,7 +175,8 @@ def compare(
         success_margin: The largest drop in success to accept. The default is 0.15.
 
     Returns:
-        The verdict and its figures, as attributes and as `to_dict()`. In a notebook it draws itself.
+        The verdict and its figures, as attributes, as tables such as `by_task`, and as `to_dict()`.
+        In a notebook it draws itself.
 
     Example:
         >>> found = abkit.compare(abkit.load("data/example"), baseline="concise", treatment="trim")
@@ -99,6 +186,11 @@ def compare(
     found = verdict.compare(
         runs, baseline, treatment, max_cost_rise=max_cost_rise, min_saving=min_saving, success_margin=success_margin
     )
+    return result_of(found)
+
+
+def result_of(found: Comparison, accounts: Mapping[Key, Account] | None = None) -> ComparisonResult:
+    """Return a comparison as users get it."""
     return ComparisonResult(
         verdict=found.verdict,
         reason=found.reason,
@@ -115,4 +207,5 @@ def compare(
         next_step=found.next_step,
         warnings=found.warnings,
         _comparison=found,
+        _accounts=accounts,
     )

@@ -3,8 +3,11 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from abkit.analysis.loading.source import Place
 from abkit.analysis.power import Outlook
+from abkit.analysis.tables.sizes import by_size
 from abkit.harness import planning
 
 
@@ -21,10 +24,18 @@ class PlanResult(Outlook):
         frozen: Whether this call wrote plan.json.
     """
 
-    def _repr_html_(self) -> str:
-        from abkit.report.planning import outlook_html  # only a notebook should wait for the drawing libraries
+    @property
+    def by_size(self) -> pd.DataFrame:
+        """One row for each number of `reps`: the `chance` of the right verdict with its range, and the price in `usd`.
 
-        return outlook_html(self)
+        `abkit.plot.power` draws it.
+        """
+        return by_size(self)
+
+    def _repr_html_(self) -> str:
+        from abkit.report.planning import forecast  # only a notebook should wait for the drawing libraries
+
+        return forecast(self)._repr_html_()
 
 
 def plan(

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Place, read_source
+from abkit.analysis.tables.ranking import ranked
 from abkit.analysis.verdict import compare_all
-from abkit.report import facts, metrics
-from abkit.report.html import Html, render
-from abkit.report.sections import comparing_section, first_screen, section
+from abkit.report import facts, spread, totals
+from abkit.report.html import Html
+from abkit.report.layout import MOST_UNFOLDED, comparing, each
+from abkit.report.verdict import first_screen
 from abkit.report.why import why
 
 
 class Report:
-    """The sections of the report on an experiment.
+    """The sections of the report on an experiment, drawn from the tables of `abkit.Results` with `abkit.plot`.
 
     Args:
         source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`.
@@ -43,7 +46,7 @@ class Report:
     ) -> None:
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
         self._source = read_source(source)
-        self._comparisons = compare_all(self._source.runs, baseline, treatment, thresholds)
+        self._comparisons = ranked(compare_all(self._source.runs, baseline, treatment, thresholds))
         self._options: dict[str, object] = {
             "baseline": self._comparisons[0].baseline,
             "treatment": treatment,
@@ -55,43 +58,46 @@ class Report:
         return first_screen(self._comparisons)
 
     def success(self) -> Html:
-        """Return each arm's success rate, and their difference."""
-        return comparing_section(self._comparisons, lambda c: render("sections", "success", c=c), needs_grades=True)
+        """Return each arm's success rate, and their difference. The table is `by_arm`, and the plot `bars`."""
+        return comparing(self._comparisons, totals.success, needs_grades=True)
 
     def cost(self) -> Html:
-        """Return each arm's cost per successful task, and their ratio."""
-        return comparing_section(self._comparisons, lambda c: render("sections", "cost", c=c))
+        """Return each arm's cost per successful task, and their ratio. The table is `by_arm`, and the plot `bars`."""
+        return comparing(self._comparisons, totals.cost)
 
     def tasks(self) -> Html:
-        """Return the change in cost per success for each task."""
-        return comparing_section(
-            self._comparisons, lambda c: metrics.forest(c.evidence, c.evidence.sample, c.tasks), needs_grades=True
-        )
+        """Return the change in cost per success for each task. The table is `by_task`, and the plot `forest`."""
+
+        def body(shown: list[Comparison]) -> Markup:
+            can_fold = len(shown) <= MOST_UNFOLDED  # else each is in a drop-down already
+            return each(shown, lambda found: spread.tasks(found.evidence, found.alpha, can_fold=can_fold))
+
+        return comparing(self._comparisons, body)
 
     def distributions(self) -> Html:
-        """Return the cost of every run in each arm."""
-        return comparing_section(self._comparisons, lambda c: metrics.distributions(c.evidence))
+        """Return the cost of every run in each arm. The table is `runs`, and the plot `distributions`."""
+        return comparing(self._comparisons, lambda shown: spread.distributions(_evidence(shown)))
 
     def differences(self) -> Html:
-        """Return the differences in cost within the pairs where both runs succeeded."""
-        return comparing_section(self._comparisons, lambda c: metrics.differences(c.evidence), needs_grades=True)
+        """Return the differences in cost within pairs. The table is `by_pair`, and the plot `differences`."""
+        return comparing(self._comparisons, lambda shown: spread.differences(_evidence(shown)), needs_grades=True)
 
     def effort(self) -> Html:
-        """Return each arm's mean turns, tool calls, tokens and duration."""
-        return comparing_section(self._comparisons, lambda c: metrics.effort(c.evidence))
+        """Return each arm's mean turns, tool calls, tokens and duration. The table is `effort`."""
+        return comparing(self._comparisons, totals.effort)
 
     def why(self) -> Html:
-        """Return what the transcripts say: where the money went, what backfired, and what to exclude."""
-        return comparing_section(self._comparisons, lambda c: why(self._source, c))
+        """Return what the transcripts say. The tables are `cost_split`, `backfires` and `break_even`."""
+        return comparing(self._comparisons, lambda shown: each(shown, lambda found: why(self._source, found)))
 
     def checks(self) -> Html:
         """Return the checks on the experiment, such as whether the tool acted."""
-        return section(self._comparisons, lambda c: render("parts", "facts", facts=facts.checks(self._source, c)))
+        return Html(facts.merged(self._comparisons, lambda found: facts.checks(self._source, found)))
 
     def provenance(self) -> Html:
         """Return the versions, dates, plan and spend behind the figures, and the command that reproduces them."""
+        return Html(facts.merged(self._comparisons, lambda found: facts.provenance(self._source, found, self._options)))
 
-        def body(comparison: Comparison) -> Markup:
-            return render("parts", "facts", facts=facts.provenance(self._source, comparison, self._options))
 
-        return section(self._comparisons, body)
+def _evidence(comparisons: list[Comparison]) -> list[Evidence]:
+    return [comparison.evidence for comparison in comparisons]

@@ -1,1 +1,24 @@
-"""Plots, drawn with matplotlib."""
+"""Plots of abkit's tables. Each takes a DataFrame and `ax=`, and returns the Axes, for you to restyle or save.
+
+>>> found = abkit.Results("data/example").compare()
+>>> ax = abkit.plot.forest(found.by_task)
+>>> ax.set(title="Cost per success, by task", facecolor="ivory")
+>>> ax.figure.savefig("forest.png", dpi=200)
+
+| Plot | Table |
+|---|---|
+| `forest` | `found.overall`, `found.by_task`, `results.ranking()` |
+| `bars` | `found.by_arm` |
+| `distributions` | `found.runs`, `results.runs` |
+| `differences` | `found.by_pair` |
+| `waterfall` | `found.cost_split` |
+| `by_turn` | `results.requests` |
+| `power` | `abkit.plan(...).by_size` |
+"""
+
+from abkit.plot.curves import by_turn, power
+from abkit.plot.intervals import forest
+from abkit.plot.spread import differences, distributions
+from abkit.plot.totals import bars, waterfall
+
+__all__ = ["bars", "by_turn", "differences", "distributions", "forest", "power", "waterfall"]

@@ -7,18 +7,17 @@ import ipywidgets as widgets
 from markupsafe import Markup
 
 from abkit.analysis import describe
-from abkit.analysis.comparison import task_effects
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Source
+from abkit.analysis.tables.metrics import COST, EFFORT
 from abkit.analysis.verdict import compare_all
+from abkit.analysis.wording.cautions import PEEKING, SCRIPTED
 from abkit.claude.transcript import parse
 from abkit.formats.table.frame import tidy
 from abkit.formats.table.results import artifact_path
-from abkit.report import metrics
-from abkit.report.html import Html, render
+from abkit.report import spread
+from abkit.report.html import Html, nothing, render
 from abkit.stats.level import ALPHA
-
-PEEKING = "This experiment is unfinished. Stopping or changing it for what you see here would bias its verdict."
 
 
 class RunViews:
@@ -28,13 +27,13 @@ class RunViews:
         self._source = source
         self._runs = tidy(self._source.runs)
         comparisons = compare_all(self._source.runs, None, None, {})
-        self._caution = PEEKING if any(c.reason == "unfinished" for c in comparisons) else ""
-        arms, tasks = (
-            [comparisons[0].baseline, *(c.treatment for c in comparisons)],
-            sorted(self._runs["task"].unique()),
-        )
-        recorded = [m for m in metrics.EFFORT if self._runs[m.column].notna().any()]
-        self._metric = widgets.Dropdown(description="Metric", options=[(m.name, m) for m in (metrics.COST, *recorded)])
+        self._cautions = [SCRIPTED] if any(SCRIPTED in comparison.warnings for comparison in comparisons) else []
+        if any(comparison.reason == "unfinished" for comparison in comparisons):
+            self._cautions.append(PEEKING)
+        arms = [comparisons[0].baseline, *(comparison.treatment for comparison in comparisons)]
+        tasks = sorted(self._runs["task"].unique())
+        metrics = [COST, *(metric for metric in EFFORT if self._runs[metric.column].notna().any())]
+        self._metric = widgets.Dropdown(description="Metric", options=[(metric.name, metric) for metric in metrics])
         self._baseline = widgets.Dropdown(description="Baseline", options=arms)
         self._treatment = widgets.Dropdown(description="Treatment", options=arms, value=arms[1])
         self._tasks = widgets.SelectMultiple(
@@ -42,11 +41,12 @@ class RunViews:
         )
 
     def figures(self) -> widgets.Widget:
-        """Distributions, the forest plot and paired differences, under their controls."""
+        """Return distributions, the forest plot and paired differences, under their controls."""
         view = widgets.HTML()
 
         def draw(_: Any = None) -> None:
-            view.value = Html(render("parts", "banner", text=self._caution) + self._figures())._repr_html_()
+            banners = Markup().join(render("parts", "banner", text=caution) for caution in self._cautions)
+            view.value = Html(banners + self._figures())._repr_html_()
 
         for control in (self._metric, self._baseline, self._treatment, self._tasks):
             control.observe(draw, "value")
@@ -56,7 +56,7 @@ class RunViews:
         )
 
     def pair(self) -> widgets.Widget:
-        """One pair's two runs side by side. The pairs whose costs differ most come first."""
+        """Return one pair's two runs side by side. The pairs whose costs differ most come first."""
         choice, view = widgets.Dropdown(description="Pair", layout={"width": "36em"}), widgets.HTML()
 
         def draw(_: Any = None) -> None:
@@ -87,21 +87,18 @@ class RunViews:
         metric = self._metric.value
         evidence = Evidence(describe.measured(self._chosen(), metric.column), self._arms)
         if not evidence.tasks:
-            return metrics.nothing("Choose two different arms, and a task that both ran.")
-        sample = evidence.sample_of(evidence.shared[metric.column])
-        forest = metrics.forest(evidence, sample, task_effects(evidence.tasks, sample, ALPHA), metric)
-        return metrics.distributions(evidence, metric) + forest + metrics.differences(evidence, metric)
+            return nothing("Choose two different arms, and a task that both ran.")
+        by_run, by_pair = spread.distributions([evidence], metric), spread.differences([evidence], metric)
+        return by_run + spread.tasks(evidence, ALPHA, metric) + by_pair
 
     def _side(self, arm: str, task: str, rep: int) -> dict[str, Any]:
         runs, folder = self._runs, self._source.folder
         row = runs[(runs["task"] == task) & (runs["rep"] == rep) & (runs["cond"] == arm)].iloc[0]
-        path, diff = (
-            self._source.transcripts.get((task, rep, arm)),
-            folder and artifact_path(folder, task, rep, arm, "diff"),
-        )
+        transcript = self._source.transcripts.get((task, rep, arm))
+        diff = artifact_path(folder, task, rep, arm, "diff") if folder else None
         return {
             "arm": arm,
             "row": row,
-            "requests": parse(path, keep_text=True).requests if path else None,
+            "requests": parse(transcript, keep_text=True).requests if transcript else None,
             "diff": diff.read_text(encoding="utf-8", errors="replace") if diff and os.path.isfile(diff) else "",
         }

@@ -1,52 +1,50 @@
 """State the facts of an experiment: the checks on it, and where its figures come from."""
 
 import shlex
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
+from markupsafe import Markup
 
 from abkit.analysis import describe
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Source
 from abkit.analysis.wording.cautions import about_flags
 from abkit.display import change, count, dollars, listing, percent
+from abkit.formats.frozen_plan import Plan
 from abkit.formats.judgements import read_review
-from abkit.formats.ledger import read_ledger
+from abkit.formats.ledger import RUN, Attempt, read_ledger
+from abkit.report.html import render
 
 Fact = tuple[str, str]
 UNKNOWN = "Not recorded."
 
 
-def checks(source: Source, c: Comparison) -> Iterator[Fact]:
-    evidence, runs = c.evidence, c.evidence.runs
-    treated = runs[runs["cond"] == c.treatment]
-    acted = f"In {treated['acted'].sum():.0f} of {count(len(treated), 'run')}" if treated["acted"].notna().any() else ""
-    if acted and treated["filtered"].sum():
-        filtered, commands = treated[["filtered", "commands"]].sum()
-        acted += f", on {percent(filtered / max(commands, 1))} of {count(commands, 'command')}"
-    yield "The tool acted", f"{acted}." if acted else UNKNOWN
+def merged(comparisons: list[Comparison], facts_of: Callable[[Comparison], Iterator[Fact]]) -> Markup:
+    """Return the facts of all comparisons as one list. A fact that differs among them names its treatments."""
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for comparison in comparisons:
+        for name, fact in facts_of(comparison):
+            found[name][fact].append(comparison.treatment)
+    facts = []
+    for name, versions in found.items():
+        named = [f"{', '.join(treatments)}: {fact}" for fact, treatments in versions.items()]
+        facts.append((name, list(versions) if len(versions) == 1 else named))
+    return render("parts", "facts", facts=facts)
 
-    reads = runs["first_read"].dropna()
-    planned = f"Planned {source.plan.cache.regime}, with a TTL of {source.plan.cache.ttl}. " if source.plan else ""
-    yield (
-        "Cache",
-        f"{planned}The first request read from the cache in {(reads > 0).sum()} of {count(len(reads), 'run')}."
-        if len(reads)
-        else UNKNOWN,
-    )
 
-    order, first = (
-        describe.order_effect(runs, evidence.arms),
-        describe.by_pair(runs, evidence.arms, "position").dropna(),
-    )
-    led = f"{c.baseline} went first in {(first['baseline'] < first['treatment']).sum()} of {count(len(first), 'pair')}."
-    yield "Order effect", f"Going second in a pair changed cost by {change(order)}; {led}" if order else UNKNOWN
-
-    if attempts := read_ledger(source.folder) if source.folder else {}:
-        void = Counter(attempt.arm for attempt in attempts.values() if attempt.void and attempt.purpose == "run")
+def checks(source: Source, comparison: Comparison) -> Iterator[Fact]:
+    """Yield each check on the experiment."""
+    evidence, runs = comparison.evidence, comparison.evidence.runs
+    yield "The tool acted", _acted(evidence.treatment_runs)
+    yield "Cache", _cache(runs, source.plan)
+    yield "Order effect", _order(evidence)
+    if attempts := _attempts(source):
+        void = Counter(attempt.arm for attempt in attempts if attempt.void and attempt.purpose == RUN)
         yield "Void attempts, repeated", f"{', '.join(f'{void[arm]} in {arm}' for arm in evidence.arms)}."
     if (runs["outcome"] != "").any():
         stopped = runs[runs["outcome"].isin(["limit", "interrupted"])]
@@ -57,50 +55,108 @@ def checks(source: Source, c: Comparison) -> Iterator[Fact]:
     yield "Quality of the diffs", review.tally() if review else "No blind review was done."
 
 
-def provenance(source: Source, c: Comparison, options: dict[str, object]) -> Iterator[Fact]:
-    plan, runs = source.plan, c.evidence.recorded
-    for arm in c.evidence.arms:
-        models = _distinct(runs.loc[runs["cond"] == arm, "model"])
-        planned = plan.arms[arm] if plan else None
-        facts = [models or planned.model, f"effort {planned.effort}", planned.tool_version] if planned else [models]
-        yield f"Arm {arm}", ", ".join(filter(None, facts)) or "Model not recorded."
+def _acted(treated: pd.DataFrame) -> str:
+    if treated["acted"].isna().all():
+        return UNKNOWN
+    acted = f"In {treated['acted'].sum():.0f} of {count(len(treated), 'run')}"
+    filtered, commands = treated[["filtered", "commands"]].sum()
+    if filtered:
+        acted += f", on {percent(filtered / max(commands, 1))} of {count(commands, 'command')}"
+    return f"{acted}."
+
+
+def _cache(runs: pd.DataFrame, plan: Plan | None) -> str:
+    reads = runs["first_read"].dropna()
+    if reads.empty:
+        return UNKNOWN
+    seen = f"The first request read from the cache in {(reads > 0).sum()} of {count(len(reads), 'run')}."
+    return f"Planned {plan.cache.regime}, with a TTL of {plan.cache.ttl}. {seen}" if plan else seen
+
+
+def _order(evidence: Evidence) -> str:
+    effect = describe.order_effect(evidence.runs, evidence.arms)
+    if not effect:
+        return UNKNOWN
+    positions = describe.by_pair(evidence.runs, evidence.arms, "position").dropna()
+    led = (positions["baseline"] < positions["treatment"]).sum()
+    return (
+        f"Going second in a pair changed cost by {change(effect)}; "
+        f"{evidence.arms[0]} went first in {led} of {count(len(positions), 'pair')}."
+    )
+
+
+def provenance(source: Source, comparison: Comparison, options: dict[str, object]) -> Iterator[Fact]:
+    """Yield what the figures were measured with. `options` are those that the report was asked for with."""
+    plan, runs = source.plan, comparison.evidence.recorded
+    yield f"Baseline, {comparison.baseline}", _arm(runs, comparison.baseline, plan)
+    yield _treatment_title(source, comparison), _arm(runs, comparison.treatment, plan)
     yield "Claude Code", _distinct(runs["cli_version"]) or UNKNOWN
     yield "Dates", dates(runs) or UNKNOWN
     yield "Holds for", "These versions and dates only. `abkit check` says when the installed CLI or tool is another."
     if plan:
         yield "Start commits", listing(sorted({commit[:10] for commit in plan.tasks.values()}), 12)
-        looks = f", with looks after {listing([str(look) for look in plan.looks], 20)}" if len(plan.looks) > 1 else ""
-        extended = f" Extended to {listing([str(reps) for reps in plan.extensions])}." if plan.extensions else ""
-        judged = f" Judged on {runs['rep'].max()}." if len(plan.looks) > 1 and c.reason != "unfinished" else ""
-        yield (
-            "Plan",
-            f"{count(len(plan.tasks), 'task')} × {count(plan.reps, 'repetition')}{looks}, "
-            f"frozen on {plan.frozen_at[:10]} by abkit {plan.abkit_version}.{extended}{judged}",
-        )
+        yield "Plan", _plan(plan, comparison)
         yield "Sandbox", "On." if plan.sandboxed else "Off: the agent ran with the user's rights."
-    yield (
-        "Thresholds",
-        ", ".join(f"{name} {percent(value)}" for name, value in c.decision) + f"; {100 * c.confidence:.3g}% intervals.",
-    )
-
-    spend: Counter[str] = Counter()
-    for attempt in (read_ledger(source.folder) if source.folder else {}).values():
-        spend.update({"void attempts" if attempt.void else f"{attempt.purpose}s": attempt.cost_usd or 0})
-    parts = f": {', '.join(f'{dollars(usd)} on {name}' for name, usd in spend.most_common())}" if spend else ""
-    payer = f" Paid by {plan.payer}{', so the dollars are notional' if plan.notional else ''}." if plan else ""
-    payer = " Served by the stand-in: nothing was paid." if "scripted" in c.evidence.flags else payer
-    yield "Spend, all arms", f"{dollars(sum(spend.values()) or source.runs['cost_usd'].sum())}{parts}.{payer}"
+    thresholds = ", ".join(f"{name} {percent(value)}" for name, value in comparison.decision)
+    yield "Thresholds", f"{thresholds}; {100 * comparison.confidence:.3g}% intervals."
+    yield "Spend, all arms", _spend(source, is_scripted="scripted" in comparison.evidence.flags)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value is not None]
-    yield (
-        "Reproduce",
-        f"`{shlex.join(['abkit', 'report', *map(_shareable, source.places), *flags])}` with abkit {version('abkit')}",
-    )
+    command = shlex.join(["abkit", "report", *map(_shareable, source.places), *flags])
+    yield "Reproduce", f"`{command}` with abkit {version('abkit')}"
 
 
 def dates(runs: pd.DataFrame) -> str:
-    days = runs["started"].dropna().astype(str).str[:10] if "started" in runs else pd.Series(dtype=str)
-    days = days[days != ""]
-    return " to ".join(dict.fromkeys([days.min(), days.max()])) if len(days) else ""
+    """Return the day of the runs, or their first and last days, or nothing if they have none."""
+    if "started" not in runs:
+        return ""
+    days = sorted(set(runs["started"].dropna().astype(str).str[:10]) - {""})
+    return " to ".join(dict.fromkeys([days[0], days[-1]])) if days else ""
+
+
+def _treatment_title(source: Source, comparison: Comparison) -> str:
+    is_the_only_one = source.runs["cond"].nunique() <= 2
+    return f"Treatment, {comparison.treatment}" if is_the_only_one else "Treatment"
+
+
+def _arm(runs: pd.DataFrame, arm: str, plan: Plan | None) -> str:
+    models = _distinct(runs.loc[runs["cond"] == arm, "model"])
+    if plan is None:
+        return models or "Model not recorded."
+    planned = plan.arms[arm]
+    return ", ".join(filter(None, [models or planned.model, f"effort {planned.effort}", planned.tool_version]))
+
+
+def _plan(plan: Plan, comparison: Comparison) -> str:
+    has_looks = len(plan.looks) > 1
+    said = f"{count(len(plan.tasks), 'task')} × {count(plan.reps, 'repetition')}"
+    if has_looks:
+        said += f", with looks after {listing([str(look) for look in plan.looks], 20)}"
+    said += f", frozen on {plan.frozen_at[:10]} by abkit {plan.abkit_version}."
+    if plan.extensions:
+        said += f" Extended to {listing([str(reps) for reps in plan.extensions])}."
+    if has_looks and comparison.reason != "unfinished":
+        said += f" Judged on {comparison.evidence.recorded['rep'].max()}."
+    return said
+
+
+def _spend(source: Source, is_scripted: bool) -> str:
+    by_purpose: dict[str, float] = defaultdict(float)
+    for attempt in _attempts(source):
+        by_purpose["void attempts" if attempt.void else f"{attempt.purpose}s"] += attempt.cost_usd or 0
+    said = dollars(sum(by_purpose.values()) or source.runs["cost_usd"].sum())
+    if by_purpose:
+        dearest_first = sorted(by_purpose.items(), key=lambda item: -item[1])
+        said += f": {', '.join(f'{dollars(usd)} on {purpose}' for purpose, usd in dearest_first)}"
+    if is_scripted:
+        return f"{said}. Served by the stand-in: nothing was paid."
+    if source.plan is None:
+        return f"{said}."
+    notional = ", so the dollars are notional" if source.plan.notional else ""
+    return f"{said}. Paid by {source.plan.payer}{notional}."
+
+
+def _attempts(source: Source) -> list[Attempt]:
+    return list(read_ledger(source.folder).values()) if source.folder else []
 
 
 def _distinct(column: pd.Series) -> str:
@@ -108,6 +164,7 @@ def _distinct(column: pd.Series) -> str:
 
 
 def _shareable(place: Path) -> str:
-    """A report is forwarded, so it names no folder outside the working one."""
+    """Return a path that names no folder outside the working one, since a report is forwarded."""
     full, here = place.resolve(), Path.cwd()
-    return str(full.relative_to(here)) if full.is_relative_to(here) and here.parent != here else full.name
+    is_below_here = full.is_relative_to(here) and here.parent != here
+    return str(full.relative_to(here)) if is_below_here else full.name

@@ -1,19 +1,18 @@
 """Render the templates. Every value is escaped, so that users' text stays text."""
 
-import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from abkit import display
-from abkit.plot.colours import COLOURS
 from abkit.report.stylesheet import TEMPLATES, stylesheet
-from abkit.stats.estimate import Interval
 
-_TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
+_SIGNED_NUMBER = re.compile(r"[−+]\$?\d[\d.,]*\d%?|[−+]\$?\d%?")
 
 
 @dataclass(frozen=True)
@@ -30,22 +29,32 @@ class Html:
         return "<a section of the report>"
 
 
-class Axis:
-    """A log scale of ratios around no change, with places in percent of the width."""
+def render(template: str, macro: str, **values: Any) -> Markup:
+    """Return what a macro of a template gives for these values."""
+    return Markup(getattr(_environment().get_template(f"{template}.html").module, macro)(**values))
 
-    def __init__(self, intervals: list[Interval]) -> None:
-        estimates = [i.estimate for i in intervals if i.estimate]
-        bounds = [min(max(b, 0.2), 5) for i in intervals for b in (i.low, i.high) if b]
-        logs = [math.log(ratio) for ratio in (0.95, 1.05, *estimates, *bounds)]
-        pad = 0.08 * (max(logs) - min(logs))
-        self.low, self.high = min(logs) - pad, max(logs) + pad
-        self.ticks = [1.0]
-        for tick in _TICKS:
-            if 6 < self.at(tick) < 94 and all(abs(self.at(tick) - self.at(other)) > 15 for other in self.ticks):
-                self.ticks.append(tick)
 
-    def at(self, ratio: float) -> float:
-        return round(min(max(100 * (math.log(ratio) - self.low) / (self.high - self.low), 0), 100), 2)
+def paragraph(text: str) -> Markup:
+    return render("parts", "paragraph", text=text)
+
+
+def nothing(why: str) -> Markup:
+    """Return the one line of a section that has no data."""
+    return render("parts", "nothing", why=why)
+
+
+def table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> Markup:
+    return render("parts", "table", rows=[header, *rows])
+
+
+def _prose(text: object) -> Markup:
+    """Return text in which `backticks` mark code, and no number is parted from its sign."""
+    parts = []
+    for index, part in enumerate(display.printable(str(text)).split("`")):
+        is_code = index % 2 == 1
+        safe = str(escape(part))
+        parts.append(f"<code>{safe}</code>" if is_code else _SIGNED_NUMBER.sub(r'<span class="n">\g<0></span>', safe))
+    return Markup("".join(parts))
 
 
 def _printable(value: Any) -> Any:
@@ -63,11 +72,5 @@ def _environment() -> Environment:
         finalize=_printable,
     )
     names = ("change", "count", "dollars", "listing", "percent", "points", "span")
-    environment.filters |= {name: getattr(display, name) for name in names}
-    environment.globals |= {"Axis": Axis, "COLOURS": COLOURS}
+    environment.filters |= {name: getattr(display, name) for name in names} | {"prose": _prose}
     return environment
-
-
-def render(template: str, macro: str, **values: Any) -> Markup:
-    """Return what a macro of a template gives for these values."""
-    return Markup(getattr(_environment().get_template(f"{template}.html").module, macro)(**values))

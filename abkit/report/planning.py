@@ -1,21 +1,24 @@
 """Draw a plan's forecast."""
 
+from abkit import plot
 from abkit.analysis import power
+from abkit.analysis.tables.sizes import by_size
 from abkit.display import dollars, percent
-from abkit.plot import figures
-from abkit.report.html import Html, render
+from abkit.report.figure import figure
+from abkit.report.html import Html, paragraph, render, table
 
 
-def outlook_html(outlook: power.Outlook) -> str:
+def forecast(outlook: power.Outlook) -> Html:
     """Return the chance of the right verdict against the spend, above the table of sizes."""
-    options, effect = outlook.options, outlook.effect
-    chosen, aim = power.chosen_option(outlook), power.right_verdict(effect)
+    sizes, effect, chosen = by_size(outlook), outlook.effect, power.chosen_option(outlook)
     title = (
-        f"{power.premise(effect)}, {chosen.reps} repetitions say {aim} "
+        f"{power.premise(effect)}, {chosen.reps} repetitions say {power.right_verdict(effect)} "
         f"{percent(power.right_chance(chosen.chances, effect))} of the time, for about {dollars(chosen.usd)}"
     )
-    likely = [power.right_chance(option.chances, effect) for option in options]
-    chances = likely, [option.low for option in options], [option.high for option in options]
-    curve = figures.chance_curve([o.usd for o in options], [o.reps for o in options], chances, aim, title)
-    parts = {"table": power.table(outlook), "notes": power.notes(outlook), "warnings": outlook.warnings}
-    return Html(render("sections", "outlook", curve=curve, **parts))._repr_html_()
+    alt = "; ".join(f"{size.reps}: {percent(size.chance)} for {dollars(size.usd)}" for size in sizes.itertuples())
+    header, *rows = power.table(outlook)
+    body = figure(title, f"The chance of the right verdict, by repetitions. {alt}", lambda: plot.power(sizes))
+    body += table(header, rows)
+    for note in power.notes(outlook):
+        body += paragraph(note)
+    return Html(body + render("parts", "warnings", items=outlook.warnings))

@@ -1,72 +1,90 @@
 """Explain a result from its transcripts: where the money went, what backfired, and what to exclude."""
 
-from collections import Counter
-from typing import NamedTuple
-
 from markupsafe import Markup
 
+from abkit import plot
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.costs import backfires, break_even
-from abkit.analysis.costs.cost_split import Account
-from abkit.analysis.costs.pairs import pairs_of
+from abkit.analysis.costs.break_even import rtk_config
+from abkit.analysis.costs.pairs import AccountPair, pairs_of
 from abkit.analysis.loading.source import Source
 from abkit.analysis.power import ceiling
+from abkit.analysis.tables import costs
 from abkit.claude import prices
-from abkit.report.html import render
-from abkit.report.metrics import nothing
+from abkit.display import change, count, dollars, percent
+from abkit.report.figure import figure
+from abkit.report.html import nothing, paragraph, render, table
 
-SMALLEST_STEP = 0.005  # of the baseline's cost
-
-
-class Step(NamedTuple):
-    name: str
-    start: float  # dollars per run
-    end: float
+LARGE_UNEXPLAINED = 0.1  # of the spend
 
 
-def why(source: Source, c: Comparison) -> Markup:
-    runs = c.evidence.runs
-    pairs = pairs_of(runs, c.evidence.arms, source.accounts)
+def why(source: Source, comparison: Comparison) -> Markup:
+    """Return what the transcripts of a comparison say."""
+    evidence = comparison.evidence
+    pairs = pairs_of(evidence.runs, evidence.arms, source.accounts)
     if not pairs:
         return nothing("No pair has both its transcripts, so this report cannot say why.")
-    before, after = _parts([pair.baseline for pair in pairs]), _parts([pair.treatment for pair in pairs])
-    level = sum(before.values())
-    steps = [Step(c.baseline, 0, level)]
-    for name in dict.fromkeys([*before, *after]):
-        if abs(moved := after[name] - before[name]) > SMALLEST_STEP * steps[0].end:
-            steps.append(Step(name, level, level := level + moved))
-    steps.append(Step("Everything else", level, level := sum(after.values())))
-    families = break_even.families(pairs)
-    treated = runs[runs["cond"] == c.treatment]
-    claims = treated[["claimed_saved", "claimed_input", "recalls"]].sum()
-    planned = source.plan.arms[c.treatment].tool_version if source.plan else ""
-    is_rtk = claims["claimed_input"] > 0 or "rtk" in f"{planned} {c.treatment}".lower()
-    excluded = list(break_even.exclusions(families))
+    backfires = render("why", "backfires", c=comparison, signs=list(costs.backfires(pairs).itertuples()))
+    parts = [_split(comparison, pairs), _ceiling(pairs), _claims(comparison), backfires]
+    return Markup().join([*parts, _break_even(source, comparison, pairs)])
+
+
+def _split(comparison: Comparison, pairs: list[AccountPair]) -> Markup:
+    split = costs.cost_split(pairs)
+    before, after = split["baseline"].sum(), split["treatment"].sum()
+    title = (
+        f"{'A success' if costs.is_per_success(pairs) else 'The mean run'} goes from {dollars(before)} with "
+        f"{comparison.baseline} to {dollars(after)} with {comparison.treatment}"
+    )
+    alt = "; ".join(f"{step.part}: {dollars(step.change, signed=True)}" for step in split.itertuples())
+    shares = {arm: parts for arm, parts in comparison.cost_share.items() if parts}
+    header = ["Share of spend", "Fixed prompt", "Model's output", "Tool calls and results", "Unexplained"]
+    note = (
+        f"From the {count(len(pairs), 'pair')} with both transcripts, at the prices of {prices.DATE}. "
+        "“Unexplained” is the gap to the cost that Claude Code reported."
+    )
+    if any(abs(parts["unexplained"]) > LARGE_UNEXPLAINED for parts in shares.values()):
+        note += " It is large here, so give this model's prices in prices.toml."
+    rows = [[arm, *map(percent, parts.values())] for arm, parts in shares.items()]
+    return figure(title, alt, lambda: plot.waterfall(split)) + table(header, rows) + nothing(note)
+
+
+def _ceiling(pairs: list[AccountPair]) -> Markup:
+    most = ceiling([pair.baseline for pair in pairs])
+    if most is None:
+        return Markup()
+    return paragraph(
+        f"The ceiling: going by the baseline's runs, removing all Bash output would save at most "
+        f"{percent(most.bash_output)} directly, and removing all of the model's prose {percent(most.prose)}."
+    )
+
+
+def _claims(comparison: Comparison) -> Markup:
+    saved, handled, recalls = comparison.evidence.treatment_runs[["claimed_saved", "claimed_input", "recalls"]].sum()
+    if not handled:
+        return Markup()
+    return paragraph(
+        f"Claimed and measured: the tool claims to have removed {percent(saved / handled)} of the output that it "
+        f"handled ({count(saved, 'token')}, with {count(recalls, 'recall')}). The measured change in cost per "
+        f"successful task is {change(comparison.cost_ratio.estimate)}."
+    )
+
+
+def _break_even(source: Source, comparison: Comparison, pairs: list[AccountPair]) -> Markup:
+    families = list(costs.break_even(pairs).itertuples())
+    if not families:
+        return nothing("No command was filtered, so there is no break-even re-run rate.")
+    excluded = sorted({program for family in families[1:] if not family.keep for program in family.programs})
     return render(
         "why",
-        "why",
-        c=c,
-        pairs=len(pairs),
-        steps=[*steps, Step(c.treatment, 0, level)],
-        price_date=prices.DATE,
-        ceiling=ceiling([pair.baseline for pair in pairs]),
-        claims=claims if claims["claimed_input"] > 0 else None,
-        findings=backfires.findings(pairs),
+        "break_even",
         families=families,
         excluded=excluded,
-        block=break_even.rtk_config(excluded) if is_rtk else "",
+        rtk_block=rtk_config(excluded) if _is_rtk(source, comparison) else "",
         can_follow_up=source.plan is not None,
     )
 
 
-def _parts(runs: list[Account]) -> Counter[str]:
-    """Dollars per run."""
-    parts: Counter[str] = Counter()
-    for run in runs:
-        parts.update({"Fixed prompt": run.prompt / len(runs), "Model's output": run.output / len(runs)})
-    for charge in (charge for run in runs for charge in run.charges):
-        parts.update(
-            {f"Bash: {charge.family}" if charge.tool == "Bash" else f"{charge.tool} tool": charge.usd / len(runs)}
-        )
-    parts.update({"Unexplained": sum(run.unexplained for run in runs) / len(runs)})
-    return parts
+def _is_rtk(source: Source, comparison: Comparison) -> bool:
+    version = source.plan.arms[comparison.treatment].tool_version if source.plan else ""
+    has_claims = comparison.evidence.treatment_runs["claimed_input"].sum() > 0
+    return bool(has_claims) or "rtk" in f"{version} {comparison.treatment}".lower()

@@ -13,7 +13,7 @@ from abkit.analysis.costs.pairs import AccountPair
 from abkit.stats.estimate import Interval
 from abkit.stats.level import ALPHA
 
-COSTLY_TO_CUT = ("tests", "git")  # diffs are in git
+COSTLY_TO_CUT = ("tests", "git", "code hosting")  # the last two show diffs
 COSTLY_MARGIN = 2  # how many times the re-run rate their break-even rate must be
 ENOUGH_RERUNS = 5  # to price a re-run from those seen
 OVERALL = "all"

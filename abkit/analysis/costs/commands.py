@@ -9,7 +9,8 @@ from abkit.claude.transcript import Call, Transcript
 
 _EDIT_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 _FAMILIES = {
-    "git": r"(git|gh|gh-axi|glab|diff)\b",
+    "git": r"(git|diff)\b",
+    "code hosting": r"(gh|gh-axi|glab)\b",
     "logs": r"(cat|tail|head|less|grep|rg|awk|sed|zcat|wc)\b.*(\.log\b|\blogs?/)"
     r"|journalctl|(docker|kubectl)\b.*\blogs\b",
     "tests": r"(pytest|phpunit|pest|jest|vitest|mocha|rspec|tox|verify)\b|python\S* -m (pytest|unittest)"
@@ -20,7 +21,7 @@ _FAMILIES = {
     "reads": r"(cat|head|tail|sed|less|nl|wc|awk|jq)\b",
 }
 # A command line of several steps is named after the step whose output most likely matters. Later here wins.
-_IMPORTANCE = ("other", "search", "reads", "git", "builds", "logs", "tests")
+_IMPORTANCE = ("other", "search", "reads", "code hosting", "git", "builds", "logs", "tests")
 _WORD = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
 # One step runs up to &&, ||, ; or a line's end, except in a here-document, quotes, $(...), a comment or an escape.
 _STEP = re.compile(

@@ -30,6 +30,10 @@ class Charge:
     command: str
     filtered: bool
     cut: bool
+    turn: int = 0  # the place, from 1, of the request whose reply made the call
+    file: str = ""  # that it read or changed
+    failed: bool = False
+    result_chars: int = 0
     call_tokens: float = 0
     result_tokens: float = 0
     rate: float = 0  # dollars for one of its tokens, over the rest of the run
@@ -48,6 +52,18 @@ class Charge:
         return self.usd + self.turn_usd
 
 
+class PricedRequest(NamedTuple):
+    """One request's tokens and dollars. Its output is inferred from the run's total."""
+
+    is_subagent: bool
+    model: str
+    input: int
+    cache_read: int
+    cache_create: int
+    output: float
+    cost_usd: float
+
+
 @dataclass
 class Account:
     """One run's cost in dollars, split into its parts."""
@@ -63,6 +79,7 @@ class Account:
     miss_usd: float = 0
     asked: bool = False  # its last words are a question
     charges: list[Charge] = field(default_factory=list)
+    requests: list[PricedRequest] = field(default_factory=list)
 
     @property
     def tool_results(self) -> float:
@@ -97,7 +114,8 @@ def account(run: Transcript, prices: Prices = PRICES) -> Account:
         split.output += output_usd
         split.prose += output_usd * request.prose_chars / max(request.output_chars, 1)
         turn_usd = output_usd + request.context * price.cache_read / 1e6
-        charges = [_charge(call, turn_usd / len(request.calls)) for call in request.calls]
+        split.requests.append(_priced(request, output_tokens, request.input_cost(price) + output_usd))
+        charges = [_charge(call, len(split.requests), turn_usd / len(request.calls)) for call in request.calls]
         split.charges += charges
         threads[request.thread].append(_Turn(request, price, charges))
     for place, repeats in commands.reruns(run).items():
@@ -113,8 +131,26 @@ def _ends_with_question(answer: str) -> bool:
     return without_markup.endswith(("?", "？"))
 
 
-def _charge(call: Call, turn_usd: float) -> Charge:
-    return Charge(call.tool, commands.family(call), call.command, call.filtered, call.cut, turn_usd=turn_usd)
+def _priced(request: Request, output_tokens: float, usd: float) -> PricedRequest:
+    written = request.write_5m + request.write_1h
+    return PricedRequest(
+        bool(request.thread), request.model, request.input, request.cache_read, written, output_tokens, usd
+    )
+
+
+def _charge(call: Call, turn: int, turn_usd: float) -> Charge:
+    return Charge(
+        call.tool,
+        commands.family(call),
+        call.command,
+        call.filtered,
+        call.cut,
+        turn=turn,
+        file=str(call.input.get("file_path", "")),
+        failed=call.failed,
+        result_chars=call.result_chars,
+        turn_usd=turn_usd,
+    )
 
 
 def _charge_context(split: Account, turns: list[_Turn]) -> None:

@@ -1,18 +1,21 @@
 """Say what weakens a verdict: in its plan, its result or its runs."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import pandas as pd
 
-from abkit.analysis.comparison import Comparison
+from abkit.analysis.comparison import Comparison, TaskEffect
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.lost_runs import Losses
 from abkit.display import change, count, listing, percent, span
 from abkit.formats.experiment import Decision
+from abkit.stats import estimate
 from abkit.stats.verdict_rule import Ruling
 
 SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
+PEEKING = "This experiment is unfinished. Stopping or changing it for what you see here would bias its verdict."
 FLAGS = {
     "bare": "ran under --bare (only Bash, Edit and Read were offered), where no hook can have acted",
     "protected": "changed protected files, which were put back before verify",
@@ -24,6 +27,7 @@ FLAGS = {
     "price_guessed": "used a model whose price the CLI had to guess",
 }
 FLAT_COST = 0.1  # a smaller change in cost counts as none
+SMALLEST_RISE = 0.05  # in a group's cost, for it to be said to do worse
 MANY_MORE_CALLS = 1.3  # times the baseline's
 MAX_IDLE_SHARE = 0.25  # of the treatment's runs, in which the tool did not act
 MAX_OFF_REGIME_SHARE = 0.1  # of the runs, whose cache was not as planned
@@ -40,6 +44,12 @@ PLAN_IS_MISSING = Caveat(
     "Exploratory: these runs come from a planned experiment, but are judged without its plan.",
     "Without its plan, the experiment's looks and thresholds were not applied, and runs may be missing unseen. "
     "For its own verdict, give the folder that holds plan.json, or the table just as `abkit.load` returns it.",
+)
+
+
+CHOSEN_TASKS = Caveat(
+    "Exploratory: these tasks were chosen after the runs were seen.",
+    "Among enough choices of tasks, one looks good by chance. To rely on this one, run it as a new experiment.",
 )
 
 
@@ -95,11 +105,8 @@ def about_result(comparison: Comparison, harmed: list[str]) -> Iterator[str]:
     """Yield a warning for each limit on how far the result can be trusted. `harmed` names tasks or kinds."""
     is_recommended = comparison.verdict == "keep" or bool(comparison.scope)
     if harmed and is_recommended:
-        yield (
-            f"{comparison.treatment} did worse on {listing(harmed)}. "
-            "The more tasks there are, the more do so by chance."
-        )
-    if not _holds_for_new_tasks(comparison):
+        yield from _harm(comparison, harmed)
+    if not holds_for_new_tasks(comparison):
         new = comparison.cost_ratio_new_tasks
         reach = f"the change could be {span(new)}" if new.low else "these runs say nothing"
         yield f"The verdict holds for these tasks. For new tasks like them, {reach}."
@@ -154,7 +161,24 @@ def _named(runs: pd.DataFrame) -> str:
     return listing(names, most=8)
 
 
-def _holds_for_new_tasks(comparison: Comparison) -> bool:
+def _harm(comparison: Comparison, harmed: list[str]) -> Iterator[str]:
+    """Yield which groups did worse, and which only stand out because they saved nothing."""
+    evidence, sample = comparison.evidence, comparison.evidence.sample
+    names, group = evidence.groups
+    ratios = dict(zip(names, estimate.ratios(sample, group), strict=True))
+    before, after = (dict(zip(names, row, strict=True)) for row in estimate.sums_by(group, sample.success_rates))
+
+    def did_worse(name: str) -> bool:
+        return after[name] < before[name] or ratios[name].value > math.log1p(SMALLEST_RISE)
+
+    if worse := [name for name in harmed if did_worse(name)]:
+        by_chance = "The more tasks there are, the more do so by chance."
+        yield f"{comparison.treatment} did worse on {listing(worse)}. {by_chance}"
+    if flat := [name for name in harmed if not did_worse(name)]:
+        yield f"{comparison.treatment} saved nothing on {listing(flat)}."
+
+
+def holds_for_new_tasks(comparison: Comparison) -> bool:
     """Return whether the interval for new tasks supports what the verdict says of cost, if it says anything."""
     new, decision = comparison.cost_ratio_new_tasks, comparison.decision
     if comparison.reason == "saves":
@@ -164,13 +188,17 @@ def _holds_for_new_tasks(comparison: Comparison) -> bool:
     return True
 
 
-def _one_task_decides(comparison: Comparison) -> Iterator[str]:
+def deciding_task(comparison: Comparison) -> TaskEffect | None:
+    """Return the task without which the change in cost has the other sign, and is largest, if there is one."""
     ratio = comparison.cost_ratio.estimate
     if not ratio:
-        return
+        return None
     turning = [task for task in comparison.tasks if task.ratio_without and (task.ratio_without - 1) * (ratio - 1) < 0]
-    if turning:
-        effect = max(turning, key=lambda task: abs((task.ratio_without or 1) - 1))
+    return max(turning, key=lambda task: abs((task.ratio_without or 1) - 1), default=None)
+
+
+def _one_task_decides(comparison: Comparison) -> Iterator[str]:
+    if effect := deciding_task(comparison):
         yield (
             f"One task decides the direction: without {effect.task} ({percent(effect.share)} of the baseline's spend), "
             f"the change is {change(effect.ratio_without)}."

@@ -1,0 +1,79 @@
+"""The table of all treatments, the best first."""
+
+import math
+from dataclasses import asdict
+
+import pandas as pd
+
+from abkit.analysis.comparison import Comparison
+from abkit.analysis.wording import cautions
+from abkit.display import change
+from abkit.stats.estimate import Interval
+
+# The reasons that a verdict has when its evidence is sound, in the order of the ranking.
+_SOUND = ["saves", "saves_in_scope", "success_unproven", "too_wide", "saves_too_little", "costs_more", "success_drops"]
+_NUMBERS = ["estimate", "low", "high", "new_low", "new_high", "most_saved", "success_delta"]
+
+
+def is_sound(comparison: Comparison) -> bool:
+    """Return whether a comparison's figures can be trusted."""
+    return comparison.reason in _SOUND
+
+
+def ranked(comparisons: list[Comparison]) -> list[Comparison]:
+    """Return those to keep, those to restrict to a scope, the undecided and those to leave off, each cheapest first."""
+
+    def rank(comparison: Comparison) -> tuple[int, float]:
+        if not is_sound(comparison):
+            return 4, 0
+        titles = ["Keep", "Restrict", "We don't know", "Restrict: leave it off"]
+        return titles.index(comparison.title), comparison.deciding_ratio.estimate or math.inf
+
+    return sorted(comparisons, key=rank)
+
+
+def ranking(comparisons: list[Comparison]) -> pd.DataFrame:
+    """Return one row for each treatment. One whose evidence is unsound has no figures."""
+    rows = []
+    for comparison in ranked(comparisons):
+        shown = is_sound(comparison)
+        ratio = comparison.deciding_ratio if shown else Interval()
+        new = comparison.cost_ratio_new_tasks if shown else Interval()
+        rows.append(
+            {
+                "treatment": comparison.treatment,
+                "verdict": comparison.verdict,
+                "reason": comparison.reason,
+                "scope": list(comparison.scope),
+                **asdict(ratio),
+                "new_low": new.low,
+                "new_high": new.high,
+                "most_saved": None if ratio.low is None else max(1 - ratio.low, 0),
+                "success_delta": comparison.success_delta.estimate if shown else None,
+                "caveats": _caveats(comparison),
+            }
+        )
+    return pd.DataFrame(rows).astype(dict.fromkeys(_NUMBERS, float))
+
+
+def _caveats(comparison: Comparison) -> list[str]:
+    """Return what most weakens a verdict, each in a few words."""
+    if not is_sound(comparison):
+        return [f"no verdict: {comparison.reason.replace('_', ' ')}"]
+    found = []
+    if comparison.scope:
+        found.append("scope chosen from the data")
+    if comparison.reason == "success_unproven":
+        found.append("a drop in success is not ruled out")
+    if comparison.reason == "success_drops":
+        found.append("success drops")
+    if not cautions.holds_for_new_tasks(comparison):
+        found.append("may not hold on new tasks")
+    if turning := cautions.deciding_task(comparison):
+        found.append(f"{change(turning.ratio_without)} without {turning.task}")
+    evidence = comparison.evidence
+    if evidence.unknown.any():
+        found.append("some costs unknown")
+    if len(evidence.recorded) > 2 * evidence.sample.pairs:
+        found.append("some runs missing or set aside")
+    return found

@@ -1,0 +1,86 @@
+"""What all plots share: their size, their colours, and text that is never read as a formula."""
+
+import contextlib
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from abkit.display import listing, printable
+from abkit.errors import AbkitError
+
+WIDTH = 4.8  # inches: at this width, the text can be read on a phone
+FONT_SIZE = 10
+# From Okabe and Ito's palette, which colour-blind readers can tell apart.
+BASELINE, TREATMENT = "#0072b2", "#d55e00"
+INK, SOFT, NEUTRAL = "#1b1f24", "#56606b", "#7a8591"
+
+_is_detached = ContextVar("is_detached", default=False)
+
+
+@contextlib.contextmanager
+def detached() -> Iterator[None]:
+    """Keep new figures out of pyplot, so that a notebook does not also show those that go into a page."""
+    token = _is_detached.set(True)
+    try:
+        yield
+    finally:
+        _is_detached.reset(token)
+
+
+def axes(ax: Axes | None, height: float) -> Axes:
+    """Return the user's Axes, or new ones of this height in inches."""
+    if ax is None:
+        new_figure = Figure if _is_detached.get() else plt.figure
+        ax = new_figure(figsize=(WIDTH, height), layout="constrained").subplots()
+    sns.despine(ax=ax)
+    return ax
+
+
+def require(table: pd.DataFrame, columns: Sequence[str], example: str) -> None:
+    """Raise an error unless this is a table with these columns. `example` names one that is."""
+    if not isinstance(table, pd.DataFrame):
+        raise AbkitError(f"This plot needs a DataFrame, such as {example}, not a {type(table).__name__}.")
+    if missing := [column for column in columns if column not in table]:
+        raise AbkitError(f"The table has no column named {listing(missing)}. Give one such as {example}.")
+
+
+def nothing(ax: Axes | None, why: str) -> Axes:
+    """Return Axes that say why there is nothing to draw."""
+    ax = axes(ax, 0.5)
+    ax.set_axis_off()
+    ax.text(0, 0.5, why, color=SOFT, transform=ax.transAxes, va="center", parse_math=False)
+    return ax
+
+
+def short(name: object, most: int = 24) -> str:
+    """Return a user's name for something, cut to fit."""
+    text = printable(str(name))
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
+def label_rows(ax: Axes, names: Sequence[object]) -> None:
+    """Name the rows at 0, 1, 2 and so on, from the top."""
+    labels = [textwrap.fill(short(name, 40), 20) for name in names]
+    ax.set_yticks(range(len(names)), labels, parse_math=False)
+    ax.set(ylim=(len(names) - 0.5, -0.5), ylabel="")
+    ax.tick_params(axis="y", length=0)
+
+
+def format_ticks(axis: Axis, show: Callable[[float], str]) -> None:
+    axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
+
+
+def arm_colours(table: pd.DataFrame) -> dict[str, str]:
+    """Return each arm's colour, the baseline first. Unless the table says which that is, it is the first."""
+    roles = table.filter(regex="^(abkit_)?role$").astype(str)
+    is_baseline = roles.apply(lambda column: column.str.endswith("baseline")).any(axis=1)
+    baseline, *treatments = dict.fromkeys([*table.loc[is_baseline, "cond"], *table["cond"]])
+    return {baseline: BASELINE} | dict.fromkeys(treatments, TREATMENT)

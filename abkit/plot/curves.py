@@ -1,0 +1,74 @@
+"""Plots of one quantity against another: cost by turn, and the chance of an answer by its price."""
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from abkit.analysis.tables.metrics import metric_of
+from abkit.display import dollars, percent
+from abkit.plot import canvas
+
+_FEW_RUNS = 4  # with more, each line is thin and faint
+
+
+def by_turn(table: pd.DataFrame, column: str = "cumulative_usd", ax: Axes | None = None) -> Axes:
+    """Draw one line for each run, turn by turn.
+
+    Args:
+        table: Rows of `results.requests`, such as those of one pair.
+        column: The column to draw, such as "cumulative_usd", "cost_usd" or "context".
+        ax: The Axes to draw in. By default there is a new figure.
+
+    Returns:
+        The Axes.
+
+    Example:
+        >>> ax = abkit.plot.by_turn(abkit.Results("data/example").requests.query("task == 'stuck-sync' and rep == 1"))
+    """
+    canvas.require(table, ["task", "rep", "cond", "turn", column], "results.requests")
+    if table.empty:
+        return canvas.nothing(ax, "These runs have no transcripts.")
+    ax, colours = canvas.axes(ax, 2.8), canvas.arm_colours(table)
+    runs = table.groupby(["task", "rep", "cond"]).ngroup()
+    style = {"marker": "o"} if runs.max() < _FEW_RUNS else {"linewidth": 0.8, "alpha": 0.5}
+    sns.lineplot(
+        table, x="turn", y=column, hue="cond", units=runs, estimator=None, palette=colours, legend=False, ax=ax, **style
+    )
+    legend = ax.legend([Line2D([], [], color=colour) for colour in colours.values()], ["arm"] * len(colours))
+    for text, arm in zip(legend.get_texts(), colours, strict=True):  # a legend would drop a name that starts with _
+        text.set(text=canvas.short(arm), parse_math=False)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    canvas.format_ticks(ax.yaxis, metric_of(column).show)
+    ax.set_ylim(bottom=0)
+    ax.set_xlabel("Turn")
+    ax.set_ylabel("Cost so far" if column == "cumulative_usd" else metric_of(column).name, parse_math=False)
+    return ax
+
+
+def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Draw the chance of the right verdict against the expected spend, with a point for each number of repetitions.
+
+    Args:
+        table: `by_size` of what `abkit.plan` returns.
+        ax: The Axes to draw in. By default there is a new figure.
+
+    Returns:
+        The Axes. The band is what the earlier runs cannot know about the noise, and the chosen size has a ring.
+
+    Example:
+        ax = abkit.plot.power(abkit.plan("ab/data/rtk").by_size)
+    """
+    canvas.require(table, ["reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
+    ax, chosen = canvas.axes(ax, 3), table[table["chosen"]]
+    ax.fill_between(table["usd"], table["low"], table["high"], color=canvas.BASELINE, alpha=0.16, linewidth=0)
+    sns.lineplot(table, x="usd", y="chance", marker="o", color=canvas.BASELINE, estimator=None, ax=ax)
+    ax.plot(chosen["usd"], chosen["chance"], "o", markersize=12, fillstyle="none", color=canvas.INK)
+    for size in table.itertuples():
+        ax.annotate(str(size.reps), (size.usd, size.chance), xytext=(5, -15), textcoords="offset points")
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    canvas.format_ticks(ax.xaxis, dollars)
+    canvas.format_ticks(ax.yaxis, percent)
+    ax.set(ylim=(-0.1, 1.05), ylabel="Chance of the right verdict", xlabel="Expected spend; labels are repetitions")
+    return ax

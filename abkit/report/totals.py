@@ -1,0 +1,173 @@
+"""The sections on each arm's totals: success, cost per success, and effort. A calculator can check every table."""
+
+import math
+from typing import Any
+
+import pandas as pd
+from markupsafe import Markup
+
+from abkit import plot
+from abkit.analysis.comparison import Comparison
+from abkit.analysis.tables import arms
+from abkit.analysis.tables.metrics import metric_of
+from abkit.display import change, count, dollars, listing, percent, points
+from abkit.report.figure import figure
+from abkit.report.html import nothing, paragraph, table
+
+
+def is_weighted(arm: Any) -> bool:
+    """Return whether a row of `by_arm` has a cost per success that is not simply its spend over its successes."""
+    if pd.isna(arm.cost_per_success) or pd.isna(arm.spend_usd) or not arm.successes:
+        return False
+    return not math.isclose(arm.spend_usd / arm.successes, arm.cost_per_success, rel_tol=1e-6)
+
+
+def success(comparisons: list[Comparison]) -> Markup:
+    """Return each arm's success rate, and its difference from the baseline's."""
+    by_arm, first = _all_arms(comparisons), comparisons[0]
+    alt = "; ".join(f"{arm.cond}: {percent(arm.success_rate)}" for arm in by_arm.itertuples())
+    bars = figure(_success_title(comparisons), alt, lambda: plot.bars(by_arm, "success_rate"))
+    differences = {comparison.treatment: comparison.success_delta for comparison in comparisons}
+    rows = []
+    for arm in by_arm.itertuples():
+        row = [arm.cond, f"{arm.successes}/{arm.runs}", f"{arm.success_rate:.1%}", "", ""]
+        if arm.role == "treatment":
+            delta = differences[arm.cond]
+            row[3:] = _fine_points(delta.estimate or 0), f"{points(delta.low)} to {points(delta.high)}"
+        rows.append(row)
+    notes = [*_set_aside(by_arm)]
+    if any(abs(arm.successes / arm.runs - arm.success_rate) > 0.0005 for arm in by_arm.itertuples()):
+        notes.append("Tasks have unequal numbers of runs, so the rate is the mean of the tasks' own rates.")
+    notes.append(
+        f"To keep a tool, a drop of {points(first.decision.success_margin).lstrip('+')} points must be ruled out."
+    )
+    return bars + table(["Arm", "Succeeded", "Rate", "Points", "Could be"], rows) + paragraph(" ".join(notes))
+
+
+def _fine_points(difference: float) -> str:
+    return f"{100 * difference:+.1f}".replace("-", "−").replace("+0.0", "0.0").replace("−0.0", "0.0")
+
+
+def _success_title(comparisons: list[Comparison]) -> str:
+    more = [comparison.treatment for comparison in comparisons if comparison.success_delta.above(0)]
+    less = [comparison.treatment for comparison in comparisons if comparison.success_delta.below(0)]
+    findings = [f"{listing(names)}: success is {word}" for names, word in ((more, "higher"), (less, "lower")) if names]
+    return "; ".join(findings) or "No difference in success is proven"
+
+
+def cost(comparisons: list[Comparison]) -> Markup:
+    """Return each arm's cost per successful task, and the sums that it comes from."""
+    by_arm = _all_arms(comparisons)
+    known = by_arm.dropna(subset="cost_per_success")
+    bars = Markup()
+    if len(known) > 1:
+        alt = "; ".join(f"{arm.cond}: {dollars(arm.cost_per_success)}" for arm in known.itertuples())
+        bars = figure(_cost_title(known), alt, lambda: plot.bars(by_arm))
+    rows = [
+        [arm.cond, _sum(arm.spend_usd), _successes(arm), _quotient(arm.spend_usd, arm.successes)]
+        for arm in by_arm.itertuples()
+    ]
+    body = bars + table(["Arm", "Spend", "Successes", "Spend ÷ successes"], rows)
+    if set_aside := _set_aside(by_arm):
+        body += paragraph(" ".join(set_aside))
+    if any(is_weighted(arm) for arm in by_arm.itertuples()):
+        body += _weighting(comparisons, known)
+    return body + _ratios(comparisons)
+
+
+def _cost_title(known: pd.DataFrame) -> str:
+    first, *others = known.itertuples()
+    cheapest = min(others, key=lambda arm: arm.cost_per_success)
+    return (
+        f"A success costs {dollars(cheapest.cost_per_success)} with {cheapest.cond}, "
+        f"against {dollars(first.cost_per_success)} with {first.cond}"
+    )
+
+
+def _weighting(comparisons: list[Comparison], known: pd.DataFrame) -> Markup:
+    """Return why the figure that decides is not the plain one, and its own sums."""
+    causes = []
+    if any(comparison.evidence.unknown.any() for comparison in comparisons):
+        causes.append("some costs are unknown, and take their task's mean")
+    if any(len(comparison.evidence.shared) < len(comparison.evidence.runs) for comparison in comparisons):
+        causes.append("tasks that only one arm ran are left out")
+    if any(len(set(comparison.evidence.sample.runs.ravel())) > 1 for comparison in comparisons):
+        causes.append("tasks have unequal numbers of runs")
+    why = (
+        f"The verdict uses weighted figures, because {listing(causes)}. Each task counts once: its mean cost is added "
+        "to one sum, and its success rate to another."
+    )
+    rows = [
+        [arm.cond, _sum(arm.sum_of_mean_costs), f"{arm.sum_of_success_rates:.2f}", _sum(arm.cost_per_success)]
+        for arm in known.itertuples()
+    ]
+    return paragraph(why) + table(["Arm", "Sum of mean costs", "Sum of success rates", "Per success"], rows)
+
+
+def _ratios(comparisons: list[Comparison]) -> Markup:
+    rows = []
+    for comparison in comparisons:
+        if comparison.cost_ratio.estimate:
+            before, after = (_sum(arm.cost_per_success) for arm in comparison.arms.values())
+            ratio = f"{after} ÷ {before} = {comparison.cost_ratio.estimate:.3f}"
+            rows.append(
+                [comparison.treatment, ratio, _bounds(comparison.cost_ratio), _bounds(comparison.cost_ratio_new_tasks)]
+            )
+    if not rows:
+        return nothing("There is no ratio: it takes a known cost and a success in each arm.")
+    return table(["Arm", "Ratio to the baseline", "These tasks", "New tasks"], rows)
+
+
+def _bounds(interval: Any) -> str:
+    return f"{interval.low:.3f}–{interval.high:.3f}" if interval.low else "none"
+
+
+def _sum(usd: float | None) -> str:
+    """Return dollars with enough digits for the division that they go into."""
+    if usd is None or pd.isna(usd):
+        return "n/a"
+    digits = max(3 - math.floor(math.log10(usd)), 2) if usd > 0 else 2
+    return f"${usd:,.{digits}f}"
+
+
+def _successes(arm: Any) -> str:
+    return "n/a" if pd.isna(arm.successes) else f"{arm.successes}/{arm.runs}"
+
+
+def _quotient(usd: float, successes: Any) -> str:
+    return "n/a" if pd.isna(successes) or not successes else _sum(usd / successes)
+
+
+def _set_aside(by_arm: pd.DataFrame) -> list[str]:
+    """Return a sentence on the runs that are in no figure, if there are any."""
+    parts = [
+        f"{count(arm.set_aside, 'run')} of {arm.cond}'s {arm.runs + arm.set_aside}"
+        for arm in by_arm.itertuples()
+        if arm.set_aside
+    ]
+    return [f"Set aside, because they never ran or the API failed them: {listing(parts, 13)}."] if parts else []
+
+
+def _all_arms(comparisons: list[Comparison]) -> pd.DataFrame:
+    """Return the baseline, as the comparison with most of its runs has it, and then each treatment."""
+    tables = [arms.by_arm(comparison) for comparison in comparisons]
+    longest = max(tables, key=lambda by_arm: by_arm["runs"][0])
+    return pd.concat([longest[:1], *(by_arm[1:] for by_arm in tables)], ignore_index=True)
+
+
+def effort(comparisons: list[Comparison]) -> Markup:
+    """Return each arm's mean turns, tool calls, tokens and duration."""
+    tables = {comparison.treatment: arms.effort(comparison.evidence) for comparison in comparisons}
+    if all(means.empty for means in tables.values()):
+        return nothing("Turns, tool calls, tokens and duration were not recorded.")
+    if len(comparisons) > 1:
+        ratios = pd.DataFrame({arm: means.set_index("metric")["ratio"] for arm, means in tables.items()}).T
+        header = ["Change per run", *(metric_of(column).name for column in ratios)]
+        return table(header, [[arm, *map(change, row)] for arm, row in ratios.iterrows()])
+    (means,) = tables.values()
+    rows = []
+    for row in means.itertuples():
+        metric = metric_of(row.metric)
+        moved = "up from 0" if row.baseline == 0 < row.treatment else change(row.ratio)
+        rows.append([metric.name, metric.show(row.baseline), metric.show(row.treatment), moved])
+    return table(["Mean per run", *comparisons[0].evidence.arms, "Change"], rows)

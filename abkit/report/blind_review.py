@@ -1,59 +1,98 @@
 """A widget for judging pairs of passing diffs blind."""
 
-import random
+import threading
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import ipywidgets as widgets
+from markupsafe import Markup
 
-from abkit.analysis import describe
-from abkit.analysis.loading.source import read_source
-from abkit.analysis.verdict import compare
 from abkit.errors import AbkitError
-from abkit.formats.judgements import Choice, Judged, Review, read_review, write_review
-from abkit.formats.table.results import artifact_path
+from abkit.formats.judgements import Choice
 from abkit.report.html import Html, render
+from abkit.report.review_material import read_material
+from abkit.report.review_session import ReviewSession
 
-_BUTTONS: dict[Choice, str] = {"left": "Left is better", "equal": "About equal", "right": "Right is better"}
+_CHOICES: dict[Choice, str] = {"left": "Left is better", "equal": "About equal", "right": "Right is better"}
+_PAUSE_S = 0.8  # longer than a double click
 
 
 def review_widget(experiment: str | Path, treatment: str | None, *, pairs: int, seed: int) -> widgets.Widget:
     """Show a seeded sample with arm and order hidden. Each judgement is saved at once, and a review resumes."""
-    source = read_source(experiment)
-    folder, evidence = source.folder or Path(experiment), compare(source.runs, treatment=treatment).evidence
-    passed = describe.by_pair(evidence.runs, evidence.arms, "ok").eq(1).all(axis=1)
-    both = [
-        key
-        for key in passed.index[passed]
-        if all(artifact_path(folder, key[0], key[1], arm, "diff").exists() for arm in evidence.arms)
-    ]
-    if not both or pairs < 1:
-        raise AbkitError(f"{experiment}: no pair to review. It takes two passing runs, with their diffs in runs/.")
-    sample = [Judged(task=task, rep=int(rep)) for task, rep in random.Random(seed).sample(both, min(pairs, len(both)))]
-    state = read_review(folder, evidence.arms) or Review(
-        baseline=evidence.arms[0], treatment=evidence.arms[1], seed=seed, pairs=sample
-    )
-    view, buttons = widgets.HTML(), widgets.HBox([widgets.Button(description=label) for label in _BUTTONS.values()])
+    if pairs < 1:
+        raise AbkitError(f"pairs is {pairs}, which leaves no pair to review. Give 1 or more.")
+    return _Screen(ReviewSession(read_material(experiment, treatment), pairs, seed)).widget
 
-    def draw() -> None:
-        if state.is_done:
-            buttons.layout.display = "none"
-            view.value = Html(render("runs", "tally", text=state.tally()))._repr_html_()
+
+class _Screen:
+    """The buttons and the pair that they judge.
+
+    A double click counts once. Each pair has buttons of its own, so a second click that waited for a busy kernel
+    comes from a button that is gone. And new buttons are off for a moment, so it cannot land on one of those.
+    """
+
+    def __init__(self, session: ReviewSession) -> None:
+        self._session = session
+        self._buttons = widgets.HBox(layout={"flex_flow": "row wrap"})
+        self._view = widgets.HTML()
+        self.widget = widgets.VBox([self._buttons, self._view])
+        _enable(self._draw(problem=""))
+
+    def _click(self, action: Callable[[], None], button: widgets.Button) -> None:
+        if button not in self._buttons.children:
             return
-        pair = state.pairs[state.judged]
-        paths = [artifact_path(folder, pair.task, pair.rep, arm, "diff") for arm in state.sides(pair)]
-        diffs = [path.read_text(encoding="utf-8", errors="replace") for path in paths]
-        view.value = Html(
-            render("runs", "blind", number=state.judged + 1, total=len(state.pairs), task=pair.task, diffs=diffs)
-        )._repr_html_()
+        problem = ""
+        try:
+            action()
+        except AbkitError as error:  # JupyterLab would hide an error that is raised here
+            problem = str(error)
+        except OSError as error:
+            problem = f"That click was not saved ({error.strerror}). Check that you can write to the experiment."
+        timer = threading.Timer(_PAUSE_S, _enable, [self._draw(problem)])
+        timer.daemon = True
+        timer.start()
 
-    def judge(button: widgets.Button) -> None:
-        if not state.is_done:
-            choice = next(choice for choice, label in _BUTTONS.items() if label == button.description)
-            state.pairs[state.judged] = state.pairs[state.judged].model_copy(update={"choice": choice})
-            write_review(folder, state)
-            draw()
+    def _draw(self, problem: str) -> list[widgets.Button]:
+        """Show the review as it stands with every button off, and return the buttons that may be turned on."""
+        session = self._session
+        shown, usable = [], []
+        if not session.review.is_done:
+            choices = [self._button(label, partial(session.judge, choice)) for choice, label in _CHOICES.items()]
+            undo = self._button("Undo", session.undo)
+            undo.layout.margin = "2px 2px 2px 2em"
+            shown, usable = [*choices, undo], choices
+            if session.can_undo:
+                usable.append(undo)
+        if session.can_redraw:
+            redraw = self._button(f"Use pairs={session.pairs}, seed={session.seed}", session.redraw)
+            shown.append(redraw)
+            usable.append(redraw)
+        notices = render("review", "notices", session=session, problem=problem)
+        self._view.value = Html(notices + self._body())._repr_html_()
+        self._buttons.children = shown
+        return usable
 
-    for button in buttons.children:
-        button.on_click(judge)
-    draw()
-    return widgets.VBox([buttons, view])
+    def _body(self) -> Markup:
+        review, material = self._session.review, self._session.material
+        pair = review.next_pair
+        if pair is None:
+            return render("review", "tally", review=review)
+        try:
+            diffs = [material.diff(pair.key, arm) for arm in review.sides(pair)]
+        except OSError:  # its message would name an arm
+            raise AbkitError(
+                f"{material.folder / 'runs'}: a diff of {pair.task}, repetition {pair.rep}, cannot be read. Restore it."
+            ) from None
+        prompt = material.prompts.get(pair.task)
+        return render("review", "blind", review=review, task=pair.task, prompt=prompt, diffs=diffs)
+
+    def _button(self, label: str, action: Callable[[], None]) -> widgets.Button:
+        button = widgets.Button(description=label, disabled=True, layout={"width": "auto", "min_width": "9em"})
+        button.on_click(partial(self._click, action))
+        return button
+
+
+def _enable(buttons: list[widgets.Button]) -> None:
+    for button in buttons:
+        button.disabled = False

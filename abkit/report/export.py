@@ -45,7 +45,7 @@ def _parts(cell: Any, folder: Path) -> Iterator[Markup]:
     outputs = [output for output in cell.get("outputs", ()) if "data" in output or output.get("name") == "stdout"]
     for is_printed, group in groupby(outputs, key=lambda output: output.output_type == "stream"):
         if is_printed:
-            yield _in_block(_text("".join(output.text for output in group)))
+            yield _in_block(_text("".join(output.text for output in group)), classes="output printed")
         else:
             yield from (_result(output, cell, images) for output in group)
 
@@ -74,8 +74,8 @@ def _result(output: Any, cell: Any, images: Images) -> Markup:
     return _in_block(_text(plain))
 
 
-def _in_block(html: Markup) -> Markup:
-    return Markup('<div class="abkit output">{}</div>').format(html) if html.strip() else Markup()
+def _in_block(html: Markup, classes: str = "output") -> Markup:
+    return Markup('<div class="abkit {}">{}</div>').format(classes, html) if html.strip() else Markup()
 
 
 def _text(text: str) -> Markup:

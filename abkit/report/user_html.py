@@ -60,7 +60,7 @@ class Images:
 
 
 class _Renderer(mistune.HTMLRenderer):
-    """Markdown as JupyterLab draws it. Addresses pass as they are, since `from_html` checks them."""
+    """Gives each heading the id that it has in JupyterLab, so that links to it work."""
 
     def heading(self, text: str, level: int, **attrs: Any) -> str:
         return super().heading(text, level, id=mistune.escape(Markup(text).striptags().replace(" ", "-")))
@@ -68,7 +68,7 @@ class _Renderer(mistune.HTMLRenderer):
 
 def from_markdown(text: str, images: Images) -> Markup:
     """Return Markdown as safe HTML. Dollar signs are only dollar signs."""
-    renderer = _Renderer(escape=False, allow_harmful_protocols=True)
+    renderer = _Renderer(escape=False, allow_harmful_protocols=True)  # `from_html` checks tags and addresses
     markdown = mistune.create_markdown(renderer=renderer, plugins=["strikethrough", "table", "url"])
     return from_html(str(markdown(text)), images)
 

@@ -11,6 +11,18 @@ from tests.support import ROOT, wait_for
 
 pytestmark = pytest.mark.browser
 KERNEL = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+CLICK_IT_AND_ITS_SUCCESSOR = """button => new Promise(done => {
+    const row = button.parentElement
+    new MutationObserver((_, observer) => {
+        const next = [...row.children].find(other => other !== button && other.textContent === button.textContent)
+        if (next) {
+            observer.disconnect()
+            next.click()
+            done()
+        }
+    }).observe(row, {childList: true})
+    button.click()
+})"""
 
 
 @pytest.fixture
@@ -46,10 +58,7 @@ def test_nothing_on_the_review_page_reveals_the_arm(page, choices, tmp_path):
 
 def test_a_double_click_judges_one_pair_and_undo_takes_it_back(page, choices, tmp_path):
     # With a quick kernel, the next pair is there before the second click.
-    box = button(page, "Left is better").bounding_box()
-    page.mouse.click(box["x"] + 9, box["y"] + 9)
-    page.wait_for_function("document.body.innerText.includes('Pair 2 of 10')")
-    page.mouse.click(box["x"] + 9, box["y"] + 9)
+    button(page, "Left is better").evaluate(CLICK_IT_AND_ITS_SUCCESSOR)
     expect_pair(page, 2)
 
     # With a busy kernel, both clicks wait.

@@ -29,7 +29,7 @@ def of_outputs(*outputs):
 
 def test_printed_text_is_one_block_of_text_as_a_terminal_leaves_it():
     html = of_outputs(printed("10%\r100%\n\x1b[31m<b>"), printed("/a/b.py: Warning", "stderr"), printed("red\x1b[0m\n"))
-    assert html == '<div class="abkit output"><pre>100%\n&lt;b&gt;red</pre></div>'
+    assert html == '<div class="abkit output printed"><pre>100%\n&lt;b&gt;red</pre></div>'
 
 
 def test_a_series_is_kept_beside_a_figure():

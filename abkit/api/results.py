@@ -9,7 +9,7 @@ from abkit.analysis import verdict
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.loading.source import Place, read_source
 from abkit.analysis.tables import ranking, transcripts
-from abkit.analysis.wording.cautions import PEEKING, SCRIPTED
+from abkit.analysis.wording.cautions import before_exploring
 from abkit.api.comparing import ComparisonResult, result_of
 from abkit.display import count, listing
 
@@ -120,26 +120,17 @@ class Results:
         return result_of(found, self._source.accounts)
 
     def __repr__(self) -> str:
-        return "\n".join([*self._cautions, self._summary])
+        return "\n".join([*before_exploring(self._comparisons), self._summary])
 
     def _repr_html_(self) -> str:
         from abkit.report.html import Html, paragraph, render  # only a notebook should wait for these
 
-        banners = "".join(render("parts", "banner", text=caution) for caution in self._cautions)
-        return Html(banners + str(paragraph(self._summary)))._repr_html_()
+        banners = [render("parts", "banner", text=caution) for caution in before_exploring(self._comparisons)]
+        return Html("".join([*banners, paragraph(self._summary)]))._repr_html_()
 
     @cached_property
     def _comparisons(self) -> list[Comparison]:
         return verdict.compare_all(self._source.runs, None, None, {})
-
-    @property
-    def _cautions(self) -> list[str]:
-        cautions = []
-        if any(SCRIPTED in comparison.warnings for comparison in self._comparisons):
-            cautions.append(SCRIPTED)
-        if any(comparison.reason == "unfinished" for comparison in self._comparisons):
-            cautions.append(PEEKING)
-        return cautions
 
     @property
     def _summary(self) -> str:

@@ -1,6 +1,7 @@
 """What all plots share: their size, their colours, and text that is never read as a formula."""
 
 import contextlib
+import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -75,7 +76,8 @@ def label_rows(ax: Axes, names: Sequence[object]) -> None:
 
 
 def format_ticks(axis: Axis, show: Callable[[float], str]) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: show(value)))
+    """Write each tick with `show`, less the zeros that end it after the cents."""
+    axis.set_major_formatter(FuncFormatter(lambda value, _: re.sub(r"(\.\d{2,}?)0+$", r"\1", show(value))))
 
 
 def arm_colours(table: pd.DataFrame) -> dict[str, str]:

@@ -82,7 +82,7 @@ def words_of(table: pd.DataFrame) -> list[Row]:
 def _words(row: dict[str, Any], name: object) -> Row:
     label, colour, notes = canvas.short(name, 60), canvas.INK, []
     if "verdict" in row:
-        label, colour = f"{canvas.short(name, 20)}: {_advice(row)}", _VERDICT_COLOURS[row["verdict"]]
+        label, colour = f"{canvas.short(name, 22)}: {_advice(row)}", _VERDICT_COLOURS[row["verdict"]]
         notes += _ranking_notes(row)
     if pd.notna(row.get("share")):
         notes.append(f"{percent(row['share'])} of the baseline's total")
@@ -141,7 +141,7 @@ def _set_scale(ax: Axes, table: pd.DataFrame) -> None:
     ax.set_xticks(sorted(ticks))
     ax.xaxis.set_minor_locator(NullLocator())
     canvas.format_ticks(ax.xaxis, change)
-    ax.set(xlim=(math.exp(low), math.exp(high)), xlabel="← lower          Change from the baseline          higher →")
+    ax.set(xlim=(math.exp(low), math.exp(high)), xlabel="Change from the baseline")
 
 
 def _draw_intervals(ax: Axes, table: pd.DataFrame, levels: Any) -> None:

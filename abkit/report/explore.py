@@ -11,7 +11,7 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Source
 from abkit.analysis.tables.metrics import COST, EFFORT
 from abkit.analysis.verdict import compare_all
-from abkit.analysis.wording.cautions import PEEKING, SCRIPTED
+from abkit.analysis.wording.cautions import before_exploring
 from abkit.claude.transcript import parse
 from abkit.formats.table.frame import tidy
 from abkit.formats.table.results import artifact_path
@@ -27,9 +27,7 @@ class RunViews:
         self._source = source
         self._runs = tidy(self._source.runs)
         comparisons = compare_all(self._source.runs, None, None, {})
-        self._cautions = [SCRIPTED] if any(SCRIPTED in comparison.warnings for comparison in comparisons) else []
-        if any(comparison.reason == "unfinished" for comparison in comparisons):
-            self._cautions.append(PEEKING)
+        self._cautions = before_exploring(comparisons)
         arms = [comparisons[0].baseline, *(comparison.treatment for comparison in comparisons)]
         tasks = sorted(self._runs["task"].unique())
         metrics = [COST, *(metric for metric in EFFORT if self._runs[metric.column].notna().any())]

@@ -88,7 +88,7 @@ def _weighting(comparisons: list[Comparison], known: pd.DataFrame) -> Markup:
     """Return why the figure that decides is not the plain one, and its own sums."""
     causes = []
     if any(comparison.evidence.unknown.any() for comparison in comparisons):
-        causes.append("some costs are unknown, and take their task's mean")
+        causes.append("some costs are unknown, and are filled in with typical ones")
     if any(len(comparison.evidence.shared) < len(comparison.evidence.runs) for comparison in comparisons):
         causes.append("tasks that only one arm ran are left out")
     if any(len(set(comparison.evidence.sample.runs.ravel())) > 1 for comparison in comparisons):

@@ -178,6 +178,16 @@ def _harm(comparison: Comparison, harmed: list[str]) -> Iterator[str]:
         yield f"{comparison.treatment} saved nothing on {listing(flat)}."
 
 
+def before_exploring(comparisons: list[Comparison]) -> list[str]:
+    """Return what a reader must know before looking at the runs."""
+    cautions = []
+    if any(SCRIPTED in comparison.warnings for comparison in comparisons):
+        cautions.append(SCRIPTED)
+    if any(comparison.reason == "unfinished" for comparison in comparisons):
+        cautions.append(PEEKING)
+    return cautions
+
+
 def holds_for_new_tasks(comparison: Comparison) -> bool:
     """Return whether the interval for new tasks supports what the verdict says of cost, if it says anything."""
     new, decision = comparison.cost_ratio_new_tasks, comparison.decision

@@ -22,7 +22,7 @@ from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
-from abkit.report.stylesheet import TEMPLATES, stylesheet
+from abkit.report.export import page
 
 _SIZE_LIMIT = 200 * MB
 _SHUTDOWN_WAIT_S = 30
@@ -113,7 +113,7 @@ def require_kind(output: Path, *suffixes: str) -> None:
 
 def save(notebook: Any, output: Path) -> None:
     """Write a notebook as it is to an .ipynb file, and as a page to any other."""
-    text = nbformat.writes(notebook) if output.suffix == ".ipynb" else _page(notebook)
+    text = nbformat.writes(notebook) if output.suffix == ".ipynb" else page(notebook)
     write_text(output, text)
     print(f"Wrote {output}", file=sys.stderr)
 
@@ -165,11 +165,3 @@ def _users_error(error: papermill.PapermillExecutionError, status: kernel.Status
     if status.exit_code == Stopped.exit_code:
         return Stopped(status.error)
     return AbkitError(status.error)
-
-
-def _page(notebook: Any) -> str:
-    from nbconvert import HTMLExporter  # not at the top: it is slow to import, and an .ipynb does not need it
-
-    exporter = HTMLExporter(raw_template=(TEMPLATES / "page.html").read_text(encoding="utf-8"))
-    page, _ = exporter.from_notebook_node(notebook, {"style": stylesheet()})
-    return page

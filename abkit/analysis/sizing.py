@@ -1,5 +1,11 @@
-"""Choose how many repetitions an experiment needs, and warn of what that size cannot answer."""
+"""Choose how many repetitions an experiment needs, and warn of what that size cannot answer.
 
+The chance of a verdict grows with the number of pairs, whether they come from more tasks or from more repetitions. So
+adding tasks never mends a budget that is too small. It is advised in two cases only: when the largest size has too few
+pairs, and when the same money could also tell more about other tasks.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +34,26 @@ def outlook(noise: Noise, config: Config, effect: float, left_usd: float, top: C
     if top and effect > 0:
         warnings += sizing.ceiling_warnings(top)
     return Outlook(effect, sizing.chosen.reps, sizing.options, top, basis, warnings)
+
+
+def remedy(options: list[Option], effect: float, config: Config, left_usd: float) -> str:
+    """Return what to do when no size that fits the budget has a good chance."""
+    if good := _first_good(options, effect):
+        more_usd = math.ceil(_shortfall_usd(good, config, left_usd))
+        return f"Raise budget_usd by {dollars(more_usd)}, or plan for a larger effect."
+    if _shortfall_usd(options[-1], config, left_usd) > 0:
+        return "Raise budget_usd and add tasks to spend it on, or plan for a larger effect."
+    return "Add tasks, or plan for a larger effect."
+
+
+def _first_good(options: list[Option], effect: float) -> Option | None:
+    return next((option for option in options if right_chance(option.chances, effect) >= GOOD_CHANCE), None)
+
+
+def _shortfall_usd(option: Option, config: Config, left_usd: float) -> float:
+    """Return how much more money a size needs than is left. Its last pair starts only if its worst case fits."""
+    last_pair_at_worst = len(config.arms) * config.agent.max_budget_usd
+    return option.most_usd + last_pair_at_worst - left_usd
 
 
 @dataclass(frozen=True)
@@ -72,26 +98,36 @@ class _Sizing:
         if self._chance(chosen) >= GOOD_CHANCE:
             return
         odds = f"the chance of the right verdict is {percent(self._chance(chosen))}"
-        cannot_answer = f"The budget cannot answer this question: {odds}."
-        good = next((option for option in self.options if self._chance(option) >= GOOD_CHANCE), None)
-        if good is None:
-            yield f"{cannot_answer} Even {self.options[-1].reps} repetitions would not."
-        elif self._is_affordable(good):
+        good = _first_good(self.options, self.effect)
+        if good and self._is_affordable(good):
             yield f"With reps = {chosen.reps}, {odds}. {good.reps} would give {percent(self._chance(good))}."
-        else:
-            yield f"{cannot_answer} That takes {good.reps} repetitions and up to {dollars(good.most_usd)}."
+            return
+        advice = remedy(self.options, self.effect, self.config, self.left_usd)
+        largest = self.options[-1]
+        if good:
+            yield (
+                f"The budget cannot answer this question: {odds}. That takes {good.reps} repetitions and up to "
+                f"{dollars(good.most_usd)}, and adding tasks would not make it cheaper. {advice}"
+            )
+            return
+        limit = count(len(self.noise.cost), "task") if self._is_affordable(largest) else "The budget"
+        yield (
+            f"{limit} cannot answer this question: {odds}. Even {largest.reps} repetitions, for up to "
+            f"{dollars(largest.most_usd)}, would give only {percent(self._chance(largest))}. {advice}"
+        )
 
     def design_warnings(self) -> Iterator[str]:
-        """Yield a warning if there are too few pairs to keep a tool, and one if there are too few tasks."""
+        """Yield a warning if there are too few pairs to keep a tool, and one if a likely answer rests on few tasks."""
         reps, tasks = self.chosen.reps, len(self.noise.cost)
         needed = pairs_to_keep(self.config.decision.success_margin, alpha_per_treatment(self._treatments))
         if reps * tasks < needed:
             yield f"Keep needs {needed} pairs even when every run passes."
-        worth_having = self.noise.reps_worth_having
-        if reps > max(worth_having, 4) and tasks < ENOUGH_TASKS:
+        has_many_reps = reps > max(self.noise.reps_worth_having, 4)
+        if has_many_reps and tasks < ENOUGH_TASKS and self._chance(self.chosen) >= GOOD_CHANCE:
             yield (
-                f"More tasks would help more than more repetitions: past about {max(worth_having, 2):.0f} repetitions, "
-                f"what {count(tasks, 'task')} cannot show is how the effect differs from task to task."
+                f"The verdict will rest on only {count(tasks, 'task')}. As many pairs, on more tasks with 4 "
+                "repetitions each, would have about the same price and chance, and would tell more about your other "
+                "work."
             )
 
     def ceiling_warnings(self, top: Ceiling) -> Iterator[str]:
@@ -116,8 +152,7 @@ class _Sizing:
         return right_chance(option.chances, self.effect)
 
     def _is_affordable(self, option: Option) -> bool:
-        last_pair_at_worst = len(self.config.arms) * self.config.agent.max_budget_usd
-        return option.most_usd <= self.left_usd - last_pair_at_worst
+        return _shortfall_usd(option, self.config, self.left_usd) <= 0
 
     def _simulate(self, noise: Noise, reps: int, saving: float) -> Chances:
         config = self.config

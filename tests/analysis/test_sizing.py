@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import abkit
@@ -41,5 +43,29 @@ def test_it_says_when_the_budget_cannot_answer_and_when_the_ceiling_is_too_low(l
     assert "prose" not in said
 
 
-def test_it_says_when_more_tasks_would_help_more(lay_out):
-    assert any("More tasks would help" in warning for warning in lay_out(0.12, 5000).warnings)
+def test_the_same_pairs_have_about_the_same_chance_on_more_tasks():
+    more_tasks = noise_of(tidy(made_up_runs(noise=0.3, reps=30, arms="A")), [f"t{task}" for task in range(24)])
+    on_few, on_many = forecast.chances(NOISE, 12, 0.1, Decision()), forecast.chances(more_tasks, 4, 0.1, Decision())
+    assert 0.3 < on_few.keep < 0.8 and on_many.keep == pytest.approx(on_few.keep, abs=0.1)
+
+
+def test_a_budget_that_is_too_small_is_told_the_rise_that_is_enough_and_not_to_add_tasks(lay_out):
+    (warning,) = lay_out(0.13, 200).warnings
+    assert "adding tasks would not make it cheaper" in warning
+    rise = float(re.search(r"Raise budget_usd by \$([\d.]+),", warning)[1])
+    assert "cannot answer" not in " ".join(lay_out(0.13, 200 + rise).warnings)
+    assert "cannot answer" in " ".join(lay_out(0.13, 200 + rise - 1).warnings)
+
+
+@pytest.mark.parametrize(
+    ("budget", "limit", "advice"),
+    [(5000, "8 tasks", "Add tasks"), (200, "The budget", "Raise budget_usd and add tasks")],
+)
+def test_tasks_are_advised_when_the_largest_size_has_too_few_pairs(lay_out, budget, limit, advice):
+    (warning,) = lay_out(0.05, budget).warnings
+    assert warning.startswith(f"{limit} cannot answer") and advice in warning
+
+
+def test_a_likely_answer_on_few_tasks_is_told_what_more_tasks_would_buy(lay_out):
+    (warning,) = lay_out(0.12, 5000).warnings
+    assert "about the same price and chance, and would tell more about your other work" in warning

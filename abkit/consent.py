@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from abkit.progress import say
+from abkit.progress import in_notebook, say
 
 Spend = bool | Callable[[], bool]  # the answer, or a function that asks for it
 
@@ -17,5 +17,6 @@ def agrees(spend: Spend) -> bool:
         return spend() is True
     if spend is not True:
         was_withheld.set()
-        say("Going on needs your consent.")
+        how = " To give it, set spend = True and run the notebook again." if in_notebook() else ""
+        say(f"Going on needs your consent.{how}")
     return spend is True

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from abkit import consent
+from abkit import consent, progress
 from abkit.errors import AbkitError
 
 STATUS_VARIABLE = "ABKIT_NOTEBOOK_STATUS"
@@ -30,6 +30,7 @@ def read_status(path: Path) -> Status:
 
 def load_ipython_extension(shell: Any) -> None:
     """After each cell, write its error and any refusal to spend to the file that the launcher named."""
+    progress.kernel_has_terminal.set()
     path = Path(os.environ.pop(STATUS_VARIABLE))
 
     def write_status(result: Any) -> None:

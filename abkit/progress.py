@@ -1,33 +1,199 @@
-"""Tell the user how a long command is going."""
+"""Tell the user how a long command is going: as text in a terminal, and as HTML in a notebook."""
 
+import math
 import sys
-from types import TracebackType
-from typing import Self
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from html import escape
+from typing import Any
 
 from tqdm import tqdm
 
+# Set in a kernel that `abkit notebook` started. Its user reads the terminal, and not the cells.
+kernel_has_terminal = threading.Event()
 
-def say(*lines: object) -> None:
-    """Print messages to standard error, which leaves standard output to results."""
-    for line in lines:
-        tqdm.write(str(line), file=sys.stderr)
-    sys.stderr.flush()
+_WARNING_STYLE = "background:#fff3c4;color:#1b1f24;border-left:4px solid #c99700;padding:.3em .7em;margin:.4em 0"
+
+
+class Message:
+    """A message that has a layout of its own in a notebook. `str` gives its text for a terminal."""
+
+    def html(self) -> str:
+        """Return the message as HTML, with its text escaped."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Caution(Message):
+    """A warning."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return f"WARNING: {self.text}"
+
+    def html(self) -> str:
+        return f'<div role="note" style="{_WARNING_STYLE}"><b>Warning:</b> {escape(self.text)}</div>'
+
+
+@dataclass(frozen=True)
+class Labelled(Message):
+    """A value with its label, such as one line of a price."""
+
+    label: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.value}"
+
+    def html(self) -> str:
+        label = f'<b style="flex:0 0 10.5em">{escape(self.label)}</b>'
+        return f'<div style="display:flex">{label}<span>{escape(self.value)}</span></div>'
+
+
+@dataclass(frozen=True)
+class Facts(Message):
+    """A list under a title."""
+
+    title: str
+    facts: Sequence[str]
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.title, *self.facts])
+
+    def html(self) -> str:
+        items = "".join(f"<li>{escape(fact)}</li>" for fact in self.facts)
+        return f'<b>{escape(self.title)}</b><ul style="margin:0">{items}</ul>'
+
+
+@dataclass(frozen=True)
+class Columns(Message):
+    """Text that is aligned with spaces."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+    def html(self) -> str:
+        return f'<pre style="margin:0">{escape(self.text)}</pre>'
+
+
+def in_notebook() -> bool:
+    """Return whether the user reads messages in a notebook's cell."""
+    if "IPython" not in sys.modules or kernel_has_terminal.is_set():
+        return False
+    return hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+def say(*messages: str | Message) -> None:
+    """Show messages in the notebook, or else print them to standard error, which leaves standard output to results."""
+    if not in_notebook():
+        for message in messages:
+            tqdm.write(str(message), file=sys.stderr)
+        sys.stderr.flush()
+    elif messages:
+        _Output().show("\n".join(map(str, messages)), "".join(map(_html, messages)))
+
+
+def with_bar(tasks: Sequence[Any], title: str) -> Iterator[Any]:
+    """Yield the tasks, under a progress bar that goes when they are done."""
+    if not in_notebook():
+        yield from tqdm(tasks, desc=title, unit="task", leave=False, disable=None)
+        return
+    output = _Output()
+    try:
+        for done, task in enumerate(tasks):
+            output.show_bar(done, len(tasks), f"{title}: {done}/{len(tasks)}")
+            yield task
+    finally:
+        output.show("", "")
 
 
 class RunsBar:
     """A progress bar of runs and spend. It shows no comparison, since stopping on a good one would bias the verdict."""
 
-    def __init__(self, done: int, total: int) -> None:
+    def __init__(self, spent_usd: Callable[[], float], budget_usd: float) -> None:
+        self._spent_usd, self._budget_usd = spent_usd, budget_usd
+        self._output = _Output()  # every look reuses it, so that a notebook has one bar
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def counting(self, done: int, total: int) -> Iterator[Callable[[], None]]:
+        """Show the bar, and yield the function that counts one more run. Any thread may call that."""
+        counter = self._in_cell if in_notebook() else self._in_terminal
+        with counter(done, total) as advance:
+            yield advance
+
+    @contextmanager
+    def _in_terminal(self, done: int, total: int) -> Iterator[Callable[[], None]]:
+        def advance() -> None:
+            bar.set_postfix_str(self._spend(), refresh=False)
+            bar.update()
+
         shape = "{n_fmt}/{total_fmt} runs |{bar:20}| at most {remaining} left{postfix}"
-        self._bar = tqdm(total=total, initial=done, bar_format=shape, file=sys.stderr, smoothing=0)
+        with tqdm(total=total, initial=done, bar_format=shape, file=sys.stderr, smoothing=0) as bar:
+            yield advance
 
-    def advance(self, spent_usd: float, budget_usd: float) -> None:
-        """Count one more run."""
-        self._bar.set_postfix_str(f"${spent_usd:.2f} of ${budget_usd:.2f} spent", refresh=False)
-        self._bar.update()
+    @contextmanager
+    def _in_cell(self, done: int, total: int) -> Iterator[Callable[[], None]]:
+        started, done_before = time.monotonic(), done
 
-    def __enter__(self) -> Self:
-        return self
+        def draw(*state: str) -> None:
+            self._output.show_bar(done, total, ", ".join([f"{done}/{total} runs", self._spend(), *state]))
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._bar.close()
+        def advance() -> None:
+            nonlocal done
+            with self._lock:
+                done += 1
+                seconds_each = (time.monotonic() - started) / (done - done_before)
+                draw(_time_left(seconds_each * (total - done)))
+
+        draw("running")
+        try:
+            yield advance
+        except BaseException:
+            draw("stopped")
+            raise
+        draw()
+
+    def _spend(self) -> str:
+        return f"${self._spent_usd():.2f} of ${self._budget_usd:.2f} spent"
+
+
+class _Output:
+    """One output of a cell, which can be redrawn. Unlike a widget, it is kept when the notebook is saved."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+
+    def show(self, text: str, html: str) -> None:
+        from IPython.display import display  # not at the top: a terminal should not wait for it
+
+        # The classes keep JupyterLab from reading two dollar amounts as a formula.
+        block = f'<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap">{html}</div>'
+        bundle = {"text/plain": text, "text/html": block}
+        if self._handle is None:
+            self._handle = display(bundle, raw=True, display_id=True)
+        else:
+            self._handle.update(bundle, raw=True)
+
+    def show_bar(self, done: int, total: int, text: str) -> None:
+        bar = f'<progress value="{done}" max="{total}" style="width:16em;vertical-align:middle"></progress>'
+        self.show(text, f"<label>{bar} {escape(text)}</label>")
+
+
+def _html(message: str | Message) -> str:
+    if isinstance(message, Message):
+        return message.html()
+    return f"<div>{escape(message)}</div>"
+
+
+def _time_left(seconds: float) -> str:
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    if hours:
+        return f"at most {hours} h {minutes} min left"
+    return f"at most {minutes} min left"

@@ -6,21 +6,21 @@ from pathlib import Path
 from abkit.errors import AbkitError
 from abkit.harness.freezing import fingerprint
 from abkit.harness.session import Session, open_session
-from abkit.progress import say
+from abkit.progress import Caution, Facts, Message, say
 from abkit.worker.protocol import Check
 
 
-def passed_check(session: Session, show: Callable[[str], None] = say) -> Check:
+def passed_check(session: Session, show: Callable[[Message], None] = say) -> Check:
     """Show what each arm does, and return the check. Raises an error if an arm or a task is unsound."""
     site = session.design.site
     check = site.check_arms()
     faults = []
     for name, arm in check.arms.items():
         title = f"Arm {name} (baseline)" if name == session.experiment.baseline else f"Arm {name}"
-        show("\n  ".join([title, *arm.facts]))
+        show(Facts(title, arm.facts))
         faults += [f"{session.experiment.file}, arm {name}: {fault}" for fault in arm.faults]
     for warning in check.warnings:
-        show(f"WARNING: {warning}")
+        show(Caution(warning))
     if faults:
         raise AbkitError("\n".join(["The check failed, and nothing was spent.", *faults]))
     site.require_sound_tasks()

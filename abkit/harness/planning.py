@@ -12,7 +12,7 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Place, Source, read_source
 from abkit.analysis.noise import noise_of
 from abkit.analysis.power import Outlook, ceiling, chosen_option, right_chance
-from abkit.analysis.sizing import outlook
+from abkit.analysis.sizing import outlook, remedy
 from abkit.consent import Spend, agrees
 from abkit.display import count, percent
 from abkit.errors import AbkitError
@@ -23,7 +23,7 @@ from abkit.harness import pilot
 from abkit.harness.free_check import passed_check
 from abkit.harness.recovery import MAX_PILOT_REPS
 from abkit.harness.session import Session, open_session
-from abkit.progress import say
+from abkit.progress import Caution, Columns, in_notebook, say
 
 LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is never chosen for the user
 
@@ -52,12 +52,15 @@ def plan(
             if not pilot.complete_pilot(session, check, tasks, pilot_reps, spend):
                 return None
         forecast = _forecast(session, read_source(source) if source else _own_runs(session), effect)
-        say(forecast)
+        # A notebook draws the forecast that is returned, which is too late for a function that asks.
+        if not in_notebook() or callable(spend):
+            say(Columns(repr(forecast)))
         if not _offer_to_freeze(session, forecast, spend):
             return forecast
         frozen = session.design.freeze(check or passed_check(session), forecast.reps, effect)
         write_plan(session.store.folder, frozen)
-        say(f"Frozen in plan.json. Next: abkit collect {experiment}")
+        next_step = "the collect notebook." if in_notebook() else f"abkit collect {experiment}"
+        say(f"Frozen in plan.json. Next: {next_step}")
         return replace(forecast, frozen=True)
 
 
@@ -69,15 +72,17 @@ def _offer_to_freeze(session: Session, forecast: Outlook, spend: Spend) -> bool:
     chance = right_chance(chosen_option(forecast).chances, forecast.effect)
     is_set_by_hand = "reps" in session.experiment.config.model_fields_set
     if chance < LEAST_CHANCE and not is_set_by_hand:
+        advice = remedy(forecast.options, forecast.effect, session.experiment.config, session.budget.left_usd)
         refusal = (
             f"{session.experiment.file}: nothing was frozen, because the chance of the right verdict is only "
-            f"{percent(chance)}. Raise budget_usd, add tasks, or plan for a larger effect. "
-            "To go on all the same, set `reps` in this file."
+            f"{percent(chance)}. {advice} To go on all the same, set `reps` in this file."
         )
-        if spend is not False:
-            raise AbkitError(refusal)
-        say(refusal)
-        return False
+        if spend is False:
+            say(Caution(refusal) if in_notebook() else refusal)
+            return False
+        if in_notebook() and not callable(spend):  # no forecast is returned for the notebook to draw
+            say(Columns(repr(forecast)))
+        raise AbkitError(refusal)
     size = count(forecast.reps, "repetition")
     say(f"To freeze: {size} (`reps` in experiment.toml overrides that), and the thresholds.")
     return agrees(spend)

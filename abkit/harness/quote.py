@@ -13,7 +13,7 @@ from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
 from abkit.harness.session import Session
 from abkit.harness.store import Store, job_of
-from abkit.progress import say
+from abkit.progress import Caution, Labelled, Message, say
 from abkit.stats.level import alpha_per_treatment
 from abkit.stats.verdict_rule import pairs_to_keep
 from abkit.worker.protocol import Check
@@ -21,7 +21,7 @@ from abkit.worker.protocol import Check
 TYPICAL_RUN_USD = 0.5  # a coding task in published experiments
 
 
-def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str]:
+def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Message]:
     """Return the price of these pairs, in lines. Raises an error if not even the first fits in the budget."""
     config, store, left = session.experiment.config, session.store, session.budget.left_usd
     worst = {arm: session.worst_case(arm, check) for arm in config.arms}
@@ -34,41 +34,42 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str]:
     worst_case = dollars(most)
     if most > left:
         worst_case = f"{dollars(left)} (the budget; the runs' own caps add up to {dollars(most)})"
-    lines = [
-        f"To run: {count(len(tasks), 'run')} on {count(len(set(tasks)), 'task')}.",
-        f"Expected spend: {dollars(expected)}, {basis}.",
-        f"Worst case: {worst_case}.",
-        f"Budget: {dollars(config.budget_usd)}, of which {dollars(store.spent_usd())} is spent.",
-        f"Who pays: {check.payer}",
+    lines: list[str | Message] = [
+        Labelled("To run", f"{count(len(tasks), 'run')} on {count(len(set(tasks)), 'task')}."),
+        Labelled("Expected spend", f"{dollars(expected)}, {basis}."),
+        Labelled("Worst case", f"{worst_case}."),
+        Labelled("Budget", f"{dollars(config.budget_usd)}, of which {dollars(store.spent_usd())} is spent."),
+        Labelled("Who pays", str(check.payer)),
     ]
     if config.cache.pause_s:
         lines.append(f"A cold cache means {duration(config.cache.pause_s * len(tasks))} of waiting.")
     if expected + next_pair > left:
-        lines.append("WARNING: the budget is likely to run out first.")
+        lines.append(Caution("the budget is likely to run out first."))
     if not session.design.installation.sandboxed:
         lines.append(
-            "WARNING: there is no sandbox. The agent runs with your rights: it can read the tasks' answers and change "
-            f"any file of yours. {check.sandbox_problem}".strip()
+            Caution(
+                "there is no sandbox. The agent runs with your rights: it can read the tasks' answers and change "
+                f"any file of yours. {check.sandbox_problem}".strip()
+            )
         )
     return lines
 
 
-def cautions(experiment: Experiment, reps: int) -> Iterator[str]:
+def cautions(experiment: Experiment, reps: int) -> Iterator[Caution]:
     """Yield a warning for each way in which this design cannot give the answer that the user expects."""
     config, pairs = experiment.config, reps * len(experiment.tasks)
     needed = pairs_to_keep(config.decision.success_margin, alpha_per_treatment(len(config.arms) - 1))
     if pairs < needed:
-        yield (
-            f"WARNING: keep needs {needed} pairs even when every run passes, and this plan has {pairs}. "
-            "Add tasks or repetitions."
+        yield Caution(
+            f"keep needs {needed} pairs even when every run passes, and this plan has {pairs}. "
+            "Raise reps in experiment.toml."
         )
     if config.decision.max_cost_rise:
-        yield (
-            "WARNING: max_cost_rise accepts a tool with no proven saving. "
-            "At 0.1 it keeps a placebo 18 to 41% of the time."
+        yield Caution(
+            "max_cost_rise accepts a tool with no proven saving. At 0.1 it keeps a placebo 18 to 41% of the time."
         )
     if reps % 2:
-        yield "WARNING: with an odd number of repetitions, one arm goes first more often on each task."
+        yield Caution("with an odd number of repetitions, one arm goes first more often on each task.")
 
 
 def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
@@ -88,10 +89,10 @@ def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
     return True
 
 
-def _loss(lost: list[Attempt]) -> str:
+def _loss(lost: list[Attempt]) -> Caution:
     runs = [f"{run.task} repetition {run.rep} of {run.arm} ({dollars(run.cost_usd)})" for run in lost]
-    return (
-        f"WARNING: the files of {count(len(lost), 'finished run')} are gone or incomplete: {listing(runs)}. "
+    return Caution(
+        f"the files of {count(len(lost), 'finished run')} are gone or incomplete: {listing(runs)}. "
         "That work cannot be graded, so going on pays for it again."
     )
 

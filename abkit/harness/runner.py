@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass
 
 from abkit.claude.transcript import Transcript
@@ -45,6 +46,7 @@ class Runner:
         self._design, self._store, self._budget = session.design, session.store, session.budget
         self._arms = self._design.planned_arms(check)
         self._last_request: dict[tuple[int, str], float] = {}  # by worker and arm
+        self._bar = RunsBar(self._store.spent_usd, self._budget.limit_usd)
         self._winding_down = threading.Event()  # no new pair starts
         self._interrupted = threading.Event()  # nothing starts
 
@@ -57,9 +59,12 @@ class Runner:
         self._may_pause = done < HOPELESS_RUNS
         self._total, queue = done + runs_left, iter(pairs)
         self._winding_down.clear()
-        with RunsBar(done, self._total) as self._bar, ThreadPoolExecutor(len(self._workers)) as pool:
+        with self._bar.counting(done, self._total) as count_run, ThreadPoolExecutor(len(self._workers)) as pool:
             try:
-                futures = [pool.submit(self._work, worker, queue) for worker in self._workers]
+                # The context tells a notebook's kernel which cell a thread's messages belong to.
+                futures = [
+                    pool.submit(copy_context().run, self._work, worker, queue, count_run) for worker in self._workers
+                ]
                 wait(futures, return_when=FIRST_EXCEPTION)
                 self._winding_down.set()
                 wait(futures)
@@ -68,26 +73,26 @@ class Runner:
                 self._interrupted.set()
                 self._design.site.stop()
                 raise
-        for future in futures:
-            future.result()
+            for future in futures:
+                future.result()
 
-    def _work(self, worker: Worker, queue: Iterator[Pair]) -> None:
+    def _work(self, worker: Worker, queue: Iterator[Pair], count_run: Callable[[], None]) -> None:
         while not self._winding_down.is_set() and (pair := next(queue, None)):
             self._require_same_installation(worker)
             try:
-                self._run_pair(worker, pair)
+                self._run_pair(worker, pair, count_run)
             finally:
                 self._budget.release(worker.number)
             self._pause_if_hopeless()
 
-    def _run_pair(self, worker: Worker, pair: Pair) -> None:
+    def _run_pair(self, worker: Worker, pair: Pair, count_run: Callable[[], None]) -> None:
         """The collection loop: for each run, reserve its money, run it, grade it and store it."""
         for index, run in enumerate(pair.runs):
             attempt = self._run_until_it_counts(worker, pair, run, rest_of_pair=pair.runs[index:])
             graded = worker.grade(job_of(attempt))
             grading.record(self._design, self._store, self._arms, attempt, graded)
             worker.forget(job_of(attempt))
-            self._bar.advance(self._store.spent_usd(), self._budget.limit_usd)
+            count_run()
 
     def _run_until_it_counts(
         self, worker: Worker, pair: Pair, run: PlannedRun, rest_of_pair: list[PlannedRun]

@@ -75,8 +75,10 @@ def test_a_size_that_cannot_answer_is_frozen_only_if_it_was_set_by_hand(project,
     made_up_runs(noise=0.5).to_csv(project.root / "earlier.csv", index=False)
     del project.config["reps"]
     project.set(budget_usd=20)
-    with pytest.raises(abkit.AbkitError, match=r"nothing was frozen.*only 0%. Raise budget_usd"):
+    with pytest.raises(abkit.AbkitError, match=r"nothing was frozen.*only 0%. Raise budget_usd") as refusal:
         abkit.plan(project.folder, source=project.root / "earlier.csv", spend=True)
+    advice = str(refusal.value).partition("0%. ")[2].partition(" To go on")[0]
+    assert advice in abkit.plan(project.folder, source=project.root / "earlier.csv").warnings[0]
     assert read_plan(project.folder) is None
     project.set(reps=2)
     assert abkit.plan(project.folder, source=project.root / "earlier.csv", spend=True).frozen

@@ -4,11 +4,9 @@ import re
 import shutil
 from pathlib import Path
 
-from tqdm import tqdm
-
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
-from abkit.progress import say
+from abkit.progress import Caution, say, with_bar
 from abkit.worker import shell
 from abkit.worker.files import tree
 from abkit.worker.files.starts import Start
@@ -36,8 +34,7 @@ def require_sound(lane: Lane) -> None:
     unproven = [start for start in starts if not _proof(lane, start).exists()]
     if not unproven:
         return
-    progress = tqdm(unproven, desc="Proving the tasks", unit="task", leave=False, disable=None)
-    faults = [_prove(lane, start, repeats=1) for start in progress]
+    faults = [_prove(lane, start, repeats=1) for start in with_bar(unproven, "Proving the tasks")]
     if any(faults):
         raise AbkitError("\n".join(filter(None, faults)))
 
@@ -64,7 +61,7 @@ def require_separate(lanes: list[Lane]) -> None:
         return
     start = next((start for start in lanes[0].starts.by_task.values() if start.solution), None)
     if start is None:
-        say("WARNING: no task has a solution, so nothing proves that `setup` keeps the lanes apart.")
+        say(Caution("no task has a solution, so nothing proves that `setup` keeps the lanes apart."))
         return
     for lane in lanes:
         lane.workspace.restore(start)
@@ -133,7 +130,7 @@ def _fault_without_solution(lane: Lane, start: Start, verified: Exit) -> str | N
         )
     if _MISSING.search(verified.log):
         doubt = "verify may fail only because something is not installed, and there is no solution to prove otherwise"
-        say(f"WARNING: {start.task.path}: {doubt}.\n{verified.tail}")
+        say(Caution(f"{start.task.path}: {doubt}.\n{verified.tail}"))
     return None
 
 

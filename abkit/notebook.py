@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,9 @@ from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
+from abkit.progress import Caution, say
 from abkit.report.export import page
+from abkit.scaffold.edits import PLACES, overridden_edit
 
 _SIZE_LIMIT = 200 * MB
 _SHUTDOWN_WAIT_S = 30
@@ -39,16 +41,13 @@ class Executed(NamedTuple):
 def declared(path: Path) -> dict[str, str]:
     """Return the notebook's parameters, each with the name of its type."""
     types = {}
-    for cell in _read(path).cells:
-        if "parameters" not in cell.metadata.get("tags", ()):
-            continue
-        for statement in ast.parse(cell.source).body:
-            if isinstance(statement, ast.AnnAssign):
-                first_type = ast.unparse(statement.annotation).split()[0]  # the `float` of `float | None`
-                types[ast.unparse(statement.target)] = first_type
-            elif isinstance(statement, ast.Assign):
-                default = statement.value.value if isinstance(statement.value, ast.Constant) else ""
-                types[ast.unparse(statement.targets[0])] = type(default).__name__
+    for statement in _parameter_statements(path):
+        if isinstance(statement, ast.AnnAssign):
+            first_type = ast.unparse(statement.annotation).split()[0]  # the `float` of `float | None`
+            types[ast.unparse(statement.target)] = first_type
+        elif isinstance(statement, ast.Assign):
+            default = statement.value.value if isinstance(statement.value, ast.Constant) else ""
+            types[ast.unparse(statement.targets[0])] = type(default).__name__
     return types
 
 
@@ -96,11 +95,16 @@ def run_with_consent(path: Path, parameters: dict[str, Any], spend: Spend) -> Ex
 
     If `spend` is a function that asks the user, the notebook first runs for free, which shows the price.
     """
+    overridden = _overridden_edits(path, parameters)
+    say(*overridden)
     if "spend" in parameters or "spend" not in declared(path):
         return run(path, parameters)
     if spend is not True:
         free = run(path, parameters | {"spend": False})
-        if not free.needs_consent or not agrees(spend):
+        if not free.needs_consent:
+            return free
+        say(*overridden)  # again, since the check and the price have pushed it away from the question
+        if not agrees(spend):
             return free
     return run(path, parameters | {"spend": True})
 
@@ -125,6 +129,24 @@ def _read(path: Path) -> Any:
         raise AbkitError(
             f"{path}: not a notebook ({error}). Restore it, or let `abkit init` write a new one."
         ) from None
+
+
+def _parameter_statements(path: Path) -> Iterator[ast.stmt]:
+    for cell in _read(path).cells:
+        if "parameters" in cell.metadata.get("tags", ()):
+            yield from ast.parse(cell.source).body
+
+
+def _overridden_edits(path: Path, parameters: dict[str, Any]) -> list[Caution]:
+    """Return a warning for each place that the user wrote in the notebook, and that `parameters` replaces."""
+    written = {}
+    for statement in _parameter_statements(path):
+        match statement:
+            case ast.AnnAssign(target=ast.Name(name), value=value) | ast.Assign(targets=[ast.Name(name)], value=value):
+                if value and name in PLACES and name in parameters:
+                    written[name] = value
+    warnings = [overridden_edit(path, name, value, parameters[name]) for name, value in written.items()]
+    return [warning for warning in warnings if warning]
 
 
 def _as_type(text: str, type_name: str) -> Any:

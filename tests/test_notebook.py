@@ -1,4 +1,5 @@
 import re
+import shutil
 
 import nbformat
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from abkit import notebook
 from abkit.errors import AbkitError
 from abkit.scaffold.notebooks import packaged
-from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents
+from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents, made_up_runs
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -62,6 +63,28 @@ def test_a_notebook_runs_for_free_before_it_asks(monkeypatch, name, parameters, 
     monkeypatch.setattr(notebook, "run", run)
     notebook.run_with_consent(packaged(name), parameters, spend)
     assert seen == runs
+
+
+@pytest.mark.parametrize("kit", [ROOT, ROOT / "tests" / "released" / "format-1"], ids=["checkout", "released kit"])
+@pytest.mark.parametrize(("name", "place"), [("report", "source"), ("plan", "experiment"), ("collect", "experiment")])
+def test_an_edited_place_is_not_overridden_in_silence(tmp_path, monkeypatch, capsys, kit, name, place):
+    monkeypatch.setattr(notebook, "run", lambda path, parameters: notebook.Executed(None, needs_consent=False))
+    shutil.copy(kit / "Makefile", tmp_path)
+    path = shutil.copytree(kit / "notebooks", tmp_path / "notebooks") / f"{name}.ipynb"
+    notebook.run_with_consent(path, {place: "data/other"}, True)
+    assert capsys.readouterr().err == ""
+    path.write_text(path.read_text().replace("../data/", "../mine/"))
+    notebook.run_with_consent(path, {place: "data/other"}, True)
+    assert re.search(rf"sets {place} to '\.\./mine/.*this run uses data/other", capsys.readouterr().err)
+
+
+@pytest.mark.slow
+def test_the_plans_table_stands_once_in_the_page_and_in_the_terminal_before_the_question(project):
+    made_up_runs().to_csv(project.root / "earlier.csv", index=False)
+    parameters = (f"experiment={project.folder}", f"source={project.root / 'earlier.csv'}")
+    done = abkit("notebook", packaged("plan"), *parameters, "-o", project.root / "plan.html", input="n\n")
+    assert done.stderr.partition("Go on?")[0].count("(chosen)") == 1 and "Go on?" in done.stderr
+    assert (project.root / "plan.html").read_text().count("(chosen)") == 1
 
 
 @pytest.mark.slow

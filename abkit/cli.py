@@ -241,6 +241,8 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # under nohup, SIGHUP stays ignored
             signal.signal(number, signal.default_int_handler)
+    # jsonschema, which nbformat imports, takes seconds to build this optional checker of IRIs. No notebook needs it.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
     try:
         abkit(prog_name="abkit")
     except AbkitError as error:

@@ -6,6 +6,7 @@ To judge one, `load` reads its runs as a DataFrame and `compare` gives the verdi
     runs = abkit.load("data/example")
     abkit.compare(runs).verdict  # "keep", "restrict" or "unknown"
 
+`Results` gives runs, requests and tool calls as DataFrames, and the tables behind every figure. `plot` draws them.
 In a notebook, `Report` draws the report's sections, `Explorer` shows the runs under controls, and `review` has you
 judge pairs of diffs blind. Bad input raises `AbkitError`.
 

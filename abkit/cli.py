@@ -112,8 +112,9 @@ def report(source: tuple[Path, ...], output: Path | None, **parameters: Any) -> 
 
     output = output or _default_page(source[0])
     notebook.require_kind(output, ".html")
-    executed = notebook.run(packaged("report"), {"source": [str(path) for path in source], **parameters})
-    notebook.save(executed.notebook, output)
+    file = packaged("report")
+    executed = notebook.run(file, {"source": [str(path) for path in source], **parameters})
+    notebook.save(executed.notebook, output, file.parent)
 
 
 def _default_page(source: Path) -> Path:
@@ -231,7 +232,7 @@ def run_notebook(file: Path, parameters: tuple[str, ...], output: Path, yes: boo
 
     notebook.require_kind(output, ".html", ".ipynb")
     executed = notebook.run_with_consent(file, notebook.typed(file, parameters), _consent(yes))
-    notebook.save(executed.notebook, output)
+    notebook.save(executed.notebook, output, file.parent)
 
 
 def main() -> None:

@@ -115,9 +115,9 @@ def require_kind(output: Path, *suffixes: str) -> None:
         raise AbkitError(f"{output}: cannot be the output. Give a file name that ends in {' or '.join(suffixes)}.")
 
 
-def save(notebook: Any, output: Path) -> None:
-    """Write a notebook as it is to an .ipynb file, and as a page to any other."""
-    text = nbformat.writes(notebook) if output.suffix == ".ipynb" else page(notebook)
+def save(notebook: Any, output: Path, folder: Path) -> None:
+    """Write a notebook as it is to an .ipynb file, and as a page to any other. Its images are found from `folder`."""
+    text = nbformat.writes(notebook) if output.suffix == ".ipynb" else page(notebook, folder)
     write_text(output, text)
     print(f"Wrote {output}", file=sys.stderr)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ipywidgets import Widget
 
-from abkit.report.blind_review import review_widget
+from abkit.report.review.widget import review_widget
 
 
 def review(experiment: str | Path, treatment: str | None = None, *, pairs: int = 10, seed: int = 0) -> Widget:

@@ -8,8 +8,8 @@ import abkit
 from abkit.errors import AbkitError
 from abkit.formats.judgements import read_review
 from abkit.formats.tasks import read_task
-from abkit.report.review_material import read_material
-from abkit.report.review_session import ReviewSession
+from abkit.report.review.material import read_material
+from abkit.report.review.session import ReviewSession
 from tests.support import EXAMPLE, ROOT, contents
 
 ARMS = ("concise", "trim")

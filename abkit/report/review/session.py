@@ -4,7 +4,7 @@ import random
 
 from abkit.errors import AbkitError
 from abkit.formats.judgements import Choice, Judged, Review, locked, read_review, write_review
-from abkit.report.review_material import Material
+from abkit.report.review.material import Material
 
 
 class ReviewSession:

@@ -11,8 +11,8 @@ from markupsafe import Markup
 from abkit.errors import AbkitError
 from abkit.formats.judgements import Choice
 from abkit.report.html import Html, render
-from abkit.report.review_material import read_material
-from abkit.report.review_session import ReviewSession
+from abkit.report.review.material import read_material
+from abkit.report.review.session import ReviewSession
 
 _CHOICES: dict[Choice, str] = {"left": "Left is better", "equal": "About equal", "right": "Right is better"}
 _PAUSE_S = 0.8  # longer than a double click

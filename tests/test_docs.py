@@ -67,6 +67,19 @@ def test_the_readmes_example_prints_what_it_says(monkeypatch, capsys):
     assert capsys.readouterr().out == code.rpartition("# ")[2]
 
 
+def test_the_references_example_saves_a_plot_and_its_numbers(monkeypatch, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", REFERENCE, re.S)
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("data/example", str(EXAMPLE)), {"abkit": abkit})
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["forest.csv", "forest.png"]
+
+
+def test_each_plot_has_a_row():
+    assert set(re.findall(r"`(\w+)` \|$", REFERENCE.split("| Table |")[1].split("\n\n")[0], re.M)) == set(
+        abkit.plot.__all__
+    )
+
+
 def test_each_command_has_a_row_and_each_row_a_command():
     assert documented_usages().keys() == COMMANDS.keys()
 

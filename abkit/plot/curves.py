@@ -61,6 +61,8 @@ def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax = abkit.plot.power(abkit.plan("ab/data/rtk").by_size)
     """
     canvas.require(table, ["reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
+    if table.empty:
+        return canvas.nothing(ax, "There is no size to draw.")
     ax, chosen = canvas.axes(ax, 3), table[table["chosen"]]
     ax.fill_between(table["usd"], table["low"], table["high"], color=canvas.BASELINE, alpha=0.16, linewidth=0)
     sns.lineplot(table, x="usd", y="chance", marker="o", color=canvas.BASELINE, estimator=None, ax=ax)

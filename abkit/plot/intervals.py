@@ -31,7 +31,7 @@ class Row:
     colour: str = canvas.INK
 
     def __str__(self) -> str:
-        return ". ".join([f"{self.label}: {self.value}", *self.notes])
+        return ". ".join([f"{self.label}: {self.value or 'no ratio'}", *self.notes])
 
 
 def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -84,7 +84,7 @@ def _words(row: dict[str, Any], name: object) -> Row:
     if "verdict" in row:
         label, colour = f"{canvas.short(name, 22)}: {_advice(row)}", _VERDICT_COLOURS[row["verdict"]]
         notes += _ranking_notes(row)
-    if pd.notna(row.get("share")):
+    if pd.notna(row.get("share")) and row["share"]:
         notes.append(f"{percent(row['share'])} of the baseline's total")
     if pd.notna(row.get("baseline_successes")):
         before, after = (f"{row[f'{arm}_successes']}/{row[f'{arm}_runs']}" for arm in ("baseline", "treatment"))

@@ -24,10 +24,7 @@ def tasks(evidence: Evidence, alpha: float, metric: Metric = COST, can_fold: boo
     by_task = arms.by_task(evidence, alpha, metric)
     ratios = by_task["estimate"].dropna()
     unit = "success" if evidence.is_graded else "run"
-    lower = f"{(ratios < 1).sum()} of {count(len(ratios), 'task')}"
-    title = f"{metric.name} per {unit}: lower with {evidence.arms[1]} on {lower}"
-    if len(ratios) < len(by_task):
-        title += " that can be compared"
+    title = f"{metric.name} per {unit}: {_finding(ratios, len(by_task), evidence.arms[1])}"
     drawn = by_task.nlargest(COSTLIEST, "share").sort_index() if len(by_task) > MOST_TASKS else by_task
     body = forest(title, drawn)
     if len(drawn) < len(by_task):
@@ -37,6 +34,13 @@ def tasks(evidence: Evidence, alpha: float, metric: Metric = COST, can_fold: boo
             f"The typical task changes by {change(float(np.exp(np.log(ratios).mean())))}. {_reach(by_task)}"
         )
     return body
+
+
+def _finding(ratios: pd.Series, tasks: int, treatment: str) -> str:
+    if ratios.empty:
+        return "no task has a ratio"
+    finding = f"lower with {treatment} on {(ratios < 1).sum()} of {count(len(ratios), 'task')}"
+    return finding if len(ratios) == tasks else f"{finding} that can be compared"
 
 
 def _other_tasks(others: pd.DataFrame, can_fold: bool) -> Markup:

@@ -13,6 +13,12 @@ def test_a_comparison_draws_itself(found):
     assert "<h1>Keep</h1>" in found._repr_html_()
 
 
-def test_a_comparison_shows_the_keys_of_its_json_and_nothing_else(found):
+def test_a_comparison_shows_the_keys_of_its_json_and_its_tables_and_nothing_else(found):
     public = {name for name in dir(found) if not name.startswith("_")}
-    assert public == set(found.to_dict()) - {"format"} | {"to_dict"}
+    tables = set("overall by_arm by_task by_pair runs effort cost_split backfires break_even".split())
+    assert public == set(found.to_dict()) - {"format"} | {"to_dict"} | tables
+
+
+def test_tasks_that_only_save_nothing_are_not_said_to_do_worse():
+    warnings = " ".join(abkit.compare(made_up_runs([0.5] * 6 + [1.001, 1.3], noise=0.002)).warnings)
+    assert "did worse on t7." in warnings and "saved nothing on t6." in warnings

@@ -2,6 +2,7 @@ import doctest
 import inspect
 import subprocess
 import sys
+from operator import attrgetter
 
 import pytest
 
@@ -9,19 +10,24 @@ import abkit
 from abkit.harness import collection, planning
 from tests.support import EXAMPLE, ROOT
 
+PLOTS = [f"plot.{name}" for name in abkit.plot.__all__]
 
-@pytest.mark.parametrize("name", sorted(set(abkit.__all__) - {"AbkitError"}))
+
+@pytest.mark.parametrize("name", [*sorted(set(abkit.__all__) - {"AbkitError", "plot"}), *PLOTS])
 def test_the_help_gives_every_argument_the_result_and_an_example(name):
-    public = getattr(abkit, name)
+    public = attrgetter(name)(abkit)
     arguments, result = public.__doc__.split("Args:")[1].split("Returns:")
     assert [argument for argument in inspect.signature(public).parameters if argument not in arguments] == []
     assert f"abkit.{name}(" in result.split("Example:")[1]
 
 
-@pytest.mark.parametrize("name", ["load", "compare", "Report", "Explorer", "review"])
+@pytest.mark.parametrize(
+    "name",
+    ["load", "compare", "Report", "Explorer", "review", "Results", "Results.ranking", "Results.compare", "plot.forest"],
+)
 def test_an_example_that_costs_nothing_prints_what_it_says(name, monkeypatch):
     monkeypatch.chdir(ROOT)
-    example = doctest.DocTestParser().get_doctest(getattr(abkit, name).__doc__, {"abkit": abkit}, name, None, None)
+    example = doctest.DocTestParser().get_doctest(attrgetter(name)(abkit).__doc__, {"abkit": abkit}, name, None, None)
     outcome = doctest.DocTestRunner(verbose=False).run(example)
     assert outcome.attempted and not outcome.failed
 

@@ -2,15 +2,13 @@
 
 import os
 import shutil
-import socket
-import subprocess
-import sys
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from example.demo import clean_environment
-from tests.support import EXAMPLE, ROOT, wait_for
+from tests.browser.lab import jupyterlab, run_cells
+from tests.support import EXAMPLE, ROOT
 
 expect.set_options(timeout=90_000)
 
@@ -30,26 +28,10 @@ def run_all(page, tmp_path):
     """Open a notebook in JupyterLab, on a copy of the example, and run all its cells."""
     shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
     shutil.copytree(EXAMPLE, tmp_path / "data" / "example")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = ["--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", f"--port={port}"]
-    options += ["--IdentityProvider.token=test", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    lab = subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=clean_environment(tmp_path / "home")
-    )
+    with jupyterlab(page, tmp_path, clean_environment(tmp_path / "home")) as open_notebook:
 
-    def is_listening():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", port)) == 0
+        def run_all(name):
+            open_notebook(f"notebooks/{name}.ipynb")
+            run_cells(page)
 
-    def run_all(name):
-        wait_for(is_listening)
-        page.goto(f"http://127.0.0.1:{port}/lab/tree/notebooks/{name}.ipynb?token=test")
-        status = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-        page.wait_for_function(f"{status} === 'idle'", timeout=90_000)
-        page.evaluate("() => { window.jupyterapp.commands.execute('notebook:run-all-cells') }")
-
-    yield run_all
-    lab.terminate()
-    lab.wait()
+        yield run_all

@@ -1,60 +1,30 @@
 """Planning and a paid collection in JupyterLab, against the stand-in."""
 
-import socket
-import subprocess
-import sys
 
 import nbformat
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.lab import MATH, RED_BOX, command, jupyterlab, run_cells
 from tests.support import FIX, ROOT, agent, is_task, made_up_runs, wait_for
 
 pytestmark = pytest.mark.browser
-
-RED_BOX = "[data-mime-type*=stderr]"
-MATH = "mjx-container"
 
 
 @pytest.fixture
 def open_notebook(page, project):
     """Return a function that opens a notebook on the project, with these parameters, in the test's environment."""
-    labs = []
+    with jupyterlab(page, project.root) as open_in_lab:
 
-    def open_notebook(name, **parameters):
-        notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
-        (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-        parameters["experiment"] = str(project.folder)
-        cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
-        nbformat.write(notebook, project.root / f"{name}.ipynb")
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        options = ["--no-browser", "--allow-root", "--expose-app-in-browser", "--ip=127.0.0.1", f"--port={port}"]
-        options += ["--IdentityProvider.token=test", "--LabApp.news_url=", "--LabApp.extension_manager=readonly"]
-        options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-        labs.append(subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=project.root))
-        wait_for(lambda: is_listening(port))
-        page.goto(f"http://127.0.0.1:{port}/lab/tree/{name}.ipynb?token=test")
+        def open_notebook(name, **parameters):
+            notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
+            (cell,) = (cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
+            parameters["experiment"] = str(project.folder)
+            cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
+            nbformat.write(notebook, project.root / f"{name}.ipynb")
+            open_in_lab(f"{name}.ipynb")
 
-    yield open_notebook
-    for lab in labs:
-        lab.terminate()
-        lab.wait()
-
-
-def is_listening(port):
-    with socket.socket() as client:
-        return client.connect_ex(("127.0.0.1", port)) == 0
-
-
-def command(page, name):
-    page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
-
-
-def run_all(page):
-    status = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status"
-    page.wait_for_function(f"{status} === 'idle'", timeout=90_000)
-    command(page, "notebook:run-all-cells")
+        yield open_notebook
 
 
 def test_a_paid_collection_shows_progress_and_resumes_after_an_interrupt(page, project, serve, open_notebook):
@@ -69,7 +39,7 @@ def test_a_paid_collection_shows_progress_and_resumes_after_an_interrupt(page, p
         (gate / "waiting").unlink()
 
     open_notebook("collect", spend=True)
-    run_all(page)
+    run_cells(page)
     wait_until_a_run_is_under_way()
     expect(bar).to_have_attribute("value", "0")
     expect(outputs.get_by_role("note").filter(has_text="there is no sandbox")).to_be_visible()
@@ -88,7 +58,7 @@ def test_a_paid_collection_shows_progress_and_resumes_after_an_interrupt(page, p
     (first_run,) = project.rows
 
     (gate / "go").touch()
-    run_all(page)
+    run_cells(page)
     expect(outputs.get_by_text("Collection is complete")).to_be_visible()
     expect(bar).to_have_attribute("value", "2")
     page.screenshot(path=project.root / "complete.png")
@@ -107,7 +77,7 @@ def test_a_plan_shows_its_table_once_and_no_red_box(page, project, open_notebook
     project.set(budget_usd=1000)
     made_up_runs(noise=0.1).to_csv(project.root / "earlier.csv", index=False)
     open_notebook("plan", source="earlier.csv")
-    run_all(page)
+    run_cells(page)
     outputs = page.locator(".jp-OutputArea")
     expect(outputs.locator("img")).to_be_visible()
     expect(outputs.get_by_text("(chosen)")).to_have_count(1)

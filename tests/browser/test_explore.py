@@ -3,15 +3,25 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser.lab import MATH, RED_BOX, run_cells
+
 pytestmark = pytest.mark.browser
 
 
-def test_the_explore_notebook_follows_its_widgets(page, run_all, tmp_path):
+def test_the_explore_notebook_survives_a_second_run_and_follows_its_widgets(page, run_all, tmp_path):
+    page.set_viewport_size({"width": 1280, "height": 7500})  # JupyterLab draws only the cells in view
+    plots = page.locator(".jp-RenderedImage img")
     run_all("explore")
+    for last_cell in ("[13]:", "[26]:"):
+        expect(page.locator(".jp-InputPrompt").get_by_text(last_cell)).to_be_visible()
+        expect(plots).to_have_count(3)
+        expect(page.get_by_text("The model was scripted")).to_have_count(2)
+        if last_cell == "[13]:":
+            run_cells(page)
     expect(page.get_by_text("Cost per success: lower with trim")).to_be_visible()
     page.get_by_label("Metric").select_option(label="Output tokens")
     expect(page.get_by_text("Output tokens per success: lower with trim")).to_be_visible()
     page.get_by_label("Pair", exact=True).select_option(label="stuck-sync, repetition 2")
     expect(page.get_by_text("Bash cat logs/sync.log")).to_have_count(2)
     page.screenshot(path=tmp_path / "explore.png")
-    assert page.locator("mjx-container, .jp-RenderedText[data-mime-type*=stderr]").count() == 0
+    assert page.locator(f"{MATH}, {RED_BOX}").count() == 0

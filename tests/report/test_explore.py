@@ -1,8 +1,7 @@
-import pytest
+import re
 
 import abkit
-from tests import support
-from tests.support import EXAMPLE, ROOT, made_up_runs
+from tests.support import EXAMPLE
 
 
 def test_the_views_follow_the_controls():
@@ -19,10 +18,7 @@ def test_the_views_follow_the_controls():
     assert "Choose two different arms" in view.value
 
 
-@pytest.mark.slow
-def test_the_notebook_runs_on_a_table_of_four_columns(tmp_path):
-    made_up_runs(tasks=2, reps=2).drop(columns="rep").to_csv(tmp_path / "runs.csv", index=False)
-    notebook, output = ROOT / "notebooks" / "explore.ipynb", tmp_path / "out.ipynb"
-    done = support.abkit("notebook", notebook, f"source={tmp_path / 'runs.csv'}", "-o", output)
-    assert done.returncode == 0, done.stderr
-    assert "image/png" in output.read_text()
+def test_a_rise_from_nothing_is_shown_as_one():
+    controls, view = abkit.Explorer(EXAMPLE).figures().children
+    controls.children[0].children[0].label = "Re-runs"
+    assert re.search(r"stuck-orders[^;]*from 0 to 1 a run", view.value)

@@ -19,7 +19,8 @@ def page(source, *arms):
 
 
 def text(markup):
-    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", markup)).split())
+    """Return the words of a page, with its figures' alt text."""
+    return " ".join(html.unescape(re.sub(r'<img alt="([^"]*)"[^>]*>|<[^>]+>', r" \1 ", markup)).split())
 
 
 @pytest.fixture
@@ -49,7 +50,7 @@ def page_of(tmp_path):
         (made_up_runs().assign(cost_usd=None), "No run of A and B has a known cost"),
         (made_up_runs().assign(task=lambda r: r.task + r.cond), "No task has a run in both arms"),
         (made_up_runs(0.8, arms="ABC"), "2 tools against A"),
-        (made_up_runs(arms="ABC").assign(acted=False), "C: we don't know. The tool did not act"),
+        (made_up_runs(arms="ABC").assign(acted=False), "C: We don't know. The tool did not act"),
         (
             made_up_runs()[6:].assign(
                 ok=lambda r: r.ok.mask(r.index == 6), task=lambda r: r.task.mask(r.index == 6, "x")
@@ -74,9 +75,9 @@ def test_names_stay_text_in_the_page_and_its_plots(page_of):
     markup = page_of(runs.replace({"cond": {"A": '_$a_b_c$"', "B": "<script>日\x1b"}}))
     assert "<script" not in markup and "\x1b" not in markup
     assert all(name.rstrip("\x1b") in text(markup) for name in names)
-    for data in re.findall(r"base64,([^\"]+)", markup):
-        labels = "".join(ElementTree.fromstring(base64.b64decode(data)).itertext())
-        assert '_$a_b_c$"' in labels and "<script>日" in labels
+    images = [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall(r"base64,([^\"]+)", markup)]
+    labels = {label.strip() for image in images for label in image.itertext()}
+    assert {'_$a_b_c$"', *names[:-1]} <= labels and any(label.startswith("<script>日") for label in labels)
 
 
 def test_the_example_says_why_and_is_the_same_each_time():
@@ -104,4 +105,31 @@ def test_an_unfinished_experiment_shows_no_comparison(tmp_path):
 
 def test_a_real_experiments_page_has_its_figures(shared):
     shown = text(page(shared / "axi-github", "cli", "axi"))
-    assert all(figure in shown for figure in ("$4.58 73/85", "$4.26 85/85", "0.799", "0.743–0.858", "0.650–0.982"))
+    assert all(figure in shown for figure in ("$4.585 73/85", "$4.265 85/85", "0.799", "0.743–0.858", "0.650–0.982"))
+
+
+def test_a_real_pages_sums_check_out_and_say_what_was_set_aside_or_weighted(shared):
+    report = abkit.Report(shared / "results" / "swe50.csv")
+    shown = text(report.cost().body)
+    assert "$234.84 202/242 $1.163" in shown and "8 runs of baseline's 250" in shown
+    assert "unequal numbers of runs" in shown and "$50.01 41.60 $1.202" in shown
+    assert "202 of 242 succeed (8 set aside) $1.20 per success (weighted by task)" in text(report.verdict().body)
+
+
+def test_ungraded_runs_are_not_said_to_have_failed(page_of):
+    assert "passed" not in page_of(made_up_runs().assign(ok=None))
+
+
+def test_many_tools_lead_with_one_forest_that_has_each_verdict_and_its_scope(page_of):
+    runs = made_up_runs([0.6] + [1.1] * 7, arms="ABCDE")
+    runs.loc[runs["cond"] == "C", "cost_usd"] *= 0.5
+    markup = page_of(runs)
+    first_alt = html.unescape(re.search(r'<img alt="([^"]*)"', markup)[1])
+    assert re.match(r"C: keep: −\d+%.*saves at most.*new tasks.*; B: restrict: .*only on t0", first_alt)
+    assert markup.count("<details") == 4
+
+
+def test_no_number_can_wrap_away_from_its_sign():
+    body = abkit.Report(EXAMPLE).verdict().body
+    outside_spans = re.sub(r'<span class="n">[^<]*</span>|<[^>]*>', "", body)
+    assert "−" in text(body) and "−" not in outside_spans

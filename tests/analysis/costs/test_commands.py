@@ -53,6 +53,7 @@ def test_a_rerun_is_the_same_fetch_with_no_edit_between(steps, expected):
         ("vendor/bin/phpunit tests", "tests", "vendor/bin/phpunit"),
         ("cd app && python3 -m pytest -q | tail", "tests", "python3 -m pytest"),
         ("git diff HEAD", "git", "git diff"),
+        ("gh pr view 7", "code hosting", "gh pr"),
         ("tail -n 500 var/app.log", "logs", "tail"),
         ("cargo build", "builds", "cargo build"),
         ("rg needle", "search", "rg"),

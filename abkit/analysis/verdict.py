@@ -38,7 +38,7 @@ def compare(
 def compare_on_tasks(
     runs: pd.DataFrame, tasks: list[str], baseline: str | None, treatment: str | None, thresholds: Thresholds
 ) -> Comparison:
-    """Return an exploratory comparison on some tasks only. It keeps the plan's thresholds, but not its looks."""
+    """Return the figures for some tasks only. They give no verdict, since any tool looks good on some tasks."""
     known = list(runs["task"].unique())
     if unknown := [task for task in tasks if task not in known]:
         raise AbkitError(f"There is no task named {unknown[0]!r}. {nearest(unknown[0], known)}")
@@ -53,8 +53,12 @@ def compare_on_tasks(
     statement, fix = cautions.PLAN_IS_MISSING
     return replace(
         found,
+        verdict="unknown",
+        reason="chosen_tasks",
+        scope=[],
+        next_step=cautions.CHOSEN_TASKS.fix,
         why=f"{cautions.CHOSEN_TASKS.statement} {found.why.replace(f'{statement} ', '')}",
-        warnings=[*(warning for warning in found.warnings if warning != fix), cautions.CHOSEN_TASKS.fix],
+        warnings=[warning for warning in found.warnings if warning != fix],
         caveats=[cautions.CHOSEN_TASKS.statement, *(caveat for caveat in found.caveats if caveat != statement)],
     )
 

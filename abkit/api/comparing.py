@@ -12,6 +12,7 @@ from abkit.analysis.costs.cost_split import Account
 from abkit.analysis.costs.pairs import AccountPair, pairs_of
 from abkit.analysis.tables import arms as arm_tables
 from abkit.analysis.tables import costs
+from abkit.analysis.tables.ranking import unsoundness
 from abkit.errors import AbkitError
 from abkit.formats.ledger import Key
 from abkit.stats.estimate import Interval
@@ -79,16 +80,18 @@ class ComparisonResult:
 
         `estimate`, `low` and `high` are its ratio of costs per success (per run, if success was not recorded), and
         `note` says why it has no interval. `share` is its part of the baseline's spend, and `ratio_without` is the
-        overall ratio without it. `baseline` and `treatment` are mean costs per run. `abkit.plot.forest` draws it.
+        overall ratio without it. `baseline` and `treatment` are mean costs per run. `caveats` says if the evidence is
+        unsound. `abkit.plot.forest` draws it.
         """
-        return arm_tables.by_task(self._comparison.evidence, self._comparison.alpha)
+        table = arm_tables.by_task(self._comparison.evidence, self._comparison.alpha)
+        return table.assign(caveats=unsoundness(self._comparison))
 
     @property
     def by_pair(self) -> pd.DataFrame:
         """One row for each pair: its `baseline` and `treatment` costs, their `difference`, and which passed.
 
-        `parted_at` is the first turn in which the two runs made different calls; it needs `abkit.Results` and
-        transcripts. `abkit.plot.differences` draws it.
+        `parted_at` is the first turn in which the two runs made calls that differ in any way, so it is 1 if the
+        arms use different programs. It needs `abkit.Results` and transcripts. `abkit.plot.differences` draws it.
         """
         return arm_tables.by_pair(self._comparison.evidence, self._accounts or {})
 

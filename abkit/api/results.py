@@ -30,7 +30,8 @@ class Results:
         >>> results = abkit.Results("data/example")
         >>> results.compare().verdict
         'keep'
-        >>> results.calls.groupby("program")["cost_usd"].sum().idxmax()
+        >>> calls = results.calls.merge(results.runs, on=["task", "rep", "cond"], suffixes=("", "_of_run"))
+        >>> calls.groupby("program")["cost_usd"].sum().idxmax()
         'python3 -m unittest'
     """
 
@@ -101,8 +102,10 @@ class Results:
         """Return the verdict on one treatment, with its tables.
 
         Args:
-            baseline, treatment, max_cost_rise, min_saving, success_margin: As for `abkit.compare`.
-            tasks: Compare on these tasks only. The result says that it is exploratory.
+            baseline, max_cost_rise, min_saving, success_margin: As for `abkit.compare`.
+            treatment: The arm to judge. By default it is the first of `ranking`, with the same widened intervals. One
+                that you name is judged as `abkit.compare` judges it: alone, unless the plan has several.
+            tasks: Compare on these tasks only. That is exploratory, so it gives figures but no verdict.
 
         Returns:
             What `abkit.compare` returns. Here it also has the tables that need transcripts.
@@ -112,11 +115,10 @@ class Results:
             'Exploratory'
         """
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
-        if tasks is None:
-            found = verdict.compare(self._source.runs, baseline, treatment, **thresholds)
-        else:
+        found = ranking.ranked(verdict.compare_all(self._source.runs, baseline, treatment, thresholds))[0]
+        if tasks is not None:
             names = [tasks] if isinstance(tasks, str) else [str(task) for task in tasks]
-            found = verdict.compare_on_tasks(self._source.runs, names, baseline, treatment, thresholds)
+            found = verdict.compare_on_tasks(self._source.runs, names, found.baseline, found.treatment, thresholds)
         return result_of(found, self._source.accounts)
 
     def __repr__(self) -> str:

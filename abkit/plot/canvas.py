@@ -53,6 +53,14 @@ def require(table: pd.DataFrame, columns: Sequence[str], example: str) -> None:
         raise AbkitError(f"The table has no column named {listing(missing)}. Give one such as {example}.")
 
 
+def numbers(table: pd.DataFrame, column: str) -> pd.Series:
+    """Return a column as numbers."""
+    try:
+        return table[column].astype(float)
+    except (TypeError, ValueError):
+        raise AbkitError(f"The column {column!r} does not hold numbers. Name one that does.") from None
+
+
 def nothing(ax: Axes | None, why: str) -> Axes:
     """Return Axes that say why there is nothing to draw."""
     ax = axes(ax, 0.5)
@@ -84,5 +92,6 @@ def arm_colours(table: pd.DataFrame) -> dict[str, str]:
     """Return each arm's colour, the baseline first. Unless the table says which that is, it is the first."""
     roles = table.filter(regex="^(abkit_)?role$").astype(str)
     is_baseline = roles.apply(lambda column: column.str.endswith("baseline")).any(axis=1)
-    baseline, *treatments = dict.fromkeys([*table.loc[is_baseline, "cond"], *table["cond"]])
-    return {baseline: BASELINE} | dict.fromkeys(treatments, TREATMENT)
+    baselines = table["cond"][:1] if roles.empty else table.loc[is_baseline, "cond"]
+    colours = dict.fromkeys(baselines, BASELINE)
+    return colours | {arm: TREATMENT for arm in table["cond"].unique() if arm not in colours}

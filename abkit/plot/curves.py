@@ -13,7 +13,7 @@ from abkit.plot import canvas
 _FEW_RUNS = 4  # with more, each line is thin and faint
 
 
-def by_turn(table: pd.DataFrame, column: str = "cumulative_usd", ax: Axes | None = None) -> Axes:
+def by_turn(table: pd.DataFrame, column: str = "cumulative_usd", *, ax: Axes | None = None) -> Axes:
     """Draw one line for each run, turn by turn.
 
     Args:

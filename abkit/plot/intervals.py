@@ -10,14 +10,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from abkit.display import change, listing, percent, printable
+from abkit.display import change, percent, printable
 from abkit.plot import canvas
+from abkit.stats.verdict_rule import LEAVE_OFF
 
 _LINE_POINTS = 1.3 * canvas.FONT_SIZE  # the y axis counts lines of text
 _MARGIN_INCHES = 0.6
 _NOTE_WIDTH = 72  # characters
 _WIDEST = 5  # an interval is cut where it passes this ratio or its inverse, unless an estimate does
 _TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
+_COUNTS = ["baseline_successes", "baseline_runs", "treatment_successes", "treatment_runs"]
 _VERDICT_COLOURS = {"keep": "#14713d", "restrict": "#9a3c00", "unknown": "#454f5b"}
 
 
@@ -38,9 +40,9 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """Draw each row's ratio as a dot, and its interval as a line, on a log scale around no change.
 
     Args:
-        table: `found.by_task`, `found.overall`, `results.ranking()`, or any table whose first column names its rows and
-            that has `estimate`, `low` and `high` as ratios. Rows are drawn in its order. Columns such as `share`,
-            `verdict` and `caveats` add words to each row: drop them for a barer plot.
+        table: `found.by_task`, `found.overall`, `results.ranking()`, or any table with `estimate`, `low` and
+            `high` as ratios. Its first column, or a named index, names the rows, which are drawn in its order. Columns
+            such as `share`, `verdict` and `caveats` add words to each row: drop them for a barer plot.
         ax: The Axes to draw in. By default there is a new figure, as tall as the rows need.
 
     Returns:
@@ -76,44 +78,39 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def words_of(table: pd.DataFrame) -> list[Row]:
     """Return what the plot says of each row."""
-    return [_words(row, name=row[table.columns[0]]) for row in table.to_dict("records")]
+    names = table.index if table.index.name else table.iloc[:, 0]
+    return [_words(name, row.dropna()) for name, (_, row) in zip(names, table.astype(object).iterrows(), strict=True)]
 
 
-def _words(row: dict[str, Any], name: object) -> Row:
+def _words(name: object, row: pd.Series) -> Row:
+    """Return the words for a row, which has only its known values."""
     label, colour, notes = canvas.short(name, 60), canvas.INK, []
-    if "verdict" in row:
+    if row.get("verdict") in _VERDICT_COLOURS:
         label, colour = f"{canvas.short(name, 22)}: {_advice(row)}", _VERDICT_COLOURS[row["verdict"]]
-        notes += _ranking_notes(row)
-    if pd.notna(row.get("share")) and row["share"]:
+    if row.get("scope"):
+        notes.append(f"only on {canvas.short(row['scope'], 2 * _NOTE_WIDTH)}")
+    if "most_saved" in row:
+        notes.append(f"saves at most {percent(row['most_saved'])} overall" if row["most_saved"] else "saves nothing")
+    if "new_low" in row and "new_high" in row:
+        notes.append(f"new tasks {change(row['new_low'])} to {change(row['new_high'])}")
+    if row.get("share"):
         notes.append(f"{percent(row['share'])} of the baseline's total")
-    if pd.notna(row.get("baseline_successes")):
-        before, after = (f"{row[f'{arm}_successes']}/{row[f'{arm}_runs']}" for arm in ("baseline", "treatment"))
-        notes.append(f"passed {before} → {after}")
+    if all(column in row for column in _COUNTS):
+        notes.append("passed {:.0f}/{:.0f} → {:.0f}/{:.0f}".format(*row[_COUNTS]))
     if row.get("note"):
         notes.append(f"no interval: {row['note']}")
-    value = "" if pd.isna(row["estimate"]) else change(row["estimate"])
-    if pd.notna(row["low"]):
+    if row.get("caveats"):
+        notes += str(row["caveats"]).split("; ")
+    value = change(row["estimate"]) if "estimate" in row else ""
+    if "low" in row and "high" in row:
         value += f" ({change(row['low'])} to {change(row['high'])})"
     return Row(label, value, [printable(note) for note in notes], colour)
 
 
-def _advice(row: dict[str, Any]) -> str:
-    if row["verdict"] == "keep":
-        return "keep"
-    if row["verdict"] == "unknown":
-        return "we don't know"
-    return "restrict" if row.get("scope") else "leave it off"
-
-
-def _ranking_notes(row: dict[str, Any]) -> list[str]:
-    notes = []
-    if row.get("scope"):
-        notes.append(f"only on {listing(row['scope'], 4)}")
-    if pd.notna(row.get("most_saved")):
-        notes.append(f"saves at most {percent(row['most_saved'])} overall" if row["most_saved"] else "saves nothing")
-    if pd.notna(row.get("new_low")):
-        notes.append(f"new tasks {change(row['new_low'])} to {change(row['new_high'])}")
-    return notes + list(row.get("caveats", ()))
+def _advice(row: pd.Series) -> str:
+    if row.get("reason") in LEAVE_OFF:
+        return "leave it off"
+    return "we don't know" if row["verdict"] == "unknown" else row["verdict"]
 
 
 def _wrapped(notes: list[str]) -> list[str]:

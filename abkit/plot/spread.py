@@ -13,7 +13,7 @@ MOST_DOTS = 300  # for one arm; the box is always drawn from all its runs
 _LOG_RANGE = 30  # values that span more than this ratio get a log scale
 
 
-def distributions(table: pd.DataFrame, column: str = "cost_usd", ax: Axes | None = None) -> Axes:
+def distributions(table: pd.DataFrame, column: str = "cost_usd", *, ax: Axes | None = None) -> Axes:
     """Draw a mark for each run, over a box from quartile to quartile and a line at the median, for each arm.
 
     Args:
@@ -31,7 +31,7 @@ def distributions(table: pd.DataFrame, column: str = "cost_usd", ax: Axes | None
     runs = _measured(table, column)
     if runs.empty:
         return canvas.nothing(ax, f"No run has a value of {column}.")
-    colours, metric, values = canvas.arm_colours(runs), metric_of(column), runs[column].astype(float)
+    colours, metric, values = canvas.arm_colours(runs), metric_of(column), canvas.numbers(runs, column)
     failed = runs["ok"].eq(0).fillna(False).astype(bool) if "ok" in runs else pd.Series(False, runs.index)
     ax = canvas.axes(ax, 0.7 + (0.6 if len(colours) < 5 else 0.36) * len(colours))
     jitter = pd.Series(np.random.default_rng(0).uniform(-0.28, 0.28, len(runs)), runs.index)
@@ -67,13 +67,13 @@ def _measured(table: pd.DataFrame, column: str) -> pd.DataFrame:
     return runs[(runs[column] > 0) & ~is_estimate]
 
 
-def differences(table: pd.DataFrame, column: str = "cost_usd", ax: Axes | None = None) -> Axes:
+def differences(table: pd.DataFrame, ax: Axes | None = None, *, unit: str = "cost_usd") -> Axes:
     """Draw a histogram of the treatment less the baseline, over the pairs in which both runs succeeded.
 
     Args:
         table: `found.by_pair`, or any table with `difference`. Drop its `_ok` columns to count failed runs too.
-        column: What the differences are of, for the axis's name and unit.
         ax: The Axes to draw in. By default there is a new figure.
+        unit: For a table of your own, the column of the runs that its differences are of. It only names the axis.
 
     Returns:
         The Axes. Each bar has the colour of the arm that was lower. The outermost 2% of pairs are in the end bars.
@@ -84,8 +84,8 @@ def differences(table: pd.DataFrame, column: str = "cost_usd", ax: Axes | None =
     canvas.require(table, ["difference"], "found.by_pair")
     values = successful_differences(table)
     if values.empty:
-        return canvas.nothing(ax, "There is no pair in which both runs succeeded.")
-    ax, metric = canvas.axes(ax, 2.2), metric_of(column)
+        return canvas.nothing(ax, "In no pair are both runs known to have succeeded.")
+    ax, metric = canvas.axes(ax, 2.2), metric_of(unit)
     reach = float(values.abs().quantile(0.98)) or float(values.abs().max()) or 1.0
     # No bar straddles zero.
     sns.histplot(x=values[values != 0].clip(-reach, reach), bins=20, binrange=(-reach, reach), edgecolor="white", ax=ax)

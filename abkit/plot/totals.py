@@ -18,7 +18,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def bars(table: pd.DataFrame, column: str = "cost_per_success", ax: Axes | None = None) -> Axes:
+def bars(table: pd.DataFrame, column: str = "cost_per_success", *, ax: Axes | None = None) -> Axes:
     """Draw one bar for each arm, with its value beside it.
 
     Args:
@@ -33,7 +33,7 @@ def bars(table: pd.DataFrame, column: str = "cost_per_success", ax: Axes | None 
         >>> ax = abkit.plot.bars(abkit.Results("data/example").compare().by_arm, "success_rate")
     """
     canvas.require(table, ["cond", column], "found.by_arm")
-    values = table[column].astype(float).reset_index(drop=True)
+    values = canvas.numbers(table, column).reset_index(drop=True)
     if values.isna().all():
         return canvas.nothing(ax, f"No arm has a {column}.")
     name, show = _COLUMNS.get(column, (column, metric_of(column).show))
@@ -42,11 +42,11 @@ def bars(table: pd.DataFrame, column: str = "cost_per_success", ax: Axes | None 
     for bar, arm in zip(ax.patches[-len(values) :], table["cond"], strict=True):
         bar.set_facecolor(colours[arm])
     for row, value in enumerate(values):
-        _write_beside(ax, show(value), value if pd.notna(value) else 0, row)
+        _write_beside(ax, show(value), value if value > 0 else 0, row)
     canvas.label_rows(ax, list(table["cond"]))
-    ax.set_xlim(0, 1.22 * values.max() or 1)
-    ticks = MaxNLocator(4).tick_values(0, values.max() or 1)
-    ax.set_xticks([tick for tick in ticks if tick <= 1.05 * values.max()])
+    low, high = min(values.min(), 0), max(values.max(), 0)
+    ax.set_xticks([tick for tick in MaxNLocator(4).tick_values(low, high or 1) if low <= tick <= 1.05 * high])
+    ax.set_xlim(low, high + 0.22 * (high - low or 1))
     canvas.format_ticks(ax.xaxis, show)
     ax.set_xlabel(name, parse_math=False, loc="right")
     return ax
@@ -60,7 +60,7 @@ def waterfall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax: The Axes to draw in. By default there is a new figure.
 
     Returns:
-        The Axes.
+        The Axes. The first and last bars are the sums of the rows given, so only the whole table gives the totals.
 
     Example:
         >>> ax = abkit.plot.waterfall(abkit.Results("data/example").compare().cost_split)
@@ -78,7 +78,7 @@ def waterfall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for row, (step, end) in enumerate(zip(steps, ends, strict=True), 1):
         _write_beside(ax, dollars(step, signed=True), max(end, end - step), row)
     _write_beside(ax, dollars(after), after, last)
-    canvas.label_rows(ax, ["Baseline", *table["part"], "Treatment"])
+    canvas.label_rows(ax, ["Baseline's parts", *table["part"], "Treatment's parts"])
     ax.set(xlim=(0, 1.35 * max(before, *ends) or 1), xlabel="Dollars")
     ax.xaxis.set_major_locator(MaxNLocator(3))
     canvas.format_ticks(ax.xaxis, dollars)

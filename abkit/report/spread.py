@@ -112,7 +112,7 @@ def _drawn_differences(evidence: Evidence, metric: Metric) -> Markup:
         f"The median difference is {metric.show(summary.median)} "
         f"(95% interval {_bounds(summary, metric)}; p {_p_value(summary, equals='= ')})."
     )
-    return figure(title, alt, lambda: plot.differences(by_pair, metric.column)) + paragraph(note)
+    return figure(title, alt, lambda: plot.differences(by_pair, unit=metric.column)) + paragraph(note)
 
 
 def _bounds(summary: Paired, metric: Metric) -> str:

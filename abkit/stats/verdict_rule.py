@@ -36,6 +36,7 @@ Reason = Literal[
     "mixed_units",
     "missing_costs",
     "lost_runs",
+    "chosen_tasks",
 ]
 LEAVE_OFF: tuple[Reason, ...] = ("success_drops", "costs_more", "saves_too_little")
 

@@ -60,6 +60,9 @@ def test_two_runs_part_at_the_turn_of_their_first_different_call(results, found)
 def test_chosen_tasks_are_exploratory_and_a_wrong_name_is_refused(results):
     chosen = results.compare(tasks=["stuck-orders", "stuck-sync"])
     assert chosen.why.startswith("Exploratory") and set(chosen.by_task["task"]) == {"stuck-orders", "stuck-sync"}
+    costliest = results.compare(tasks=["csv-last-row", "discount-rounding", "money-format", "stuck-sync"])
+    assert costliest.cost_ratio.high < 1 and (costliest.verdict, costliest.reason) == ("unknown", "chosen_tasks")
+    assert "new experiment" in costliest.next_step
     with pytest.raises(abkit.AbkitError, match="stuck-order"):
         results.compare(tasks=["stuck-order"])
 
@@ -71,13 +74,16 @@ def test_it_says_when_its_runs_are_scripted_or_unfinished(results, tmp_path):
     unfinished = abkit.Results(tmp_path)
     assert unfinished._repr_html_().count('class="banner"') == 2
     assert unfinished.ranking()["estimate"].isna().all()
+    assert set(unfinished.compare().by_task["caveats"]) == {"no verdict: unfinished"}
 
 
 def test_the_ranking_puts_those_to_keep_first_and_says_the_most_that_each_saves(tmp_path):
     runs = made_up_runs(arms="ABCD")
     runs["cost_usd"] *= runs["cond"].map({"A": 1, "B": 1.5, "C": 0.9, "D": 0.5})
     runs.to_csv(tmp_path / "runs.csv", index=False)
-    ranking = abkit.Results(tmp_path / "runs.csv").ranking()
+    results = abkit.Results(tmp_path / "runs.csv")
+    ranking, best = results.ranking(), results.compare()
+    assert (best.treatment, best.cost_ratio.high) == ("D", ranking["high"][0])
     assert ranking["treatment"].tolist() == ["D", "C", "B"]
     assert ranking["most_saved"].tolist() == pytest.approx([0.5, 0.1, 0], abs=0.04)
 

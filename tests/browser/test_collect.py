@@ -1,6 +1,5 @@
 """Planning and a paid collection in JupyterLab, against the stand-in."""
 
-
 import nbformat
 import pytest
 from playwright.sync_api import expect

@@ -12,11 +12,11 @@ def test_the_explore_notebook_survives_a_second_run_and_follows_its_widgets(page
     page.set_viewport_size({"width": 1280, "height": 7500})  # JupyterLab draws only the cells in view
     plots = page.locator(".jp-RenderedImage img")
     run_all("explore")
-    for last_cell in ("[13]:", "[26]:"):
+    for last_cell in ("[14]:", "[28]:"):
         expect(page.locator(".jp-InputPrompt").get_by_text(last_cell)).to_be_visible()
         expect(plots).to_have_count(3)
         expect(page.get_by_text("The model was scripted")).to_have_count(2)
-        if last_cell == "[13]:":
+        if last_cell == "[14]:":
             run_cells(page)
     expect(page.get_by_text("Cost per success: lower with trim")).to_be_visible()
     page.get_by_label("Metric").select_option(label="Output tokens")

@@ -77,3 +77,31 @@ def test_a_waterfalls_steps_lead_from_one_total_to_the_other(tables):
 def test_a_histogram_counts_only_pairs_in_which_both_runs_succeeded():
     by_pair = abkit.compare(made_up_runs(ok=lambda task, rep, arm: task > 0 or arm == "A")).by_pair
     assert sum(bar.get_height() for bar in plot.differences(by_pair, ax=new_axes()).patches) == 42
+
+
+def words(table):
+    ax = plot.forest(table, ax=new_axes())
+    return [text.get_text() for text in [*ax.get_yticklabels(), *ax.texts]]
+
+
+def test_a_forest_says_the_same_after_ordinary_edits_of_its_table(tables, tmp_path):
+    made_up_runs([0.6] + [1.1] * 7, arms="ABC").to_csv(tmp_path / "runs.csv", index=False)
+    ranking = abkit.Results(tmp_path / "runs.csv").ranking()
+    for table in (ranking, tables.forest):
+        assert words(pd.read_csv(io.StringIO(table.to_csv(index=False)))) == words(table)
+        assert words(table.set_index(table.columns[0])) == words(table)
+    for column in ranking.columns.difference(["treatment", "verdict", "estimate", "low", "high"]):
+        assert "B: restrict" in words(ranking.drop(columns=column))
+    assert "passed" not in "".join(words(tables.forest.drop(columns="baseline_runs")))
+
+
+def test_a_treatment_keeps_its_colour_when_it_is_drawn_alone(tables):
+    both, alone = (
+        plot.by_turn(table, ax=new_axes()) for table in (tables.by_turn, tables.by_turn.query("cond == 'trim'"))
+    )
+    assert alone.lines[0].get_color() == both.lines[1].get_color() != both.lines[0].get_color()
+
+
+def test_a_column_of_text_is_refused(tables):
+    with pytest.raises(abkit.AbkitError, match="'task' does not hold numbers"):
+        plot.distributions(tables.distributions, "task")

@@ -12,6 +12,7 @@ from abkit.analysis.comparison import Comparison, task_effects
 from abkit.analysis.costs.cost_split import Account, Charge
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.tables.metrics import COST, EFFORT, Metric
+from abkit.analysis.tables.ranking import unsoundness
 from abkit.formats.ledger import Key
 from abkit.stats.estimate import Sample
 
@@ -33,7 +34,7 @@ def overall(comparison: Comparison) -> pd.DataFrame:
         },
         {"tasks": "New tasks like these (rough)", **asdict(comparison.cost_ratio_new_tasks), "note": ""},
     ]
-    return pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float))
+    return pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
 
 
 def by_arm(comparison: Comparison) -> pd.DataFrame:

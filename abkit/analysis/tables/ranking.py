@@ -9,15 +9,21 @@ from abkit.analysis.comparison import Comparison
 from abkit.analysis.wording import cautions
 from abkit.display import change
 from abkit.stats.estimate import Interval
+from abkit.stats.verdict_rule import LEAVE_OFF
 
-# The reasons that a verdict has when its evidence is sound, in the order of the ranking.
-_SOUND = ["saves", "saves_in_scope", "success_unproven", "too_wide", "saves_too_little", "costs_more", "success_drops"]
+# The reasons that a verdict has when its evidence is sound, with their places in the ranking.
+_RANKS = {"saves": 0, "saves_in_scope": 1, "success_unproven": 2, "too_wide": 2, **dict.fromkeys(LEAVE_OFF, 3)}
 _NUMBERS = ["estimate", "low", "high", "new_low", "new_high", "most_saved", "success_delta"]
 
 
 def is_sound(comparison: Comparison) -> bool:
     """Return whether a comparison's figures can be trusted."""
-    return comparison.reason in _SOUND
+    return comparison.reason in _RANKS
+
+
+def unsoundness(comparison: Comparison) -> str:
+    """Return a few words on why a comparison's figures cannot be trusted, or nothing if they can."""
+    return "" if is_sound(comparison) else f"no verdict: {comparison.reason.replace('_', ' ')}"
 
 
 def ranked(comparisons: list[Comparison]) -> list[Comparison]:
@@ -26,8 +32,7 @@ def ranked(comparisons: list[Comparison]) -> list[Comparison]:
     def rank(comparison: Comparison) -> tuple[int, float]:
         if not is_sound(comparison):
             return 4, 0
-        titles = ["Keep", "Restrict", "We don't know", "Restrict: leave it off"]
-        return titles.index(comparison.title), comparison.deciding_ratio.estimate or math.inf
+        return _RANKS[comparison.reason], comparison.deciding_ratio.estimate or math.inf
 
     return sorted(comparisons, key=rank)
 
@@ -44,13 +49,13 @@ def ranking(comparisons: list[Comparison]) -> pd.DataFrame:
                 "treatment": comparison.treatment,
                 "verdict": comparison.verdict,
                 "reason": comparison.reason,
-                "scope": list(comparison.scope),
+                "scope": ", ".join(comparison.scope),
                 **asdict(ratio),
                 "new_low": new.low,
                 "new_high": new.high,
                 "most_saved": None if ratio.low is None else max(1 - ratio.low, 0),
                 "success_delta": comparison.success_delta.estimate if shown else None,
-                "caveats": _caveats(comparison),
+                "caveats": "; ".join(_caveats(comparison)),
             }
         )
     return pd.DataFrame(rows).astype(dict.fromkeys(_NUMBERS, float))
@@ -59,7 +64,7 @@ def ranking(comparisons: list[Comparison]) -> pd.DataFrame:
 def _caveats(comparison: Comparison) -> list[str]:
     """Return what most weakens a verdict, each in a few words."""
     if not is_sound(comparison):
-        return [f"no verdict: {comparison.reason.replace('_', ' ')}"]
+        return [unsoundness(comparison)]
     found = []
     if comparison.scope:
         found.append("scope chosen from the data")

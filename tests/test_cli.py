@@ -97,7 +97,7 @@ def test_a_report_is_named_after_its_source(run, monkeypatch, source, folders, p
         Path(folder).mkdir()
     saved = []
     monkeypatch.setattr(notebook, "run", lambda path, parameters: notebook.Executed(None, needs_consent=False))
-    monkeypatch.setattr(notebook, "save", lambda executed, output: saved.append(output))
+    monkeypatch.setattr(notebook, "save", lambda executed, output, folder: saved.append(output))
     assert (run("report", source).returncode, saved) == (0, [Path(page)])
 
 

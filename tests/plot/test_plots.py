@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 import abkit
 from abkit import plot
+from abkit.plot.canvas import TREATMENT
 from tests.support import EXAMPLE, made_up_runs
 
 SIZES = pd.DataFrame({"reps": [2, 4], "usd": [5, 10], "chance": [0.4, 0.8], "low": 0.3, "high": 0.9, "chosen": True})
@@ -96,10 +97,8 @@ def test_a_forest_says_the_same_after_ordinary_edits_of_its_table(tables, tmp_pa
 
 
 def test_a_treatment_keeps_its_colour_when_it_is_drawn_alone(tables):
-    both, alone = (
-        plot.by_turn(table, ax=new_axes()) for table in (tables.by_turn, tables.by_turn.query("cond == 'trim'"))
-    )
-    assert alone.lines[0].get_color() == both.lines[1].get_color() != both.lines[0].get_color()
+    ax = plot.by_turn(tables.by_turn.query("cond == 'trim'"), ax=new_axes())
+    assert ax.lines[0].get_color() == TREATMENT
 
 
 def test_a_column_of_text_is_refused(tables):

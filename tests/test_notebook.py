@@ -103,9 +103,10 @@ def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
     assert page.index("The model was scripted") < page.index("<h1>")
     assert not re.search(r"<script|<link|url\(|abkit\.Report|https?://", page) and str(ROOT) not in page
     assert all(re.match(r"data:image/.{99}|#.", link) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
-    assert page.count("<style>") == 1 and page.count("<img alt=") == page.count("<img") == 2
+    assert page.count("<style>") == 1 and page.count("<img alt=") == page.count("<img") == 7
     headings = [heading.split()[0] for heading in re.findall(r"<h2[^>]*>([^<]+)", page)]
-    assert headings == ["Success", "Cost", "Task", "Cost", "Paired", "Turns,", "Why", "Checks", "Provenance"]
+    assert headings == ["Does", "What", "Do", "How", "Which", "Does", "Why", "Checks", "Provenance"]
+    assert len(page) < 1_000_000
 
 
 @pytest.mark.slow

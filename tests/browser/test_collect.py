@@ -1,5 +1,7 @@
 """Planning and a paid collection in JupyterLab, against the stand-in."""
 
+import contextlib
+
 import nbformat
 import pytest
 from playwright.sync_api import expect
@@ -13,7 +15,7 @@ pytestmark = pytest.mark.browser
 @pytest.fixture
 def open_notebook(page, project):
     """Return a function that opens a notebook on the project, with these parameters, in the test's environment."""
-    with jupyterlab(page, project.root) as open_in_lab:
+    with contextlib.ExitStack() as stack:
 
         def open_notebook(name, **parameters):
             notebook = nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4)
@@ -21,6 +23,7 @@ def open_notebook(page, project):
             parameters["experiment"] = str(project.folder)
             cell.source += "".join(f"\n{key} = {value!r}" for key, value in parameters.items())
             nbformat.write(notebook, project.root / f"{name}.ipynb")
+            open_in_lab = stack.enter_context(jupyterlab(page, project.root))  # now that the stand-in is set up
             open_in_lab(f"{name}.ipynb")
 
         yield open_notebook

@@ -3,10 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 NOTEBOOK := $(BIN)/abkit notebook $(if $(YES),--yes)
 
-.PHONY: help report plan collect lab demo test test-slow test-browser test-lowest lint bench
+.PHONY: help screen report plan collect lab demo test test-slow test-browser test-lowest lint bench
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
+
+screen: .venv/.base ## Write reports/screen.html from your Claude Code logs, for free (HISTORY=folder or summary)
+	@$(NOTEBOOK) notebooks/screen.ipynb $(if $(HISTORY),"places=$(HISTORY)") -o reports/screen.html
 
 report: .venv/.base ## Write reports/EXPERIMENT.html (EXPERIMENT=name, a folder under data/)
 	@$(NOTEBOOK) notebooks/report.ipynb "source=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT).html"

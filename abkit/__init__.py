@@ -1,5 +1,6 @@
 """Does this token-saving tool lower our cost per successful task? A paired A/B for Claude Code.
 
+`History` reads your Claude Code logs, and says for free what is worth testing.
 To run an experiment, `plan` prices it and `collect` runs it. Both spend money only if you tell them to.
 To judge one, `load` reads its runs as a DataFrame and `compare` gives the verdict:
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from abkit.api.collecting import collect
     from abkit.api.comparing import compare
     from abkit.api.explorer import Explorer
+    from abkit.api.history import History
     from abkit.api.loading import load
     from abkit.api.planning import plan
     from abkit.api.report import Report
@@ -28,12 +30,25 @@ if TYPE_CHECKING:
     from abkit.api.reviewing import review
     from abkit.errors import AbkitError
 
-__all__ = ["AbkitError", "Explorer", "Report", "Results", "collect", "compare", "load", "plan", "plot", "review"]
+__all__ = [
+    "AbkitError",
+    "Explorer",
+    "History",
+    "Report",
+    "Results",
+    "collect",
+    "compare",
+    "load",
+    "plan",
+    "plot",
+    "review",
+]
 
 # Each name is imported on first use, so that `abkit parse` starts without pandas.
 _MODULES = {
     "AbkitError": "abkit.errors",
     "Explorer": "abkit.api.explorer",
+    "History": "abkit.api.history",
     "Report": "abkit.api.report",
     "Results": "abkit.api.results",
     "collect": "abkit.api.collecting",

@@ -35,6 +35,13 @@ def comparison_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
+def bill_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the ways to tell the team's monthly bill."""
+    history = click.option("--history", multiple=True, type=click.Path(), help="The team's logs, or a summary of them.")
+    monthly_usd = click.option("--monthly-usd", type=float, help="What the team spends in a month [the history's].")
+    return history(monthly_usd(command))
+
+
 def ask() -> bool:
     """Ask the user whether to go on, and return the answer."""
     click.echo("Go on? [y/N] ", nl=False, err=True)
@@ -86,16 +93,50 @@ def _transcript_summary(file: str) -> dict[str, Any]:
 
 
 @abkit.command()
+@click.argument("places", metavar="[PLACE]...", nargs=-1, type=click.Path())
+@click.option("--since", metavar="DATE", help="Leave out the days before this one, such as 2026-03-31.")
+@click.option("--project", metavar="FOLDER", help="Keep only the work that was done in this folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print a summary that is safe to share.")
+@click.option("-o", "--output", type=PATH, help="The page to write.")
+def screen(places: tuple[str, ...], since: str | None, project: str | None, as_json: bool, output: Path | None) -> None:
+    """Say where the money went and what is worth testing, for free.
+
+    PLACE is a config folder of Claude Code, any of its logs, or a summary. The default is your own config folder.
+    """
+    from abkit.analysis.history.screen import Screen
+    from abkit.analysis.history.spend import read_spend
+    from abkit.claude.environment import login_folder
+
+    if output:
+        named = list(places) or [str(login_folder())]
+        _write_page("screen", {"places": named, "since": since, "project": project}, output)
+    if as_json:
+        print(json.dumps(Screen(read_spend(places, since, project)).to_dict(), allow_nan=False))
+    elif not output:
+        print(Screen(read_spend(places, since, project)))
+
+
+@abkit.command()
 @comparison_options
+@bill_options
 @json_option
 def verdict(
-    source: tuple[Path, ...], baseline: str | None, treatment: str | None, as_json: bool, **thresholds: Any
+    source: tuple[Path, ...],
+    baseline: str | None,
+    treatment: str | None,
+    history: tuple[str, ...],
+    monthly_usd: float | None,
+    as_json: bool,
+    **thresholds: Any,
 ) -> None:
     """Say keep, restrict or we don't know."""
-    from abkit.analysis.loading.source import load
+    from abkit.analysis.history.monthly import read_bill, with_bill
+    from abkit.analysis.loading.source import read_source
     from abkit.analysis.verdict import compare_all
 
-    comparisons = compare_all(load(source), baseline, treatment, thresholds)
+    results = read_source(source)
+    comparisons = compare_all(results.runs, baseline, treatment, thresholds)
+    comparisons = with_bill(comparisons, results, read_bill(history, monthly_usd))
     if as_json:
         print("\n".join(json.dumps(comparison.to_dict(), allow_nan=False) for comparison in comparisons))
     else:
@@ -104,17 +145,22 @@ def verdict(
 
 @abkit.command()
 @comparison_options
+@bill_options
 @click.option("-o", "--output", type=PATH, help="The page to write [NAME.html, in reports/ if there is one].")
-def report(source: tuple[Path, ...], output: Path | None, **parameters: Any) -> None:
+def report(source: tuple[Path, ...], history: tuple[str, ...], output: Path | None, **parameters: Any) -> None:
     """Write the report as one HTML file."""
+    places = {"source": [str(path) for path in source], "history": list(history)}
+    _write_page("report", places | parameters, output or _default_page(source[0]))
+
+
+def _write_page(name: str, parameters: dict[str, Any], output: Path) -> None:
+    """Run one of abkit's own notebooks, and export it."""
     from abkit import notebook
     from abkit.scaffold.notebooks import packaged
 
-    output = output or _default_page(source[0])
     notebook.require_kind(output, ".html")
-    file = packaged("report")
-    executed = notebook.run(file, {"source": [str(path) for path in source], **parameters})
-    notebook.save(executed.notebook, output, file.parent)
+    file = packaged(name)
+    notebook.save(notebook.run(file, parameters).notebook, output, file.parent)
 
 
 def _default_page(source: Path) -> Path:
@@ -147,6 +193,7 @@ def check(experiment: Path) -> None:
 @click.option("--effect", default=0.2, show_default=True, help="The saving that you care about.")
 @click.option("--pilot-tasks", default="", help="How many tasks to pilot, or their names with commas between [all].")
 @click.option("--pilot-reps", default=2, show_default=True, help="Pilot runs of each task.")
+@bill_options
 @json_option
 @yes_option
 def plan(experiment: Path, as_json: bool, yes: bool, **options: Any) -> None:

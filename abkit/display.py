@@ -33,12 +33,22 @@ def listing(names: Sequence[str], most: int = 6) -> str:
     return " and ".join(part for part in parts if part)
 
 
+def in_sentence(name: str) -> str:
+    """Return a heading's words as they stand inside a sentence. An acronym keeps its capitals."""
+    return name if name.isupper() else name[:1].lower() + name[1:]
+
+
 def dollars(amount: float | None, signed: bool = False) -> str:
     """Return an amount in dollars, with more decimals the smaller it is, or "n/a"."""
     if amount is None or not math.isfinite(amount):
         return "n/a"
     digits = _dollar_digits(abs(amount))
     return f"{_sign(round(amount, digits), signed)}${abs(amount):,.{digits}f}"
+
+
+def to_the_cent(amount: float) -> str:
+    """Return a sum of many requests, for which more than two decimals mean nothing."""
+    return f"${amount:,.2f}" if amount < 1 else dollars(amount)
 
 
 def percent(share: float | None, signed: bool = False) -> str:

@@ -63,6 +63,7 @@ class Comparison:
     next_step: str = ""
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
+    monthly_usd: Interval | None = None  # the change in the team's bill, if that was given
 
     @property
     def alpha(self) -> float:
@@ -126,6 +127,7 @@ class Comparison:
             "tasks": [asdict(task) for task in self.tasks],
             "cost_share": self.cost_share,
             "warnings": list(self.warnings),
+            **({"monthly_usd": asdict(self.monthly_usd)} if self.monthly_usd else {}),
         }
 
     def __repr__(self) -> str:

@@ -1,10 +1,10 @@
 """What each size of an experiment would cost and would be likely to answer, as figures and as a table."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from abkit.analysis.costs.cost_split import Account
-from abkit.display import dollars, duration, percent
+from abkit.display import dollars, duration, percent, printable
 from abkit.formats.text import FORMAT
 from abkit.stats.forecast import Chances
 
@@ -30,6 +30,14 @@ class Ceiling:
     prose: float
 
 
+@dataclass(frozen=True)
+class Mix:
+    """How the cost of some work divides among groups of parts."""
+
+    name: str
+    shares: dict[str, float]
+
+
 @dataclass(frozen=True, repr=False)
 class Outlook:
     """The sizes that were tried for a tool that saves `effect`, and the number of repetitions that was chosen."""
@@ -41,6 +49,7 @@ class Outlook:
     basis: str
     warnings: list[str]
     frozen: bool = False
+    mixes: list[Mix] = field(default_factory=list)  # of the team and of the tasks, if a history was given
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `abkit plan --json` prints."""
@@ -48,6 +57,7 @@ class Outlook:
 
     def __repr__(self) -> str:
         lines = [f"{premise(self.effect)}, the chance of each verdict is:", *_aligned(table(self)), *notes(self)]
+        lines += _aligned(mix_table(self))
         lines += [f"WARNING: {warning}" for warning in self.warnings]
         return "\n".join(lines)
 
@@ -86,6 +96,14 @@ def table(outlook: Outlook) -> list[list[str]]:
     verdicts = ["Keep", "Restrict", "Leave it off", "Don't know"]
     header = ["Repetitions", *verdicts, f"Range for {right_verdict(outlook.effect)}", "Cost", "At most", "Time"]
     return [header, *(_row(option, is_chosen=option.reps == outlook.reps) for option in outlook.options)]
+
+
+def mix_table(outlook: Outlook) -> list[list[str]]:
+    """Return a header and a row of text for each mix of costs, or nothing if there is none."""
+    if not outlook.mixes:
+        return []
+    rows = [[printable(mix.name), *map(percent, mix.shares.values())] for mix in outlook.mixes]
+    return [["Share of cost", *outlook.mixes[0].shares], *rows]
 
 
 def notes(outlook: Outlook) -> list[str]:

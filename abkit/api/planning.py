@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from abkit.analysis.history.spend import Places
 from abkit.analysis.loading.source import Place
 from abkit.analysis.power import Outlook
 from abkit.analysis.tables.sizes import by_size
@@ -21,6 +22,7 @@ class PlanResult(Outlook):
         ceiling: The most that a tool could save by trimming Bash output or prose, or None without transcripts.
         basis: A sentence on the runs that the forecast rests on.
         warnings: What the chosen size cannot answer.
+        mixes: With a history, the `shares` of cost of the team, of all tasks, and of each task.
         frozen: Whether this call wrote plan.json.
     """
 
@@ -46,6 +48,8 @@ def plan(
     pilot_tasks: str = "",
     pilot_reps: int = 2,
     spend: bool | Callable[[], bool] = False,
+    history: Places = None,
+    monthly_usd: float | None = None,
 ) -> PlanResult | None:
     """Forecast the price and the chance of each verdict for each size of an experiment, and freeze its plan.
 
@@ -56,6 +60,8 @@ def plan(
         pilot_tasks: How many tasks to pilot, or their names with commas between. The default is all.
         pilot_reps: How many times the pilot runs each task.
         spend: The pilot is paid for, and the plan frozen, only if this is True, or is a function that returns True.
+        history: The team's logs or summaries, as for `abkit.History`. Each task's mix of costs is set beside theirs.
+        monthly_usd: What the team spends in a month, to say what the effect is worth. The default is the history's.
 
     Returns:
         The forecast, as attributes and as `to_dict()`. In a notebook it draws itself. It is None if a pilot is needed
@@ -66,7 +72,14 @@ def plan(
         print(forecast.reps, forecast.warnings)
     """
     found = planning.plan(
-        experiment, effect=effect, source=source, pilot_tasks=pilot_tasks, pilot_reps=pilot_reps, spend=spend
+        experiment,
+        effect=effect,
+        source=source,
+        pilot_tasks=pilot_tasks,
+        pilot_reps=pilot_reps,
+        spend=spend,
+        history=history,
+        monthly_usd=monthly_usd,
     )
     if found is None:
         return None

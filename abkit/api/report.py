@@ -6,6 +6,8 @@ from markupsafe import Markup
 
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.evidence import Evidence
+from abkit.analysis.history.monthly import read_bill, with_bill
+from abkit.analysis.history.spend import Places
 from abkit.analysis.loading.source import Place, read_source
 from abkit.analysis.tables.ranking import ranked
 from abkit.analysis.verdict import compare_all
@@ -24,6 +26,8 @@ class Report:
         baseline: The arm to compare with, as for `abkit.compare`.
         treatment: The arm to judge. With several treatments and none named, each section covers them all.
         max_cost_rise, min_saving, success_margin: The thresholds, as for `abkit.compare`.
+        history, monthly_usd: The team's logs or summaries, or what it spends in a month. With either, the verdict also
+            gives the change in dollars a month.
 
     Returns:
         An object whose methods each return a section. A notebook draws it, and its `body` is its HTML.
@@ -43,14 +47,19 @@ class Report:
         max_cost_rise: float | None = None,
         min_saving: float | None = None,
         success_margin: float | None = None,
+        history: Places = None,
+        monthly_usd: float | None = None,
     ) -> None:
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
         self._source = read_source(source)
-        self._comparisons = ranked(compare_all(self._source.runs, baseline, treatment, thresholds))
+        comparisons = compare_all(self._source.runs, baseline, treatment, thresholds)
+        bill = read_bill(history, monthly_usd)
+        self._comparisons = ranked(with_bill(comparisons, self._source, bill))
         self._options: dict[str, object] = {
             "baseline": self._comparisons[0].baseline,
             "treatment": treatment,
             **thresholds,
+            "monthly_usd": bill and round(bill.monthly_usd, 2),
         }
 
     def verdict(self) -> Html:

@@ -9,6 +9,9 @@ import pandas as pd
 from abkit.analysis.baseline import choose_baseline
 from abkit.analysis.describe import measured
 from abkit.analysis.evidence import Evidence
+from abkit.analysis.history import task_mix
+from abkit.analysis.history.monthly import Bill, read_bill
+from abkit.analysis.history.spend import Places
 from abkit.analysis.loading.source import Place, Source, read_source
 from abkit.analysis.noise import noise_of
 from abkit.analysis.power import Outlook, ceiling, chosen_option, right_chance
@@ -36,6 +39,8 @@ def plan(
     pilot_tasks: str = "",
     pilot_reps: int = 2,
     spend: Spend = False,
+    history: Places = None,
+    monthly_usd: float | None = None,
 ) -> Outlook | None:
     """Forecast each verdict's chance, and freeze the plan if the user agrees. Returns None with no runs to go by."""
     if not 0.01 <= abs(effect) < 1:
@@ -44,6 +49,7 @@ def plan(
         raise AbkitError(
             f"pilot_reps is {pilot_reps}. Noise shows only between repetitions: give 2 to {MAX_PILOT_REPS}."
         )
+    bill = read_bill(history, monthly_usd)  # before the pilot, so that a mistake in it costs nothing
     with open_session(experiment, replanning=True) as session:
         check = None
         if not source and not session.has_begun:
@@ -51,7 +57,7 @@ def plan(
             tasks = pilot.choose_tasks(session.design.tasks, str(pilot_tasks))
             if not pilot.complete_pilot(session, check, tasks, pilot_reps, spend):
                 return None
-        forecast = _forecast(session, read_source(source) if source else _own_runs(session), effect)
+        forecast = _forecast(session, read_source(source) if source else _own_runs(session), effect, bill)
         # A notebook draws the forecast that is returned, which is too late for a function that asks.
         if not in_notebook() or callable(spend):
             say(Columns(repr(forecast)))
@@ -99,7 +105,7 @@ def _own_runs(session: Session) -> Source:
     return replace(source, runs=source.runs[fits], accounts=accounts)
 
 
-def _forecast(session: Session, source: Source, effect: float) -> Outlook:
+def _forecast(session: Session, source: Source, effect: float, bill: Bill | None) -> Outlook:
     tasks, runs = session.design.tasks, tidy(source.runs)
     declared = [*(source.plan.arms if source.plan else ()), session.experiment.baseline]
     arm = choose_baseline(list(runs["cond"].unique()), declared).arm if len(runs) else ""
@@ -109,9 +115,12 @@ def _forecast(session: Session, source: Source, effect: float) -> Outlook:
             f"{source.places[0]}: no run has a known cost, so there is no noise to plan from. Run a pilot."
         )
     noise = noise_of(runs, tasks)
-    most_saved = ceiling([account for (_, _, its_arm), account in source.accounts.items() if its_arm == arm])
+    accounts = [(task, account) for (task, _, its_arm), account in source.accounts.items() if its_arm == arm]
+    most_saved = ceiling([account for _, account in accounts])
     basis = _basis(runs, arm, tasks, has_repeats=bool(noise.df))
     forecast = outlook(noise, session.experiment.config, effect, session.budget.left_usd, most_saved, basis)
+    own_accounts = [(task, account) for task, account in accounts if task in tasks]
+    forecast = task_mix.with_bill(forecast, own_accounts, bill)
 
     best = runs.groupby("task")["ok"].max()
     if never_passed := [task for task, ok in best.items() if ok == 0 and task in tasks]:

@@ -75,6 +75,11 @@ def short(name: object, most: int = 24) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
+def row_names(table: pd.DataFrame) -> pd.Index | pd.Series:
+    """Return what names a table's rows: its index if that has a name, or else its first column."""
+    return table.index if table.index.name else table.iloc[:, 0]
+
+
 def label_rows(ax: Axes, names: Sequence[object]) -> None:
     """Name the rows at 0, 1, 2 and so on, from the top."""
     labels = [textwrap.fill(short(name, 40), 20) for name in names]

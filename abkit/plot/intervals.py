@@ -78,7 +78,7 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def words_of(table: pd.DataFrame) -> list[Row]:
     """Return what the plot says of each row."""
-    names = table.index if table.index.name else table.iloc[:, 0]
+    names = canvas.row_names(table)
     return [_words(name, row.dropna()) for name, (_, row) in zip(names, table.astype(object).iterrows(), strict=True)]
 
 

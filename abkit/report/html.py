@@ -71,6 +71,6 @@ def _environment() -> Environment:
         trim_blocks=True,
         finalize=_printable,
     )
-    names = ("change", "count", "dollars", "listing", "percent", "points", "span")
+    names = ("change", "count", "dollars", "in_sentence", "listing", "percent", "points", "span", "to_the_cent")
     environment.filters |= {name: getattr(display, name) for name in names} | {"prose": _prose}
     return environment

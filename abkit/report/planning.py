@@ -21,4 +21,6 @@ def forecast(outlook: power.Outlook) -> Html:
     body += table(header, rows)
     for note in power.notes(outlook):
         body += paragraph(note)
+    if mixes := power.mix_table(outlook):
+        body += table(mixes[0], mixes[1:])
     return Html(body + render("parts", "warnings", items=outlook.warnings))

@@ -17,7 +17,7 @@ from abkit.scaffold.presets import CONCISE, Preset, preset
 from abkit.worker.files.git import top_level
 
 TEMPLATES = Path(__file__).parent / "templates"
-NOTEBOOKS = ("plan", "collect", "explore", "review", "report")
+NOTEBOOKS = ("screen", "plan", "collect", "explore", "review", "report")
 _RTK_INSTRUCTIONS = ("RTK.md", ".claude/RTK.md")
 
 

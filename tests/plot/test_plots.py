@@ -26,6 +26,7 @@ def tables():
         waterfall=found.cost_split,
         by_turn=results.requests.query("task == 'stuck-sync' and rep == 1"),
         power=SIZES,
+        shares=pd.DataFrame({"part": ["bash", "prose"], "usd": [3, 1], "share": [0.75, 0.25]}),
     )
 
 

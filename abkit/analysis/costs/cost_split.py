@@ -1,20 +1,16 @@
-"""Split one run's cost into the fixed prompt, the model's output and its tool calls. All of it is inferred.
-
-Each request's usage is exact. What the context gained between two requests is shared, by length, among the words and
-tool calls that came between. Those tokens are paid for once when they are written, and again at every later request.
-"""
+"""Account for one run: the cost of its fixed prompt, the model's output and each tool call. It is all inferred."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from abkit.analysis.costs import commands
+from abkit.analysis.costs import commands, tracing
+from abkit.analysis.costs.tracing import Step
 from abkit.claude.prices import PRICES, Price, Prices, plain_model, price_of
 from abkit.claude.transcript import Call, Request, Transcript
+from abkit.claude.turns import Turn
 
 PARTS = ("prompt", "output", "tool_results", "unexplained")
-FRAMING_TOKENS = 200  # the most that the CLI wraps around one turn; growth beyond the text and this is unexplained
-LEAST_CHARS_PER_TOKEN = 1.5
 # A cache miss counts if it is larger than both of these.
 MISS_TOKENS = 1000
 MISS_SHARE = 0.2  # of the context that should have been cached
@@ -69,9 +65,8 @@ class Account:
     """One run's cost in dollars, split into its parts."""
 
     total: float
-    prompt: float = 0
-    output: float = 0
-    prose: float = 0  # the part of `output` that is neither thinking nor tool calls
+    parts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(tracing.PARTS, 0.0))  # they add up to it
+    output: float = 0  # writing all replies, and carrying their prose and thinking
     prompt_tokens: int = 0  # in the main agent's first request
     prompt_rate: float = 0  # dollars for one of those tokens, over the whole run
     output_rate: float = 0  # dollars for writing one token
@@ -80,6 +75,16 @@ class Account:
     asked: bool = False  # its last words are a question
     charges: list[Charge] = field(default_factory=list)
     requests: list[PricedRequest] = field(default_factory=list)
+
+    @property
+    def prompt(self) -> float:
+        """The dollars for the fixed prompt."""
+        return self.parts["prompt"]
+
+    @property
+    def prose(self) -> float:
+        """The part of `output` that is neither thinking nor tool calls."""
+        return self.parts["prose"]
 
     @property
     def tool_results(self) -> float:
@@ -94,36 +99,43 @@ class Account:
     @property
     def bash_output(self) -> float:
         """The dollars for the output of Bash commands."""
-        return sum(charge.result_tokens * charge.rate for charge in self.charges if charge.tool == "Bash")
-
-
-class _Turn(NamedTuple):
-    """One request, with its price and the charges for the calls in its reply."""
-
-    request: Request
-    price: Price
-    charges: list[Charge]
+        return self.parts["bash"]
 
 
 def account(run: Transcript, prices: Prices = PRICES) -> Account:
     """Return a run's cost, split into the fixed prompt, the model's output and each tool call."""
     split = Account(run.cost_usd or 0, asked=_ends_with_question(run.answer))
-    threads: dict[str, list[_Turn]] = defaultdict(list)
-    for request, price, output_tokens in zip(run.requests, _prices(run, prices), _output_tokens(run), strict=True):
-        output_usd = output_tokens * price.output / 1e6
-        split.output += output_usd
-        split.prose += output_usd * request.prose_chars / max(request.output_chars, 1)
-        turn_usd = output_usd + request.context * price.cache_read / 1e6
-        split.requests.append(_priced(request, output_tokens, request.input_cost(price) + output_usd))
-        charges = [_charge(call, len(split.requests), turn_usd / len(request.calls)) for call in request.calls]
-        split.charges += charges
-        threads[request.thread].append(_Turn(request, price, charges))
+    steps = tracing.fit(_turns(run), _prices(run, prices), _output_tokens(run))
+    charge_of = {}  # by the identity of its call
+    for step in steps:
+        request, output_rate = step.turn.request, step.price.output / 1e6
+        split.requests.append(_priced(request, step.output, step.usd))
+        turn_usd = step.output * output_rate + request.context * step.price.cache_read / 1e6
+        for call in request.calls:
+            charge_of[id(call)] = _charge(call, len(split.requests), turn_usd / len(request.calls))
+        split.output += step.output * output_rate
+        for piece in step.written:
+            split.parts[piece.part] += piece.tokens * output_rate
+        _count_miss(split, step)
+    split.charges = list(charge_of.values())
     for place, repeats in commands.reruns(run).items():
         split.charges[place].is_rerun = True
         split.charges[place].repeats = repeats
-    for turns in threads.values():
-        _charge_context(split, turns)
+    _charge_context(split, steps, charge_of)
+    split.parts["unexplained"] += split.total - sum(split.parts.values())
     return split
+
+
+def _turns(run: Transcript) -> list[Turn]:
+    """Return the run's requests, each after the last of its thread. A context that shrank was compacted."""
+    turns = []
+    latest: dict[str, Turn] = {}
+    for request in run.requests:
+        before = latest.get(request.thread)
+        has_shrunk = before is not None and before.request.context > request.context
+        latest[request.thread] = Turn(request, compacted=before) if has_shrunk else Turn(request, previous=before)
+        turns.append(latest[request.thread])
+    return turns
 
 
 def _ends_with_question(answer: str) -> bool:
@@ -153,63 +165,31 @@ def _charge(call: Call, turn: int, turn_usd: float) -> Charge:
     )
 
 
-def _charge_context(split: Account, turns: list[_Turn]) -> None:
-    """Charge the input of one thread's requests to whatever brought each token into the context.
-
-    It goes back from the last request, so that it knows what later requests pay for a token.
-    """
-    later_rate = 0.0  # dollars for one token, over all later requests
-    for index in reversed(range(len(turns))):
-        request, price, _ = turns[index]
-        previous = turns[index - 1] if index else None
-        carried = _carried_tokens(previous, request)
-        carried_usd = _charge_carried(split, turns[index], previous, carried) if previous else 0.0
-        gained = request.context - carried
-        rate = later_rate + (request.input_cost(price) - carried_usd) / max(gained, 1)
-        if previous and carried:
-            _share_gain(split, previous, gained, rate)
-            later_rate += carried_usd / carried
-        else:
-            split.prompt += min(gained, turns[0].request.context) * rate
-            later_rate = 0.0
-        if not previous and not request.thread:
-            split.prompt_tokens = gained
-            split.prompt_rate = rate
-            split.output_rate = price.output / 1e6
+def _charge_context(split: Account, steps: list[Step], charge_of: dict[int, Charge]) -> None:
+    """Charge the input of all requests to whatever brought each token into the context."""
+    first = next((step for step in steps if not step.turn.request.thread), None)
+    first_pieces = {id(piece) for piece in first.gained} if first else set()
+    for piece, rate in tracing.charges(steps):
+        split.parts[piece.part] += piece.tokens * rate
+        if piece.part in ("prose", "thinking"):
+            split.output += piece.tokens * rate
+        elif first and piece.part == "prompt" and id(piece) in first_pieces:
+            split.prompt_tokens, split.prompt_rate = first.turn.request.context, rate
+            split.output_rate = first.price.output / 1e6
+        elif charge := charge_of.get(id(piece.source)):
+            charge.rate = rate
+            if piece.part == "tool_inputs":
+                charge.call_tokens = piece.tokens
+            else:
+                charge.result_tokens = piece.tokens
 
 
-def _carried_tokens(previous: _Turn | None, request: Request) -> int:
-    """Return the tokens that the previous request also sent. A context that shrank was compacted, and starts anew."""
-    if previous is None or previous.request.context > request.context:
-        return 0
-    return previous.request.context
-
-
-def _charge_carried(split: Account, turn: _Turn, previous: _Turn, carried: int) -> float:
-    """Return what a request paid for the carried tokens, and record a cache miss if it paid for many afresh."""
-    request = turn.request
-    read_rate = turn.price.cache_read / 1e6
-    fresh = request.context - request.cache_read
-    fresh_rate = (request.input_cost(turn.price) - request.cache_read * read_rate) / max(fresh, 1)
-    missed = max(carried - request.cache_read, 0)
-    never_cached = previous.request.input
-    if missed - never_cached > max(MISS_TOKENS, MISS_SHARE * carried):
+def _count_miss(split: Account, step: Step) -> None:
+    """Record a cache miss, if a request paid afresh for many tokens that should have been cached."""
+    never_cached = step.previous.turn.request.input if step.previous else 0
+    if step.missed - never_cached > max(MISS_TOKENS, MISS_SHARE * step.carried):
         split.misses += 1
-        split.miss_usd += missed * (fresh_rate - read_rate)
-    return (carried - missed) * read_rate + missed * fresh_rate
-
-
-def _share_gain(split: Account, turn: _Turn, gained: int, rate: float) -> None:
-    """Share the tokens that a turn added to the context among its words and its calls, by their length."""
-    request = turn.request
-    chars = max(request.output_chars + sum(call.result_chars for call in request.calls), 1)
-    tokens_per_char = min(gained, chars / LEAST_CHARS_PER_TOKEN + FRAMING_TOKENS) / chars
-    split.output += (request.prose_chars + request.thinking_chars) * tokens_per_char * rate
-    split.prose += request.prose_chars * tokens_per_char * rate
-    for call, charge in zip(request.calls, turn.charges, strict=True):
-        charge.call_tokens = call.input_chars * tokens_per_char
-        charge.result_tokens = call.result_chars * tokens_per_char
-        charge.rate = rate
+        split.miss_usd += step.missed * (step.fresh_rate - step.price.cache_read / 1e6)
 
 
 def _output_tokens(run: Transcript) -> list[float]:

@@ -24,6 +24,7 @@ class Call:
     input_chars: int
     result: str = ""  # only with keep_text
     result_chars: int = 0
+    images: int = 0  # in its result; only history counts them
     failed: bool = False
     rewritten: bool = False  # it ran with a hook's input
     replaced: bool = False  # its result is a hook's output

@@ -6,10 +6,13 @@ PYTHON := .venv/bin/python
 READY := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/.ready)
 NOTEBOOK := $(PYTHON) -m abkit notebook $(if $(YES),--yes)
 
-.PHONY: help plan collect lab report
+.PHONY: help screen plan collect lab report
 
 help: ## List the targets (EXPERIMENT=name picks a folder under data/)
 	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  make %-8s %s\n", $$$$1, $$$$2}' Makefile
+
+screen: $(READY) ## Write reports/screen.html from your Claude Code logs, for free (HISTORY=folder or summary)
+	@$(NOTEBOOK) notebooks/screen.ipynb $(if $(HISTORY),"places=$(HISTORY)") -o reports/screen.html
 
 plan: $(READY) ## Pilot, price the experiment and freeze the plan (asks first, unless YES=1)
 	@$(NOTEBOOK) notebooks/plan.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-plan.html"

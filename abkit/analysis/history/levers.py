@@ -1,0 +1,196 @@
+"""What each way of saving could save at most, what a test of it would cost, and the best next step."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import NamedTuple
+
+from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT
+from abkit.analysis.history.slicing import OWN_PROMPT_TOKENS
+from abkit.analysis.history.spend import Spend
+from abkit.display import in_sentence, percent, to_the_cent
+from abkit.formats.experiment import Decision
+
+REACHED = 0.5  # the share of its ceiling that a tool is assumed to reach
+PAYBACK_MONTHS = 6  # an answer goes stale with the next model or CLI
+NOISE = 0.45  # of a run's log cost, failures included; it gives the chances of the calibration benchmark
+POWER = 0.8
+LEAST_PAIRS = 22  # with fewer, a drop in success cannot be ruled out
+RUN_USD, LONG_RUN_USD = 1.0, 5.0
+SMALLEST_SURE_SAVING = 0.02  # a setting that saves less is not worth anyone's attention
+ASSUMPTIONS = (
+    f"A test's price assumes that a tool reaches half its ceiling, that a run costs {to_the_cent(RUN_USD)} "
+    f"({to_the_cent(LONG_RUN_USD)} for long contexts) and varies by {percent(NOISE)}, and that you want an "
+    f"{percent(POWER)} chance to detect the saving. It is worth testing if that saving is at least "
+    f"{percent(Decision().min_saving)} and repays the test in {PAYBACK_MONTHS} months. `abkit plan` gives the price "
+    "for your own tasks."
+)
+_NEW_ARM = "abkit init --tool placebo"
+
+
+class NextStep(NamedTuple):
+    """What to do, and the command that starts it."""
+
+    text: str
+    command: str
+
+
+class _Kind(NamedTuple):
+    name: str
+    basis: str  # what its ceiling is
+    command: str
+    then: str = ""  # what to do after the command
+    run_usd: float = RUN_USD
+
+
+def _in_place_of_placebo(line: str) -> str:
+    return f"Then, in experiment.toml, replace `placebo = true` with `{line}`."
+
+
+_KINDS = {
+    "bash_filter": _Kind("A Bash filter", "All Bash output.", "abkit init --tool rtk"),
+    "rtk": _Kind("RTK", "All output of the commands that RTK would rewrite.", "abkit init --tool rtk"),
+    "terse_prose": _Kind("Terse prose", "All of the model's prose.", "abkit init --tool caveman"),
+    "read_reducer": _Kind(
+        "A read or search reducer",
+        "All that the Read, Grep and Glob tools returned.",
+        "abkit init --tool rules",
+        "Then write rules in rules.md that limit reading, or give that arm your tool's `mcp_config`.",
+    ),
+    "smaller_prompt": _Kind(
+        "A smaller prompt",
+        "Your instruction files, MCP servers and skills. Where a log does not list its prompt, the first "
+        f"{OWN_PROMPT_TOKENS:,} tokens of the rest are taken to be Claude Code's own.",
+        "abkit init --tool rules",
+        "Then put the shorter instructions in rules.md, and today's in the baseline's `append_system_prompt_file`.",
+    ),
+    "lower_effort": _Kind("Lower effort", "All thinking.", _NEW_ARM, _in_place_of_placebo('effort = "low"')),
+    "shorter_context": _Kind(
+        "A shorter context",
+        f"All that was paid to carry more than {SHORT_CONTEXT:,} tokens. Compacting sooner has a cost of its own.",
+        _NEW_ARM,
+        _in_place_of_placebo(f'env = {{ CLAUDE_CODE_AUTO_COMPACT_WINDOW = "{SHORT_CONTEXT}" }}')
+        + " Only tasks that outgrow that can show an effect.",
+        LONG_RUN_USD,
+    ),
+    "cheaper_model": _Kind(
+        "A cheaper model",
+        f"The same tokens at the prices of {CHEAPER_MODEL}, which may need more of them, or fail more often.",
+        _NEW_ARM,
+        f"Then, in experiment.toml, set today's `model` for the baseline, and replace `placebo = true` with "
+        f'`model = "{CHEAPER_MODEL}"`.',
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Lever:
+    """One way to save. All but the cache's lifetime are ceilings on a direct saving."""
+
+    lever: str
+    name: str
+    at_most: float  # as a share of the bill
+    monthly_usd: float
+    test_usd: float | None  # None if there is nothing to detect, or no need to
+    worth_testing: bool
+    why: str
+    basis: str
+
+
+def levers(spend: Spend) -> list[Lever]:
+    """Return the levers, the largest first."""
+    ceilings = {
+        "bash_filter": spend.shares["bash"],
+        "terse_prose": spend.shares["prose"],
+        "read_reducer": spend.shares["reads"],
+        "smaller_prompt": spend.sum("removable_prompt_usd") / spend.total_usd,
+        "lower_effort": spend.shares["thinking"],
+        "shorter_context": spend.sum("long_context_usd") / spend.total_usd,
+        "cheaper_model": spend.sum("cheaper_model_usd") / spend.total_usd,
+    }
+    asked = [each for each in spend.summary.slices if each.rtk_usd is not None]
+    if bash_usd := sum(each.parts.get("bash", 0) for each in asked):  # the rest is taken to be like these
+        ceilings["rtk"] = min(spend.sum("rtk_usd") / bash_usd, 1) * spend.shares["bash"]
+    found = [_with_test(lever, at_most, spend.monthly_usd) for lever, at_most in ceilings.items()]
+    return sorted([*found, _lifetime(spend)], key=lambda lever: -lever.at_most)
+
+
+def pairs_to_detect(saving: float) -> int:
+    """Return the pairs of runs that give a good chance to detect this saving."""
+    z = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(POWER)
+    return max(math.ceil(2 * (z * NOISE / math.log1p(-saving)) ** 2), LEAST_PAIRS)
+
+
+def _with_test(lever: str, at_most: float, monthly_usd: float) -> Lever:
+    kind, saving = _KINDS[lever], REACHED * at_most
+    if at_most < 0.001:
+        return Lever(lever, kind.name, at_most, at_most * monthly_usd, None, False, "Nothing to save.", kind.basis)
+    test_usd = float(f"{2 * pairs_to_detect(saving) * kind.run_usd:.2g}")  # it is too rough for more digits
+    months = test_usd / (saving * monthly_usd)
+    is_large_enough = saving >= Decision().min_saving
+    if not is_large_enough:
+        why = f"Half of it is under {percent(Decision().min_saving)}, which is too little to be worth having."
+    elif months > 120:
+        why = "Half of it would take over ten years to repay the test."
+    else:
+        why = f"Half of it would repay the test in {in_months(months)}."
+    is_worth_it = is_large_enough and months <= PAYBACK_MONTHS
+    return Lever(lever, kind.name, at_most, at_most * monthly_usd, test_usd, is_worth_it, why, kind.basis)
+
+
+def in_months(months: float) -> str:
+    """Return a span of time in words."""
+    return "a month or less" if months <= 1 else f"about {math.ceil(months)} months"
+
+
+def _other_lifetime(spend: Spend) -> str:
+    """Return the better lifetime of the cache, or, if neither saves anything, the one that is not in use."""
+    saved = {lifetime: spend.sum(f"saved_at_{lifetime}_usd") for lifetime in ("5m", "1h")}
+    if max(saved.values()) >= SMALLEST_SURE_SAVING * spend.total_usd:
+        return max(saved, key=lambda lifetime: saved[lifetime])
+    return max(saved, key=lambda lifetime: abs(saved[lifetime]))
+
+
+def _lifetime(spend: Spend) -> Lever:
+    lifetime = _other_lifetime(spend)
+    share = spend.sum(f"saved_at_{lifetime}_usd") / spend.total_usd
+    if share >= SMALLEST_SURE_SAVING:
+        why = "It needs no test: it changes only the price."
+    elif share < 0:
+        why = f"It would have cost {percent(-share)} more."
+    else:
+        why = "It would change the bill very little."
+    name = f"A cache that lasts {'an hour' if lifetime == '1h' else 'five minutes'}"
+    basis = "The same requests, priced again from the pauses between them."
+    return Lever("cache_lifetime", name, max(share, 0), max(share, 0) * spend.monthly_usd, None, False, why, basis)
+
+
+def next_step(spend: Spend, found: list[Lever]) -> NextStep:
+    """Return the step that would gain most within the payback time."""
+    best = max(found, key=_gain)
+    if _gain(best) <= 0:
+        text = (
+            f"No test would pay for itself at {to_the_cent(spend.monthly_usd)} a month. If others share your set-up, "
+            "have each of them write a summary, and screen those files together."
+        )
+        return NextStep(text, "abkit screen --json > my-summary.json")
+    if best.lever == "cache_lifetime":
+        text = (
+            f"Use {in_sentence(best.name)}. It would have saved about {percent(best.at_most)}, or "
+            f"{to_the_cent(best.monthly_usd)} a month, and needs no test."
+        )
+        return NextStep(text, f"export CLAUDE_CODE_PROMPT_CACHE_TTL={_other_lifetime(spend)}")
+    kind = _KINDS[best.lever]
+    text = (
+        f"Test {in_sentence(best.name)}. It could save at most {percent(best.at_most)}, or "
+        f"{to_the_cent(best.monthly_usd)} a month, and a test costs about ${best.test_usd:,.0f}. Run the command in "
+        f"your repository. {kind.then}"
+    )
+    return NextStep(text.strip(), kind.command)
+
+
+def _gain(lever: Lever) -> float:
+    """Return the dollars that acting on a lever is assumed to gain within the payback time."""
+    if lever.lever == "cache_lifetime":
+        return PAYBACK_MONTHS * lever.monthly_usd if lever.at_most >= SMALLEST_SURE_SAVING else 0
+    return PAYBACK_MONTHS * REACHED * lever.monthly_usd - (lever.test_usd or 0) if lever.worth_testing else 0

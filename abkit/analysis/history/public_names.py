@@ -1,0 +1,52 @@
+"""Name tools, commands and models with words that are safe to share. Any other name could hold a secret."""
+
+import re
+from functools import lru_cache
+from pathlib import PurePosixPath
+
+from abkit.analysis.costs.commands import prefix
+from abkit.claude.prices import plain_model
+
+OTHER = "other"
+_TOOLS = set(
+    "Agent AskUserQuestion Bash BashOutput Edit ExitPlanMode Glob Grep LS LSP MultiEdit NotebookEdit NotebookRead Read "
+    "Skill Task TaskCreate TaskList TaskOutput TaskUpdate TodoRead TodoWrite ToolSearch WebFetch WebSearch "
+    "Write".split()
+)
+_PROGRAMS = set(
+    "awk aws bash bun bundle cargo cat cmake composer cp curl deno df diff docker dotnet du echo eslint fd find gcc "
+    "gcloud gh git glab go gofmt golangci-lint gradle gradlew grep head helm java jest journalctl jq kubectl less ls "
+    "make mise mix mkdir mocha mv mvn mypy mysql nl node npm php phpstan phpunit pip pip3 playwright pnpm poetry "
+    "prettier ps psql pyright pytest python python3 rails rake rg rm rspec ruby ruff sed seq sh sleep sort sqlite3 ssh "
+    "swift tail tar terraform tox tree tsc uv vitest wc wget xcodebuild yarn".split()
+)
+_SUBCOMMANDS = set(
+    "add api apply blame branch build check checkout ci clippy commit compose describe diff exec fetch fmt get grep "
+    "install issue lint list log logs merge mod pr ps pull push rebase run show stash status test update vet".split()
+)
+_MODULES = {"mypy", "pip", "pytest", "ruff", "unittest"}  # of Python
+
+
+def tool(name: str) -> str:
+    """Return a built-in tool's name, "MCP tools", or "other"."""
+    if name.startswith("mcp__"):
+        return "MCP tools"
+    return name if name in _TOOLS else OTHER
+
+
+@lru_cache(maxsize=4096)
+def command(line: str) -> str:
+    """Return a well-known program, with its subcommand if that is well known too, or else "other"."""
+    path, *rest = prefix(line).split() or [""]
+    program = PurePosixPath(path).name
+    if program not in _PROGRAMS:
+        return OTHER
+    if rest[:1] == ["-m"] and rest[-1] in _MODULES:
+        return f"{program} -m {rest[-1]}"
+    return f"{program} {rest[0]}" if rest and rest[0] in _SUBCOMMANDS else program
+
+
+@lru_cache(maxsize=256)
+def model(name: str) -> str:
+    """Return a model's plain name. A cloud's name for it may start with an account's id, which is left out."""
+    return re.split(r"[/\\]", plain_model(name))[-1][:60] or "unnamed"

@@ -1,0 +1,45 @@
+"""Price a request again: with the other cache lifetime, with a shorter context, or at a cheaper model's prices."""
+
+from datetime import datetime
+
+from abkit.analysis.costs.tracing import Step
+from abkit.claude.prices import Price
+from abkit.formats.experiment import TTL_SECONDS
+
+SHORT_CONTEXT = 100_000  # tokens
+CHEAPER_MODEL = "claude-sonnet-5-5"
+
+
+def saved_by_lifetime(step: Step, wrote_for_an_hour: bool) -> tuple[float, float]:
+    """Return what a request would save if all cache writes lasted five minutes, and if all lasted an hour.
+
+    `wrote_for_an_hour` is the lifetime of the conversation's last write before it. A miss is taken as an expiry only
+    if the pause outlasted that.
+    """
+    request, price = step.turn.request, step.price
+    written = request.write_5m + request.write_1h
+    paid = request.write_cost(price) * 1e6
+    at_5m, at_1h = written * price.write_5m, written * price.write_1h
+    if _pause_is_between_the_lifetimes(step):
+        if wrote_for_an_hour:
+            at_5m += min(request.cache_read, step.carried) * (price.write_5m - price.cache_read)
+        else:
+            at_1h -= min(step.missed, written) * (price.write_1h - price.cache_read)
+    return (paid - at_5m) / 1e6, (paid - at_1h) / 1e6
+
+
+def _pause_is_between_the_lifetimes(step: Step) -> bool:
+    if step.previous is None or step.previous.turn.request.model != step.turn.request.model:
+        return False
+    before, after = (datetime.fromisoformat(each.turn.request.at).timestamp() for each in (step.previous, step))
+    return TTL_SECONDS["5m"] < after - before <= TTL_SECONDS["1h"]
+
+
+def long_context_usd(step: Step) -> float:
+    """Return what a request paid to carry more than a short context."""
+    return step.carried_usd * (1 - SHORT_CONTEXT / step.carried) if step.carried > SHORT_CONTEXT else 0
+
+
+def saved_by_model(step: Step, cheaper: Price) -> float:
+    """Return what the same tokens would save at another price, or 0 if it is no cheaper."""
+    return max(step.usd - step.turn.request.input_cost(cheaper) - step.output * cheaper.output / 1e6, 0)

@@ -1,0 +1,129 @@
+"""The screen of a history: its figures, its cautions, and how they are printed."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from abkit.analysis.costs.tracing import PARTS
+from abkit.analysis.history.levers import ASSUMPTIONS, Lever, NextStep, levers, next_step
+from abkit.analysis.history.spend import Spend
+from abkit.claude import prices
+from abkit.display import count, listing, percent, printable, to_the_cent
+from abkit.formats.text import FORMAT
+
+MADE_UP = "This history is made up: these figures say nothing of any real team."
+LIST_PRICES = f"Dollars are list prices of {prices.DATE}. On a subscription they are not your bill."
+CEILINGS = (
+    "These are ceilings, not promises: what would go if a part vanished and nothing else changed. A real tool saves "
+    "less, and can cost more if it adds turns. The levers overlap, so they do not add up."
+)
+FEW_DAYS = 7
+LARGE_UNEXPLAINED = 0.1
+
+
+@dataclass(frozen=True, repr=False)
+class Screen:
+    """What a history says about saving."""
+
+    spend: Spend
+
+    @cached_property
+    def levers(self) -> list[Lever]:
+        return levers(self.spend)
+
+    @cached_property
+    def next_step(self) -> NextStep:
+        return next_step(self.spend, self.levers)
+
+    @property
+    def is_made_up(self) -> bool:
+        return any(each.is_scripted for each in self.spend.summary.slices)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What weakens the figures. They name no file, since they go into the summary."""
+        return [*self.cautions_on_the_bill, *_cautions(self.spend), *_gaps(self.spend), LIST_PRICES]
+
+    @property
+    def cautions_on_the_bill(self) -> list[str]:
+        """What could make the dollars a month far off."""
+        return [*([MADE_UP] if self.is_made_up else []), *_doubts(self.spend)]
+
+    @property
+    def extent(self) -> str:
+        """How much history there is."""
+        spend, periods = self.spend, self.spend.summary.periods
+        dates = " to ".join(dict.fromkeys([str(periods[0][0]), str(max(last for _, last in periods))]))
+        requests = count(spend.sum("requests"), "request")
+        return f"{to_the_cent(spend.total_usd)} for {requests} in {count(spend.days, 'day')}, {dates}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the summary that `abkit screen --json` prints."""
+        spend = self.spend
+        return {
+            "format": FORMAT,
+            "requests": spend.sum("requests"),
+            "logged_usd": round(spend.sum("logged_usd"), 9),
+            "total_usd": round(spend.total_usd, 9),
+            "monthly_usd": spend.monthly_usd,
+            "parts": spend.shares,
+            "levers": [asdict(lever) for lever in self.levers],
+            "next_step": self.next_step._asdict(),
+            "warnings": self.warnings,
+            **spend.summary.model_dump(mode="json"),
+        }
+
+    def __repr__(self) -> str:
+        shares = sorted(self.spend.shares.items(), key=lambda item: -item[1])
+        lines = [f"About {to_the_cent(self.spend.monthly_usd)} a month: {self.extent}.", "", "Where it went:"]
+        lines += [f"  {percent(share):>5}  {PARTS[part]}" for part, share in shares]
+        lines += ["", "What each lever could save at most:"]
+        for lever in self.levers:
+            ceiling = f"{percent(lever.at_most):>5}  {lever.name}, {to_the_cent(lever.monthly_usd)} a month"
+            lines += [f"  {ceiling}: {advice(lever)}.", f"{'':9}{lever.why}"]
+        lines += ["", CEILINGS, ASSUMPTIONS, "", *(f"Note: {printable(text)}" for text in self.warnings)]
+        return "\n".join([*lines, "", f"Next: {self.next_step.text}", f"  {self.next_step.command}"])
+
+
+def advice(lever: Lever) -> str:
+    """Return whether to test a lever, with the price."""
+    word = "worth testing" if lever.worth_testing else "not worth a test"
+    return word if lever.test_usd is None else f"{word}, at about ${lever.test_usd:,.0f}"
+
+
+def _doubts(spend: Spend) -> Iterator[str]:
+    if spend.days < FEW_DAYS:
+        yield f"The logs cover only {count(spend.days, 'day')}, so the dollars a month are a rough guess."
+    if guessed := [each for each in spend.summary.slices if not each.is_priced]:
+        share = percent(sum(each.total_usd for each in guessed) / spend.total_usd)
+        yield (
+            f"No price is known for {listing(sorted({each.model for each in guessed}), 20)}, so {share} of these "
+            "dollars are a guess. Put a prices.toml in the folder where you run abkit."
+        )
+
+
+def _cautions(spend: Spend) -> Iterator[str]:
+    if repaired := spend.sum("estimated_requests"):
+        added = to_the_cent(spend.total_usd - spend.sum("logged_usd"))
+        yield (
+            f"The log has only a placeholder for the output of {count(repaired, 'request')}. It was estimated from the "
+            f"context's growth, which adds {added}."
+        )
+    if spend.shares["unexplained"] > LARGE_UNEXPLAINED:
+        yield f"The logs do not explain {percent(spend.shares['unexplained'])} of the bill, so any part may be larger."
+    if (rewritten := spend.sum("rewritten_usd") / spend.total_usd) > 0.1 * spend.shares["bash"]:
+        share = percent(rewritten / spend.shares["bash"])
+        yield f"A hook already rewrites the commands behind {share} of the Bash output, so it may be filtered already."
+
+
+def _gaps(spend: Spend) -> Iterator[str]:
+    gaps = spend.summary.gaps
+    if gaps.broken_lines:
+        yield f"Skipped: {count(gaps.broken_lines, 'broken line')}. Any request in them is not counted."
+    if gaps.unfinished_files:
+        yield f"Still being written, or cut short: {count(gaps.unfinished_files, 'log')}. The last line was skipped."
+    if gaps.unreadable_files:
+        yield f"Could not be opened: {count(gaps.unreadable_files, 'log')}. Check the permissions."
+    if gaps.unpriced_compactions:
+        yield f"Not counted: {count(gaps.unpriced_compactions, 'compaction')} whose cost is not in the logs."

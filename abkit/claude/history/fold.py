@@ -1,0 +1,196 @@
+"""Fold one log's lines into turns."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from abkit.claude.history import attachments
+from abkit.claude.history.lines import Block, Line, Message, Unreadable, Usage, decode_blocks, length, read_lines
+from abkit.claude.transcript import Call, Request
+from abkit.claude.turns import Added, PromptItem, Turn
+
+_SLASH_COMMAND = re.compile(r"<command-name>/([^<\s]+)</command-name>")
+
+
+@dataclass
+class Log:
+    """What one log holds. Each turn comes after the one that it continues."""
+
+    turns: list[Turn] = field(default_factory=list)
+    working_folder: str = ""
+    compactions: set[str] = field(default_factory=set)  # their ids
+    used: set[tuple[str, str]] = field(default_factory=set)  # the kind and name of each MCP server or skill called
+    lists_its_prompt: bool = False  # only recent versions log all that the prompt holds
+    broken_lines: int = 0
+    is_unfinished: bool = False
+
+
+class _Place(NamedTuple):
+    """Where a conversation stands after some line."""
+
+    previous: Turn | None = None
+    compacted: Turn | None = None
+    added: Added = Added()
+
+
+def read_log(path: Path) -> Log:
+    """Return the turns in a log. Broken lines are counted, and lines of unknown types are skipped."""
+    reader = _Reader(side_call="compact" if path.name.startswith("agent-acompact") else "")
+    for line in read_lines(path):
+        if line is Unreadable.UNFINISHED:
+            reader.log.is_unfinished = True
+        elif isinstance(line, Unreadable):
+            reader.log.broken_lines += 1
+        else:
+            try:
+                reader.take(line)
+            except (TypeError, KeyError, AttributeError, ValueError, msgspec.DecodeError):
+                reader.log.broken_lines += 1
+    return reader.log
+
+
+class _Reader:
+    """A Log in the making, and what must be remembered from one line to the next."""
+
+    def __init__(self, side_call: str) -> None:
+        self.log = Log()
+        self._side_call = side_call
+        self._turns: dict[str, Turn] = {}
+        self._calls: dict[str, Call] = {}
+        self._places: dict[str | None, _Place] = {None: _Place()}  # by the uuid of a line
+        self._latest: dict[object, _Place] = {}  # by thread
+        self._defined_tools: tuple[PromptItem, ...] = ()
+        self._side_call_model = ""
+
+    def take(self, line: Line) -> None:
+        """Add one line. One of the wrong shape raises whatever error reading it gives."""
+        if line.type == "api-request-shape":
+            self._defined_tools = tuple(attachments.tool_definitions(msgspec.json.decode(line.shape)))
+            self.log.lists_its_prompt = True
+        if line.uuid is None and line.type not in ("assistant", "user"):
+            return
+        self.log.working_folder = self.log.working_folder or line.cwd or ""
+        thread = bool(line.is_sidechain)
+        # If its parent is not in the log, the line most likely follows the one before it.
+        place = self._places.get(line.parent_uuid) or self._latest.get(thread, _Place())
+        self._places[line.uuid or ""] = self._latest[thread] = self._after(line, place)
+
+    def _after(self, line: Line, place: _Place) -> _Place:
+        """Return where the conversation stands after a line."""
+        if line.type == "assistant" and isinstance(line.message, Message):
+            return self._take_reply(line, line.message, place)
+        if line.type == "user" and isinstance(line.message, Message):
+            return self._take_user(line, line.message, place)
+        if line.type == "attachment":
+            return self._take_attachment(line, place)
+        if line.subtype == "compact_boundary":
+            self.log.compactions.add(str(line.uuid))
+            return _Place(compacted=self._latest.get(bool(line.is_sidechain), place).previous)
+        if line.type == "progress" and isinstance(inner := getattr(line.data, "message", None), Line):
+            thread = str(line.parent_tool_use_id)
+            inner.timestamp = inner.timestamp or line.timestamp
+            self._latest[thread] = self._after(inner, self._latest.get(thread, _Place()))
+        return place
+
+    def _take_reply(self, line: Line, message: Message, place: _Place) -> _Place:
+        """Add a message to its turn. The CLI repeats a message for each block of its content."""
+        if message.model == "<synthetic>" or message.usage is None:  # the CLI's own words, not an API call
+            return place
+        turn = self._turn(str(message.id or line.uuid), message.model or "", line, place)
+        _raise_usage(turn.request, message.usage)
+        turn.has_final_output |= message.stop_reason is not None
+        for block in message.content if isinstance(message.content, list) else ():
+            if block.type == "text":
+                turn.request.prose_chars += length(block.text)
+            elif block.type.endswith("thinking"):
+                turn.request.thinking_chars += length(block.thinking)
+                turn.thinks = True
+            elif block.type == "tool_use" and block.id not in self._calls:
+                self._calls[block.id] = self._call(block)
+                turn.request.calls.append(self._calls[block.id])
+        return _Place(previous=turn)
+
+    def _turn(self, message_id: str, model: str, line: Line, place: _Place) -> Turn:
+        if message_id not in self._turns:
+            at = line.timestamp or ""
+            datetime.fromisoformat(at)  # a line with no valid time is broken
+            added = place.added
+            if place.previous is None:
+                added = added._replace(prompt_items=added.prompt_items + self._defined_tools)
+            request = Request("", model, at=at)
+            turn = Turn(request, place.previous, place.compacted, added, message_id, side_call=self._side_call)
+            self._turns[message_id] = turn
+            self.log.turns.append(turn)
+        return self._turns[message_id]
+
+    def _call(self, block: Block) -> Call:
+        call = Call(block.name, {}, len(block.input))
+        if block.name == "Bash":
+            call.input = {"command": msgspec.json.decode(block.input).get("command", "")}
+        elif block.name == "Skill":
+            arguments = msgspec.json.decode(block.input)
+            self.log.used.add((attachments.SKILL, str(arguments.get("skill", arguments.get("command")))))
+        elif server := attachments.server_of(block.name):
+            self.log.used.add((attachments.MCP_SERVER, server))
+        return call
+
+    def _take_user(self, line: Line, message: Message, place: _Place) -> _Place:
+        chars = images = 0
+        if isinstance(message.content, str):
+            chars = len(message.content)
+            self.log.used |= {(attachments.SKILL, name) for name in _SLASH_COMMAND.findall(message.content[:500])}
+        for block in message.content if isinstance(message.content, list) else ():
+            if call := self._calls.get(block.tool_use_id):
+                call.result_chars, call.images = _measure(block)
+                call.rewritten = len(line.executed_input) > 0
+            chars += length(block.text)
+            images += block.type in ("image", "document")
+        if not chars and not images:
+            return place
+        added = place.added
+        if line.is_compact_summary:
+            return place._replace(added=added._replace(summary_chars=added.summary_chars + chars))
+        return place._replace(added=added._replace(user_chars=added.user_chars + chars, images=added.images + images))
+
+    def _take_attachment(self, line: Line, place: _Place) -> _Place:
+        attachment = msgspec.json.decode(line.attachment)
+        if attachment.get("type") == "model_call":
+            self._take_side_call(line, attachment)
+            return place
+        items = tuple(attachments.prompt_items(attachment))
+        shown = len(line.rendered) or attachments.is_shown(attachment) * len(line.attachment)
+        injected = place.added.injected_chars + max(shown - sum(item.chars for item in items), 0)
+        added = place.added._replace(injected_chars=injected, prompt_items=place.added.prompt_items + items)
+        return place._replace(added=added)
+
+    def _take_side_call(self, line: Line, call: dict[str, dict[str, object]]) -> None:
+        """Add a request that has no assistant line, such as a compaction. One line is sent, and a later one comes."""
+        if "sent" in call:
+            self._side_call_model = str(call["sent"]["model"])
+        elif usage := call["came"].get("usage"):
+            turn = self._turn(str(call["came"].get("requestId") or line.uuid), self._side_call_model, line, _Place())
+            turn.side_call, turn.has_final_output = str(call["source"]), True
+            _raise_usage(turn.request, msgspec.convert(usage, Usage))
+
+
+def _raise_usage(request: Request, usage: Usage) -> None:
+    """Take the counts of the copy with the most output. With no split of the cache writes, they last five minutes."""
+    if request.context and (usage.output_tokens or 0) <= request.output:
+        return
+    request.input = max(usage.input_tokens or 0, 0)
+    request.output = max(usage.output_tokens or 0, 0)
+    request.cache_read = max(usage.cache_read_input_tokens or 0, 0)
+    request.write_1h = max(usage.cache_creation.ephemeral_1h_input_tokens or 0, 0) if usage.cache_creation else 0
+    request.write_5m = max((usage.cache_creation_input_tokens or 0) - request.write_1h, 0)
+
+
+def _measure(result: Block) -> tuple[int, int]:
+    """Return the characters and the images of a tool's result, as the model saw it."""
+    if bytes(memoryview(result.content)[:1]) != b"[":
+        return length(result.content), 0
+    blocks = decode_blocks(result.content)
+    return sum(length(block.text) for block in blocks), sum(block.type in ("image", "document") for block in blocks)

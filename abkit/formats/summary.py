@@ -1,0 +1,88 @@
+"""A summary of history that is safe to share: sums of dollars, under hashes and well-known names."""
+
+import hashlib
+import math
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from abkit.errors import AbkitError
+from abkit.formats.schema import Stored, read_json, validate
+from abkit.formats.text import FORMAT, MB
+
+SIZE_LIMIT = 200 * MB
+
+Count = Annotated[int, Field(ge=0)]
+Dollars = Annotated[float, Field(ge=0)]
+
+
+class Slice(Stored):
+    """What one conversation paid on one day (in UTC) to one model. Summaries overlap only in whole slices."""
+
+    conversation: str  # a hash of its first message's id, which a fork shares
+    day: date
+    model: str
+    project: str  # a hash
+    requests: Count
+    estimated_requests: Count = 0  # whose output count was a placeholder
+    is_priced: bool = True  # else the price is a guess
+    is_scripted: bool = False  # no model gave its replies
+    logged_usd: Dollars
+    total_usd: Dollars  # with placeholders repaired
+    parts: dict[str, float]  # they add up to total_usd
+    tools: dict[str, float] = {}  # for inputs and results
+    commands: dict[str, float] = {}  # for Bash output
+    rewritten_usd: Dollars = 0  # for the output of commands that a hook already rewrites
+    rtk_usd: Dollars | None = None  # for the output of those that RTK would rewrite, if it was there to ask
+    removable_prompt_usd: Dollars = 0  # for the prompt, less Claude Code's own
+    long_context_usd: Dollars = 0  # for the end of long contexts
+    cheaper_model_usd: Dollars = 0  # what the same tokens would save at a cheaper model's prices
+    saved_at_5m_usd: float = 0  # with every cache write lasting five minutes; negative if that costs more
+    saved_at_1h_usd: float = 0
+
+    @property
+    def key(self) -> tuple[str, date, str]:
+        """What tells that two summaries hold the same slice."""
+        return self.conversation, self.day, self.model
+
+
+class Gaps(Stored):
+    """What the logs did not hold."""
+
+    broken_lines: Count = 0
+    unfinished_files: Count = 0
+    unreadable_files: Count = 0
+    unpriced_compactions: Count = 0
+
+
+class Summary(Stored):
+    """All that is needed to add one history to others. Its file also has the headline figures, for people to read."""
+
+    format: int = FORMAT
+    periods: list[tuple[date, date]]  # the first and last day of each history in it
+    gaps: Gaps = Gaps()
+    slices: list[Slice]
+
+    @model_validator(mode="after")
+    def _holds_together(self) -> Self:
+        for each in self.slices:
+            if not any(first <= each.day <= last for first, last in self.periods):
+                raise ValueError(f"A slice of {each.day} lies outside its periods. Write the summary again")
+            if not math.isclose(sum(each.parts.values()), each.total_usd, rel_tol=1e-4, abs_tol=1e-6):
+                raise ValueError(f"The parts of a slice of {each.day} do not add up. Write the summary again")
+        return self
+
+
+def hashed(name: str) -> str:
+    """Return the short hash that stands for a name."""
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
+
+
+def read_summary(path: Path) -> Summary:
+    """Return the summary in a file."""
+    data = read_json(path, SIZE_LIMIT)
+    if "slices" not in data:
+        raise AbkitError(f"{path}: not a summary of history. Write one with `abkit screen --json`.")
+    return validate(Summary, data, path, text="")

@@ -1,0 +1,112 @@
+"""The sections of the screen's page."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+
+import pandas as pd
+from markupsafe import Markup
+
+from abkit import plot
+from abkit.analysis.history import tables
+from abkit.analysis.history.levers import ASSUMPTIONS
+from abkit.analysis.history.screen import CEILINGS, MADE_UP, Screen, advice
+from abkit.analysis.history.spend import Spend
+from abkit.display import count, listing, percent, to_the_cent
+from abkit.errors import AbkitError
+from abkit.formats.schema import nearest
+from abkit.plot.canvas import short
+from abkit.report.figure import figure
+from abkit.report.html import Html, nothing, paragraph, render, table
+
+MOST_ROWS, MOST_WEEKS = 10, 20
+
+
+def first_screen(screen: Screen) -> Html:
+    """Return the bill, the best next step, and the most that each lever could save."""
+    levers = pd.DataFrame([asdict(lever) for lever in screen.levers])[["name", "at_most"]]
+    alt = "; ".join(f"{lever.name}: at most {percent(lever.at_most)}" for lever in screen.levers)
+    title = "The most that each change could save: ceilings, not promises"
+    return Html(
+        render("parts", "banner", text=MADE_UP if screen.is_made_up else "")
+        + render(
+            "screen",
+            "first",
+            screen=screen,
+            worth=[lever.name for lever in screen.levers if lever.worth_testing],
+            ceilings=figure(title, alt, lambda: plot.shares(levers, "at_most")),
+            warnings=[warning for warning in screen.warnings if warning != MADE_UP],
+        )
+    )
+
+
+def section(screen: Screen, name: str) -> Html:
+    """Return the section of this name."""
+    spend = screen.spend
+    sections: dict[str, Callable[[], Markup]] = {
+        "levers": lambda: _levers(screen),
+        "parts": lambda: _largest(tables.parts(spend), "The largest"),
+        "tools": lambda: _largest(tables.tools(spend), "The costliest tool"),
+        "commands": lambda: _largest(tables.commands(spend), "The costliest command"),
+        "models": lambda: _largest(tables.models(spend), "The costliest model"),
+        "projects": lambda: _largest(tables.projects(spend), "The costliest project"),
+        "weeks": lambda: _weeks(spend),
+        "prompt": lambda: _prompt(spend),
+        "next_step": lambda: render("screen", "next_step", step=screen.next_step),
+    }
+    if name not in sections:
+        raise AbkitError(f"There is no section named {name!r}. {nearest(name, sections)}")
+    return Html(sections[name]())
+
+
+def _levers(screen: Screen) -> Markup:
+    entries = [(lever, advice(lever)) for lever in screen.levers]
+    return paragraph(CEILINGS) + render("screen", "levers", levers=entries) + paragraph(ASSUMPTIONS)
+
+
+def _largest(rows: pd.DataFrame, superlative: str) -> Markup:
+    """Return the largest rows under a title that names the first, with one line for the rest."""
+    if rows.empty:
+        return nothing(f"{superlative}: the logs have none.")
+    named = rows[rows.iloc[:, 0] != "other"]
+    top = named.iloc[0] if len(named) else rows.iloc[0]
+    body = _bars(f"{superlative}: {top.iloc[0]}, at {percent(top['share'])} of the bill", rows[:MOST_ROWS])
+    if len(rest := rows[MOST_ROWS:]):
+        body += nothing(
+            f"The other {len(rest)} come to {percent(rest['share'].sum())}, or {to_the_cent(rest['usd'].sum())}."
+        )
+    return body
+
+
+def _bars(title: str, rows: pd.DataFrame) -> Markup:
+    alt = "; ".join(f"{row[0]}: {percent(row.share)}, {to_the_cent(row.usd)}" for row in rows.itertuples(index=False))
+    return figure(title, alt, lambda: plot.shares(rows))
+
+
+def _weeks(spend: Spend) -> Markup:
+    weeks = tables.weeks(spend)
+    shown = weeks[-MOST_WEEKS:]
+    names = [f"{week.week} ({count(week.days, 'day')})" if week.days < 7 else week.week for week in shown.itertuples()]
+    top = shown.loc[shown["usd"].idxmax()]
+    body = _bars(f"The costliest of these weeks began on {top['week']}", shown.assign(week=names))
+    if len(earlier := weeks[:-MOST_WEEKS]):
+        body += nothing(f"The {count(len(earlier), 'earlier week')} came to {to_the_cent(earlier['usd'].sum())}.")
+    return body
+
+
+def _prompt(spend: Spend) -> Markup:
+    items = tables.prompt(spend)
+    whole = f"The fixed prompt is {percent(spend.shares['prompt'])} of the bill."
+    if items.empty:
+        return paragraph(f"{whole} Nothing in it is named here: summaries and older logs do not list it.")
+    unused = items[items["was_used"].eq(False).fillna(False)]
+    finding = f"{whole} The logs name {percent(items['share'].sum())} of the bill as yours."
+    if len(unused):
+        finding += (
+            f" MCP servers and skills that were never called cost {to_the_cent(unused['usd'].sum())}, or "
+            f"{percent(unused['share'].sum())}: {listing(list(unused['name']))}."
+        )
+    rows = [
+        [short(item.name), item.kind, to_the_cent(item.usd), "never" if item.Index in unused.index else ""]
+        for item in items[:MOST_ROWS].itertuples()
+    ]
+    return paragraph(finding) + table(["In the prompt", "Kind", "Cost", "Called"], rows)

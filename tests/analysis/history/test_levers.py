@@ -1,0 +1,115 @@
+import os
+import shutil
+
+import pytest
+
+import abkit
+from abkit.analysis.history.levers import pairs_to_detect
+from abkit.analysis.history.rtk_reach import CommandSample
+from tests.logs import answer, attached, bash_session, call, reply, write_log
+from tests.support import write_files
+
+
+@pytest.fixture
+def history_of(tmp_path):
+    def history_of(*lines):
+        return abkit.History(write_log(tmp_path / "session.jsonl", *lines))
+
+    return history_of
+
+
+def lever(history, name):
+    return history.levers.set_index("lever").loc[name]
+
+
+def saved_usd(history, name):
+    return lever(history, name)["at_most"] * history.total_usd
+
+
+def paused(minutes, hour, was_cached):
+    """Three requests with pauses between, whose context stays the same."""
+    later = {"read": 100_000} if was_cached else {"write": 100_000}
+    first = reply("a", write=100_000, hour=hour)
+    return [first, *(reply(id, **later, hour=hour, minutes=n * minutes) for n, id in enumerate("bc", 1))]
+
+
+def test_the_other_lifetime_saves_what_the_same_requests_would_really_cost(history_of):
+    with_an_hour = history_of(*paused(20, hour=True, was_cached=True))
+    history = history_of(*paused(20, hour=False, was_cached=False))
+    assert saved_usd(history, "cache_lifetime") == pytest.approx(history.total_usd - with_an_hour.total_usd)
+    assert history.to_dict()["next_step"]["command"] == "export CLAUDE_CODE_PROMPT_CACHE_TTL=1h"
+    more = history.total_usd / with_an_hour.total_usd - 1
+    assert lever(with_an_hour, "cache_lifetime")["why"] == f"It would have cost {more:.0%} more."
+
+
+@pytest.mark.parametrize("minutes", [2, 90])
+def test_a_miss_that_an_hour_would_not_mend_is_no_saving(history_of, minutes):
+    assert lever(history_of(*paused(minutes, hour=False, was_cached=False)), "cache_lifetime")["at_most"] == 0
+
+
+def test_claude_codes_own_prompt_is_not_removable_and_unused_things_are_named(history_of):
+    assert saved_usd(history_of(reply("a", write=19_000)), "smaller_prompt") == 0
+    assert saved_usd(history_of(reply("a", write=30_000)), "smaller_prompt") == pytest.approx(10_000 * 2.5e-6)
+    tools = [{"name": name, "description": "x" * 700} for name in ("Bash", "mcp__tickets__find", "mcp__docs__find")]
+    history = history_of(
+        attached("instructions", files=[{"path": "/home/me/shop/CLAUDE.md", "content": "x" * 3500}]),
+        attached("skill_listing", content="- deploy: Ships it\n- init: Is bundled", names=["deploy", "init"]),
+        {"type": "api-request-shape", "shape": {"tools": tools}},
+        reply("a", call("c", "mcp__docs__find"), write=50_000),
+    )
+    prompt = history.prompt.set_index("name")
+    assert prompt["was_used"].dropna().to_dict() == {"docs": True, "tickets": False, "deploy": False}
+    assert prompt["usd"]["CLAUDE.md"] == pytest.approx(1000 * 2.5e-6)
+    assert saved_usd(history, "smaller_prompt") == pytest.approx(prompt["usd"].sum(), rel=1e-4)
+
+
+def test_a_shorter_context_and_a_cheaper_model_are_priced_from_the_tokens(history_of):
+    opus = {"model": "claude-opus-5-5"}  # twice the price of Sonnet 5.5
+    history = history_of(reply("a", write=150_000, **opus), reply("b", read=150_000, **opus))
+    assert saved_usd(history, "shorter_context") == pytest.approx(50_000 * 0.2e-6)
+    assert lever(history, "cheaper_model")["at_most"] == pytest.approx(0.5)
+
+
+def test_a_lever_is_worth_testing_only_for_a_team_that_spends_enough(history_of):
+    def month(scale):
+        first = reply("a", call("c", command="pytest"), write=1000)
+        return history_of(first, answer("c", "x" * 1500 * scale), reply("b", read=1000, write=1000 * scale))
+
+    small, large = month(1), month(1500)
+    assert not small.levers["worth_testing"].any() and "--json" in small.to_dict()["next_step"]["command"]
+    assert lever(large, "bash_filter")["worth_testing"]
+    assert large.to_dict()["next_step"]["command"] == "abkit init --tool rtk"
+
+
+def test_the_pairs_for_a_test_lie_between_those_of_the_calibrated_sets():
+    """At 48 pairs, the benchmark keeps a 20% saving 54 to 75% of the time on coding work. So 80% takes more."""
+    assert 48 < pairs_to_detect(0.2) < 2 * 48 and pairs_to_detect(0.45) == 22
+
+
+@pytest.fixture
+def fake_rtk(tmp_path, monkeypatch):
+    """An RTK that rewrites git commands alone."""
+    write_files(tmp_path, {"bin/rtk": '#!/bin/sh\ncase "$3" in git*) echo "rtk $3";; *) exit 1;; esac\n'})
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
+
+
+def test_rtks_reach_is_the_output_of_the_commands_that_it_would_rewrite(tmp_path, fake_rtk):
+    for name, command in {"a": "git diff", "b": "pytest"}.items():
+        write_log(tmp_path / "logs" / f"{name}.jsonl", *bash_session(name, command=command))
+    history = abkit.History(tmp_path / "logs")
+    assert lever(history, "rtk")["at_most"] == pytest.approx(lever(history, "bash_filter")["at_most"] / 2)
+
+
+def test_a_sample_of_many_commands_weighs_each_by_its_cost(fake_rtk):
+    sample = CommandSample()
+    for number in range(5000):
+        sample.add(*(("git log", 9) if number % 10 == 0 else ("ls", 1)))
+    assert sample.rtk_share() == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.skipif(not shutil.which("rtk"), reason="RTK is not installed")
+def test_the_real_rtk_answers_without_running_a_command(tmp_path):
+    sample = CommandSample()
+    sample.add("git diff", 3)
+    sample.add(f"touch {tmp_path}/ran", 1)
+    assert sample.rtk_share() == 0.75 and not (tmp_path / "ran").exists()

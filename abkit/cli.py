@@ -110,10 +110,9 @@ def screen(places: tuple[str, ...], since: str | None, project: str | None, as_j
     if output:
         named = list(places) or [str(login_folder())]
         _write_page("screen", {"places": named, "since": since, "project": project}, output)
-    if as_json:
-        print(json.dumps(Screen(read_spend(places, since, project)).to_dict(), allow_nan=False))
-    elif not output:
-        print(Screen(read_spend(places, since, project)))
+    if as_json or not output:
+        found = Screen(read_spend(places, since, project, may_start_processes=True))
+        print(json.dumps(found.to_dict(), allow_nan=False) if as_json else found)
 
 
 @abkit.command()

@@ -35,4 +35,5 @@ class Turn:
     id: str = ""
     has_final_output: bool = False  # else the request's output count is a placeholder
     thinks: bool = False  # thinking is often logged empty, and is billed all the same
+    is_fast: bool = False  # it was served in fast mode, which costs more
     side_call: str = ""  # why it is outside the conversation, such as "compact"

@@ -15,7 +15,7 @@ from abkit.formats.text import FORMAT, MB
 SIZE_LIMIT = 200 * MB
 
 Count = Annotated[int, Field(ge=0)]
-Dollars = Annotated[float, Field(ge=0)]
+Dollars = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class Slice(Stored):
@@ -55,6 +55,7 @@ class Gaps(Stored):
     unfinished_files: Count = 0
     unreadable_files: Count = 0
     unpriced_compactions: Count = 0
+    fast_requests: Count = 0  # which are counted at the ordinary price
 
 
 class Summary(Stored):
@@ -72,6 +73,9 @@ class Summary(Stored):
                 raise ValueError(f"A slice of {each.day} lies outside its periods. Write the summary again")
             if not math.isclose(sum(each.parts.values()), each.total_usd, rel_tol=1e-4, abs_tol=1e-6):
                 raise ValueError(f"The parts of a slice of {each.day} do not add up. Write the summary again")
+            ceilings = (each.long_context_usd, each.cheaper_model_usd, each.removable_prompt_usd, each.rewritten_usd)
+            if max(*ceilings, *map(abs, each.parts.values())) > each.total_usd + 1e-6:
+                raise ValueError(f"A slice of {each.day} has an amount above its total. Write the summary again")
         return self
 
 

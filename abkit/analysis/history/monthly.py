@@ -55,10 +55,8 @@ def _with_bill(comparison: Comparison, bill: Bill, spent: float) -> Comparison:
         f"({dollars(low, True)} to {dollars(high, True)})."
     )
     if comparison.verdict == "keep" and estimate < 0:
-        at_worst = f"in {in_months(spent / -high)}" if high < 0 else "never"
-        note += (
-            f" That repays the experiment's {dollars(spent)} in {in_months(spent / -estimate)}, or at worst {at_worst}."
-        )
+        at_worst = f"at worst, in {in_months(spent / -high)}" if high < 0 else "at worst, it never would"
+        note += f" That would repay the experiment's {dollars(spent)} in {in_months(spent / -estimate)}; {at_worst}."
     return replace(
         comparison,
         monthly_usd=Interval(estimate, low, high),

@@ -1,5 +1,6 @@
 """Price a request again: with the other cache lifetime, with a shorter context, or at a cheaper model's prices."""
 
+import math
 from datetime import datetime
 
 from abkit.analysis.costs.tracing import Step
@@ -14,25 +15,27 @@ def saved_by_lifetime(step: Step, wrote_for_an_hour: bool) -> tuple[float, float
     """Return what a request would save if all cache writes lasted five minutes, and if all lasted an hour.
 
     `wrote_for_an_hour` is the lifetime of the conversation's last write before it. A miss is taken as an expiry only
-    if the pause outlasted that.
+    if the pause outlasted that. What another conversation left in the cache is of unknown age, so it is taken to be
+    lost at five minutes: a saving must not be overstated.
     """
     request, price = step.turn.request, step.price
     written = request.write_5m + request.write_1h
     paid = request.write_cost(price) * 1e6
     at_5m, at_1h = written * price.write_5m, written * price.write_1h
-    if _pause_is_between_the_lifetimes(step):
-        if wrote_for_an_hour:
-            at_5m += min(request.cache_read, step.carried) * (price.write_5m - price.cache_read)
-        else:
-            at_1h -= min(step.missed, written) * (price.write_1h - price.cache_read)
+    pause = _pause_s(step)
+    if wrote_for_an_hour and pause > TTL_SECONDS["5m"]:
+        at_5m += request.cache_read * (price.write_5m - price.cache_read)
+    if not wrote_for_an_hour and TTL_SECONDS["5m"] < pause <= TTL_SECONDS["1h"]:
+        at_1h -= min(step.missed, written) * (price.write_1h - price.cache_read)
     return (paid - at_5m) / 1e6, (paid - at_1h) / 1e6
 
 
-def _pause_is_between_the_lifetimes(step: Step) -> bool:
+def _pause_s(step: Step) -> float:
+    """Return the seconds since this context was last sent to this model, or infinity if it never was."""
     if step.previous is None or step.previous.turn.request.model != step.turn.request.model:
-        return False
+        return math.inf
     before, after = (datetime.fromisoformat(each.turn.request.at).timestamp() for each in (step.previous, step))
-    return TTL_SECONDS["5m"] < after - before <= TTL_SECONDS["1h"]
+    return after - before
 
 
 def long_context_usd(step: Step) -> float:

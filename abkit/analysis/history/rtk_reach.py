@@ -16,13 +16,16 @@ _TIMEOUT_S = 10
 class CommandSample:
     """A sample of commands in which the costlier are likelier to be: Duffield, Lund and Thorup's priority sampling."""
 
-    def __init__(self) -> None:
-        self._random = random.Random(0)
+    def __init__(self, seed: int = 0) -> None:
+        self._random = random.Random(seed)
         self._heap: list[tuple[float, float, str]] = []  # priority, dollars and command
 
     def add(self, command: str, usd: float) -> None:
         push = heapq.heappush if len(self._heap) <= SAMPLE else heapq.heappushpop
         push(self._heap, (usd / (1 - self._random.random()), usd, command[:_LONGEST]))
+
+    def absorb(self, other: "CommandSample") -> None:
+        self._heap = sorted(heapq.nlargest(SAMPLE + 1, self._heap + other._heap))
 
     def rtk_share(self) -> float | None:
         """Return the share of the commands' dollars that RTK would rewrite, or None if it cannot be asked."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,8 @@ CEILINGS = (
     "less, and can cost more if it adds turns. The levers overlap, so they do not add up."
 )
 FEW_DAYS = 7
+FEW_BUSY = 0.4  # of the days
+SAME_DAYS = 0.7  # the share of all the days that each history should cover
 LARGE_UNEXPLAINED = 0.1
 
 
@@ -95,6 +98,15 @@ def advice(lever: Lever) -> str:
 def _doubts(spend: Spend) -> Iterator[str]:
     if spend.days < FEW_DAYS:
         yield f"The logs cover only {count(spend.days, 'day')}, so the dollars a month are a rough guess."
+    if (busy := len({each.day for each in spend.summary.slices})) < FEW_BUSY * spend.days:
+        yield f"Only {busy} of the {spend.days} days have a request. If logs are missing, the monthly sum is too low."
+    if any(last - first < timedelta(SAME_DAYS * spend.days - 1) for first, last in spend.summary.periods):
+        yield (
+            "The histories cover different days, and the dollars a month are an average over all of them. If they are "
+            "different people's, that is too low: have everyone summarise the same weeks."
+        )
+    if fast := spend.summary.gaps.fast_requests:
+        yield f"Fast mode served {count(fast, 'request')}, which cost more than the ordinary price that is used here."
     if guessed := [each for each in spend.summary.slices if not each.is_priced]:
         share = percent(sum(each.total_usd for each in guessed) / spend.total_usd)
         yield (
@@ -112,7 +124,7 @@ def _cautions(spend: Spend) -> Iterator[str]:
         )
     if spend.shares["unexplained"] > LARGE_UNEXPLAINED:
         yield f"The logs do not explain {percent(spend.shares['unexplained'])} of the bill, so any part may be larger."
-    if (rewritten := spend.sum("rewritten_usd") / spend.total_usd) > 0.1 * spend.shares["bash"]:
+    if (rewritten := spend.sum("rewritten_usd") / spend.total_usd) > 0.1 * spend.shares["bash"] > 0:
         share = percent(rewritten / spend.shares["bash"])
         yield f"A hook already rewrites the commands behind {share} of the Bash output, so it may be filtered already."
 

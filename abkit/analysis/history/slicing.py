@@ -49,12 +49,12 @@ class LocalNames:
 class Slicer:
     """Reads logs one at a time, and keeps only their sums and the ids of their requests."""
 
-    def __init__(self, prices: Prices, since: date | None, project: Path | None) -> None:
+    def __init__(self, prices: Prices, since: date | None, project: Path | None, seed: int = 0) -> None:
         self.names = LocalNames()
         self._prices, self._since, self._project = prices, since or date.min, project
         self._tallies: dict[_Key, _Tally] = {}
         self._counted: dict[str, tuple[_Tally, int, float]] = {}  # by id, with its logged and its repaired output
-        self._commands = CommandSample()
+        self._commands = CommandSample(seed)
         self._compactions: set[str] = set()
         self._counts: Counter[str] = Counter()
 
@@ -70,6 +70,7 @@ class Slicer:
             return
         self._counts.update(broken_lines=log.broken_lines, unfinished_files=log.is_unfinished)
         self.names.used |= log.used
+        self._compactions |= {id for id, at in log.compactions.items() if at >= str(self._since)}
         if log.working_folder and (
             hashed(project) not in self.names.projects or files.slug(log.working_folder) == project
         ):
@@ -77,6 +78,21 @@ class Slicer:
         prices = [price_of(turn.request.model, self._prices, turn.request.context) for turn in log.turns]
         for conversation in _conversations(tracing.fit(log.turns, prices)):
             self._add_conversation(conversation, hashed(project), log)
+
+    def absorb(self, other: "Slicer") -> bool:
+        """Add what another has read, and return True. If the two share a request, add nothing and return False."""
+        if not (self._counted.keys().isdisjoint(other._counted) and self._tallies.keys().isdisjoint(other._tallies)):
+            return False
+        self._tallies |= other._tallies
+        self._counted |= other._counted
+        self._commands.absorb(other._commands)
+        self._compactions |= other._compactions
+        self._counts += other._counts
+        self.names.projects |= other.names.projects
+        self.names.used |= other.names.used
+        for item, usd in other.names.prompt_usd.items():
+            self.names.prompt_usd[item] += usd
+        return True
 
     def slices(self) -> list[Slice]:
         """Return the slices of all that was read."""
@@ -119,7 +135,6 @@ class Slicer:
             day = datetime.fromisoformat(request.at).astimezone(UTC).date()
             if day < self._since:
                 continue
-            self._compactions |= log.compactions
             if step.turn.id in self._counted:
                 self._raise_output(step)
                 continue
@@ -127,7 +142,7 @@ class Slicer:
             if key not in self._tallies:
                 is_scripted = step.turn.id.startswith(SCRIPTED_ID)
                 self._tallies[key] = _Tally(project, is_priced(request.model, self._prices), is_scripted)
-            self._add_request(self._tallies[key], step, lasts_an_hour[step.previous])
+            self._add_request(self._tallies[key], step, lasts_an_hour[step.previous or step])
             if not step.turn.side_call:
                 paying[key].add(step)
         for key, payers in paying.items():
@@ -143,11 +158,13 @@ class Slicer:
             "logged_usd": usd - (step.output - request.output) * output_rate,
             "total_usd": usd,
             "long_context_usd": repricing.long_context_usd(step),
-            "cheaper_model_usd": repricing.saved_by_model(step, self._prices[repricing.CHEAPER_MODEL]),
+            "cheaper_model_usd": repricing.saved_by_model(step, self._prices[repricing.CHEAPER_MODEL])
+            * tally.is_priced,
             "saved_at_5m_usd": at_5m,
             "saved_at_1h_usd": at_1h,
         }
         tally.sums.update(sums)
+        self._counts["fast_requests"] += step.turn.is_fast
         if step.turn.side_call:
             tally.parts["compaction" if step.turn.side_call == "compact" else "unexplained"] += usd
             self._counts["priced_compactions"] += step.turn.side_call == "compact" and step.previous is None

@@ -1,15 +1,16 @@
 """Read a team's spend from logs and summaries, and count what overlaps once."""
 
-import gc
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from abkit.analysis.costs.tracing import PARTS
+from abkit.analysis.history.reading import read_logs
 from abkit.analysis.history.slicing import LocalNames, Slicer
 from abkit.claude.environment import login_folder
 from abkit.claude.history import files
@@ -19,6 +20,7 @@ from abkit.errors import AbkitError
 from abkit.formats.summary import Gaps, Slice, Summary, hashed, read_summary
 
 DAYS_IN_MONTH = 30
+_SUMMARY_NAME = re.compile(r"(?!\.|sessions-index\.).*(?<!\.meta)\.json")  # not hidden, and not Claude Code's own
 
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -70,14 +72,21 @@ class Spend:
         return self.total_usd / max(self.days, 1) * DAYS_IN_MONTH
 
 
-def read_spend(places: Places = None, since: date | str | None = None, project: str | Path | None = None) -> Spend:
-    """Return the spend in these logs and summaries. With no place, it is the user's own history."""
+def read_spend(
+    places: Places = None,
+    since: date | str | None = None,
+    project: str | Path | None = None,
+    may_start_processes: bool = False,
+) -> Spend:
+    """Return the spend in these logs and summaries. With no place, it is the user's own history.
+
+    Only the command line may start processes: on macOS, they would run a user's own script again.
+    """
     paths = _paths(places)
     first_day, folder = _day(since), Path(project).expanduser().resolve() if project else None
-    slicer = Slicer(read_prices(Path()), first_day, folder)
     summaries = [_narrowed(read_summary(path), first_day, folder) for place in paths for path in _summaries_in(place)]
-    logs = {log.resolve() for place in paths if place.suffix != ".json" for log in files.logs_in(place)}
-    _read_logs(slicer, sorted(logs, key=lambda log: (not files.is_sidechain(log), log)))
+    logs = {log for place in paths if place.suffix != ".json" for log in files.logs_in(place.resolve())}
+    slicer = read_logs(logs, partial(Slicer, read_prices(Path()), first_day, folder), may_start_processes)
     own = slicer.slices()
     from_logs = Summary(periods=_periods(own), gaps=slicer.gaps(), slices=own)
     spend = Spend(_joined([from_logs, *summaries]), slicer.names)
@@ -107,20 +116,14 @@ def _summaries_in(place: Path) -> list[Path]:
     """Return the place if it is a summary, or the summaries that lie directly in it if it is a folder."""
     if not place.is_dir():
         return [place] if place.suffix == ".json" else []
-    if (place / "projects").is_dir():  # a config folder, whose other files are none of abkit's business
-        return []
-    return [path for path in sorted(place.glob("*.json")) if not path.name.startswith((".", "agent-", "sessions-"))]
-
-
-def _read_logs(slicer: Slicer, logs: list[Path]) -> None:
-    was_enabled = gc.isenabled()
-    gc.disable()  # reading makes no cycles, so looking for them only slows it
-    try:
-        for log in logs:
-            slicer.read(log)
-    finally:
-        if was_enabled:
-            gc.enable()
+    found = []
+    for folder, subfolders, names in os.walk(place):
+        holds_logs = folder != str(place) and any(name.endswith(".jsonl") for name in names)
+        if holds_logs or "projects" in subfolders:
+            subfolders.clear()  # this is Claude Code's, and its other files are none of abkit's business
+        else:
+            found += [Path(folder, name) for name in names if _SUMMARY_NAME.fullmatch(name)]
+    return sorted(path for path in found if path.stat().st_size)  # an empty one is where the output is going
 
 
 def _periods(slices: list[Slice]) -> list[tuple[date, date]]:
@@ -136,7 +139,7 @@ def _narrowed(summary: Summary, first_day: date | None, project: Path | None) ->
     start = first_day or date.min
     wanted = hashed(files.slug(project)) if project else None
     slices = [each for each in summary.slices if each.day >= start and wanted in (None, each.project)]
-    periods = [(max(first, start), last) for first, last in summary.periods if slices and last >= start]
+    periods = summary.periods if len(slices) == len(summary.slices) else _periods(slices)
     return Summary(periods=periods, gaps=summary.gaps, slices=slices)
 
 
@@ -156,7 +159,7 @@ def _joined(summaries: Iterable[Summary]) -> Summary:
 def _why_empty(paths: list[Path], is_narrowed: bool, gaps: Gaps) -> str:
     where = listing([str(path) for path in paths]) or str(login_folder())
     if is_narrowed:
-        return f"{where}: no request matches that date or project. Leave out --since or --project to see what there is."
+        return f"{where}: no request matches that date or project. For a summary, give the very folder of the work."
     if gaps.broken_lines or gaps.unfinished_files or gaps.unreadable_files:
         return f"{where}: this could not be read as Claude Code's history. Give its .jsonl logs, or a .json summary."
     return f"{where}: there is no history here. Give Claude Code's config folder, some of its logs, or a summary."

@@ -35,7 +35,9 @@ def prompt_items(attachment: dict[str, Any]) -> Iterator[PromptItem]:
             yield PromptItem(INSTRUCTIONS, base_name(path), len(text))
         case {"type": "mcp_instructions_delta", "addedNames": list(names), "addedBlocks": list(blocks)}:
             for name, block in zip(names, blocks, strict=False):
-                yield PromptItem(MCP_SERVER, re.sub(r"[^\w-]", "_", name), len(block))  # as its tools spell it
+                yield PromptItem(
+                    MCP_SERVER, re.sub(r"[^\w-]", "_", base_name(name)), len(block)
+                )  # as its tools spell it
         case {"type": "deferred_tools_delta", "addedNames": list(names)}:
             yield from (PromptItem(MCP_SERVER, server, len(name)) for name in names if (server := server_of(name)))
         case {"type": "skill_listing", "content": str(listing)}:

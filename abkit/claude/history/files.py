@@ -27,7 +27,5 @@ def slug(folder: str | Path) -> str:
 
 def project_of(log: Path, working_folder: str) -> str:
     """Return the slug of a log's project: the folder that it is filed in, or else the one that it worked in."""
-    for folder in log.absolute().parents:
-        if folder.parent.name == "projects" and re.match(r"-|[A-Za-z]--", folder.name):
-            return folder.name
-    return slug(working_folder)
+    filed_in = re.findall(r"/projects/((?:-|[A-Za-z]--)[^/]*)/", log.as_posix())
+    return filed_in[-1] if filed_in else slug(working_folder)

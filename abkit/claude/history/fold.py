@@ -13,6 +13,7 @@ from abkit.claude.history.lines import Block, Line, Message, Unreadable, Usage, 
 from abkit.claude.transcript import Call, Request
 from abkit.claude.turns import Added, PromptItem, Turn
 
+_YEARS = range(2020, 2200)
 _SLASH_COMMAND = re.compile(r"<command-name>/([^<\s]+)</command-name>")
 
 
@@ -22,7 +23,7 @@ class Log:
 
     turns: list[Turn] = field(default_factory=list)
     working_folder: str = ""
-    compactions: set[str] = field(default_factory=set)  # their ids
+    compactions: dict[str, str] = field(default_factory=dict)  # the time of each, by its id
     used: set[tuple[str, str]] = field(default_factory=set)  # the kind and name of each MCP server or skill called
     lists_its_prompt: bool = False  # only recent versions log all that the prompt holds
     broken_lines: int = 0
@@ -35,6 +36,9 @@ class _Place(NamedTuple):
     previous: Turn | None = None
     compacted: Turn | None = None
     added: Added = Added()
+
+
+_START = _Place()
 
 
 def read_log(path: Path) -> Log:
@@ -61,7 +65,7 @@ class _Reader:
         self._side_call = side_call
         self._turns: dict[str, Turn] = {}
         self._calls: dict[str, Call] = {}
-        self._places: dict[str | None, _Place] = {None: _Place()}  # by the uuid of a line
+        self._places: dict[str | None, _Place] = {None: _START}  # by the uuid of a line
         self._latest: dict[object, _Place] = {}  # by thread
         self._defined_tools: tuple[PromptItem, ...] = ()
         self._side_call_model = ""
@@ -76,7 +80,7 @@ class _Reader:
         self.log.working_folder = self.log.working_folder or line.cwd or ""
         thread = bool(line.is_sidechain)
         # If its parent is not in the log, the line most likely follows the one before it.
-        place = self._places.get(line.parent_uuid) or self._latest.get(thread, _Place())
+        place = self._places.get(line.parent_uuid) or self._latest.get(thread, _START)
         self._places[line.uuid or ""] = self._latest[thread] = self._after(line, place)
 
     def _after(self, line: Line, place: _Place) -> _Place:
@@ -88,12 +92,12 @@ class _Reader:
         if line.type == "attachment":
             return self._take_attachment(line, place)
         if line.subtype == "compact_boundary":
-            self.log.compactions.add(str(line.uuid))
+            self.log.compactions[str(line.uuid)] = line.timestamp or ""
             return _Place(compacted=self._latest.get(bool(line.is_sidechain), place).previous)
         if line.type == "progress" and isinstance(inner := getattr(line.data, "message", None), Line):
             thread = str(line.parent_tool_use_id)
             inner.timestamp = inner.timestamp or line.timestamp
-            self._latest[thread] = self._after(inner, self._latest.get(thread, _Place()))
+            self._latest[thread] = self._after(inner, self._latest.get(thread, _START))
         return place
 
     def _take_reply(self, line: Line, message: Message, place: _Place) -> _Place:
@@ -103,6 +107,7 @@ class _Reader:
         turn = self._turn(str(message.id or line.uuid), message.model or "", line, place)
         _raise_usage(turn.request, message.usage)
         turn.has_final_output |= message.stop_reason is not None
+        turn.is_fast |= message.usage.speed == "fast"
         for block in message.content if isinstance(message.content, list) else ():
             if block.type == "text":
                 turn.request.prose_chars += length(block.text)
@@ -117,7 +122,8 @@ class _Reader:
     def _turn(self, message_id: str, model: str, line: Line, place: _Place) -> Turn:
         if message_id not in self._turns:
             at = line.timestamp or ""
-            datetime.fromisoformat(at)  # a line with no valid time is broken
+            if datetime.fromisoformat(at).year not in _YEARS:
+                raise ValueError(f"no request was made at {at}")
             added = place.added
             if place.previous is None:
                 added = added._replace(prompt_items=added.prompt_items + self._defined_tools)
@@ -172,7 +178,7 @@ class _Reader:
         if "sent" in call:
             self._side_call_model = str(call["sent"]["model"])
         elif usage := call["came"].get("usage"):
-            turn = self._turn(str(call["came"].get("requestId") or line.uuid), self._side_call_model, line, _Place())
+            turn = self._turn(str(call["came"].get("requestId") or line.uuid), self._side_call_model, line, _START)
             turn.side_call, turn.has_final_output = str(call["source"]), True
             _raise_usage(turn.request, msgspec.convert(usage, Usage))
 
@@ -181,10 +187,10 @@ def _raise_usage(request: Request, usage: Usage) -> None:
     """Take the counts of the copy with the most output. With no split of the cache writes, they last five minutes."""
     if request.context and (usage.output_tokens or 0) <= request.output:
         return
-    request.input = max(usage.input_tokens or 0, 0)
-    request.output = max(usage.output_tokens or 0, 0)
-    request.cache_read = max(usage.cache_read_input_tokens or 0, 0)
-    request.write_1h = max(usage.cache_creation.ephemeral_1h_input_tokens or 0, 0) if usage.cache_creation else 0
+    request.input = usage.input_tokens or 0
+    request.output = usage.output_tokens or 0
+    request.cache_read = usage.cache_read_input_tokens or 0
+    request.write_1h = (usage.cache_creation.ephemeral_1h_input_tokens or 0) if usage.cache_creation else 0
     request.write_5m = max((usage.cache_creation_input_tokens or 0) - request.write_1h, 0)
 
 

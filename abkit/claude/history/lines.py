@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator
 from enum import Enum
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 from msgspec import Raw, Struct
@@ -15,18 +16,20 @@ from abkit.formats.text import MB
 
 LINE_LIMIT = 64 * MB
 _NOTHING = Raw()
+_Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**8)]  # a line with more is broken
 
 
 class CacheWrites(Struct, gc=False):
-    ephemeral_1h_input_tokens: int | None = 0
+    ephemeral_1h_input_tokens: _Tokens | None = 0
 
 
 class Usage(Struct, gc=False):
-    input_tokens: int | None = 0
-    output_tokens: int | None = 0
-    cache_read_input_tokens: int | None = 0
-    cache_creation_input_tokens: int | None = 0
+    input_tokens: _Tokens | None = 0
+    output_tokens: _Tokens | None = 0
+    cache_read_input_tokens: _Tokens | None = 0
+    cache_creation_input_tokens: _Tokens | None = 0
     cache_creation: CacheWrites | None = None
+    speed: str | None = None
 
 
 class Block(Struct, gc=False):

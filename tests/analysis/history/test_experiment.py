@@ -36,13 +36,13 @@ def test_the_verdict_gives_dollars_a_month_from_the_interval_for_new_tasks(histo
     bill = abkit.History(history).monthly_usd
     expected = {bound: bill * (ratio - 1) for bound, ratio in found["cost_ratio_new_tasks"].items()}
     assert found["monthly_usd"] == pytest.approx(expected)
-    assert "at worst never" in found["next_step"] and "only 1 day" in found["warnings"][-1]
+    assert "at worst, it never would" in found["next_step"] and "only 1 day" in found["warnings"][-1]
     assert "a bill of $2,000 a month" in abkit.Report(EXAMPLE, history=history, monthly_usd=2000).verdict().body
 
 
 def test_only_a_keep_repays_the_experiment_and_unsound_evidence_gives_no_dollars(judged):
-    assert "repays the experiment's $97.20 in about 2 months" in judged(made_up_runs(0.5, noise=1e-6)).next_step
-    assert "repays" not in judged(made_up_runs(1.5)).next_step
+    assert "repay the experiment's $97.20 in about 2 months" in judged(made_up_runs(0.5, noise=1e-6)).next_step
+    assert "repay" not in judged(made_up_runs(1.5)).next_step
     assert judged(made_up_runs(0.5).assign(ok=None)).to_dict()["monthly_usd"]["estimate"] is None
 
 

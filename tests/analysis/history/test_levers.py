@@ -113,3 +113,9 @@ def test_the_real_rtk_answers_without_running_a_command(tmp_path):
     sample.add("git diff", 3)
     sample.add(f"touch {tmp_path}/ran", 1)
     assert sample.rtk_share() == 0.75 and not (tmp_path / "ran").exists()
+
+
+def test_a_prompt_that_other_conversations_keep_cached_for_an_hour_is_not_free_at_five_minutes(history_of):
+    starts = [reply(str(n), read=30_000, write=3000, hour=True, minutes=20 * n) for n in range(5)]
+    history = history_of(*(start | {"parentUuid": None} for start in starts))
+    assert lever(history, "cache_lifetime")["at_most"] == 0

@@ -7,6 +7,8 @@ import tarfile
 import pytest
 
 import abkit
+from abkit.analysis.history import reading
+from abkit.analysis.history.spend import read_spend
 from tests.logs import answer, attached, bash_session, call, prose, reply, says, time_at, write_log
 
 SESSION_USD = (12_020 * 2.5 + 10_000 * 0.1 + 30 * 10) / 1e6
@@ -86,7 +88,7 @@ def test_an_image_is_sized_by_the_growth(history_of):
 
 
 def test_a_compaction_starts_afresh_and_is_priced_or_reported(history_of, folder):
-    boundary = {"type": "system", "subtype": "compact_boundary", "parentUuid": None}
+    boundary = {"type": "system", "subtype": "compact_boundary", "parentUuid": None, "timestamp": time_at(1)}
     lines = [*bash_session("a"), boundary, says("x" * 1750, isCompactSummary=True), reply("c", write=10_500)]
     history = history_of(*lines)
     assert (tokens(history, "bash"), tokens(history, "compaction")) == pytest.approx((2000, 500))
@@ -121,6 +123,26 @@ def test_the_parts_add_up_to_each_days_bill_however_the_context_moves(history_of
     for each in history_of(*lines).to_dict()["slices"]:
         assert sum(each["parts"].values()) == pytest.approx(each["total_usd"], abs=1e-8)
         assert min(each["parts"].values(), default=0) >= 0
+
+
+def test_projects_read_side_by_side_give_the_same_sums_even_if_they_share_a_conversation(folder, monkeypatch):
+    monkeypatch.setattr(reading, "LARGE_BYTES", 0)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    for project, names in {"-shop": "ab", "-admin": "c", "-moved": "ad"}.items():
+        for name in names:
+            write_log(folder / "projects" / project / f"{name}.jsonl", *bash_session(name))
+    together = read_spend(folder, may_start_processes=True)
+    assert together == read_spend(folder) and together.total_usd == pytest.approx(4 * SESSION_USD)
+
+
+def test_a_line_with_an_impossible_time_or_count_is_broken(history_of):
+    impossible = [
+        reply("t") | {"timestamp": "9999-12-31T23:59:59-05:00"},
+        reply("n", output=10**18),
+        reply("m", read=-1),
+    ]
+    history = history_of(*bash_session("a"), *impossible)
+    assert history.total_usd == pytest.approx(SESSION_USD) and "3 broken lines" in " ".join(history.warnings)
 
 
 def test_broken_and_unfinished_lines_are_skipped_with_a_word(folder):

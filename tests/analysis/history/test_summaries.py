@@ -75,3 +75,13 @@ def test_a_made_up_history_stands_in_only_when_asked_and_says_so(machine):
     assert 'class="banner">This history is made up' in abkit.History(or_made_up=True)._repr_html_()
     write_log(machine / ".claude" / "projects" / "-work-shop" / "a.jsonl", *bash_session("a"))
     assert abkit.History(or_made_up=True).projects["project"].tolist() == ["shop"]
+
+
+def test_a_folder_gives_its_summaries_at_any_depth_and_warns_if_their_days_differ(summary_of, tmp_path):
+    (team := tmp_path / "team" / "ana").mkdir(parents=True)
+    summary_of("ana", bash_session("a"), bash_session("b", 20 * DAY)).rename(team / "march.json")
+    summary_of("bo", bash_session("c")).rename(team.parent / "agent-bo.json")
+    (team.parent / "all.json").touch()
+    summary = abkit.History(team.parent).to_dict()
+    said = " ".join(summary["warnings"])
+    assert summary["requests"] == 6 and "cover different days" in said and "Only 2 of the 21 days" in said

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 DATE = "2026-12-25"
@@ -46,6 +47,7 @@ LONG_CONTEXT_PRICES: Prices = {"claude-haiku-5-5": _listed(0.5, 0.05)}
 GUESS = _listed(4, 0.2)  # the CLI's own, for a model that it does not know
 
 
+@lru_cache(maxsize=256)
 def plain_model(model: str) -> str:
     """Return the model's name without a cloud's prefix, a date or a context size."""
     found = re.search(r"claude-([a-z]+(-\d{1,2}(?!\d))+|(\d-)+[a-z]+)", model)

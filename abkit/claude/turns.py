@@ -24,6 +24,9 @@ class Added(NamedTuple):
     prompt_items: tuple[PromptItem, ...] = ()
 
 
+NOTHING_ADDED = Added()
+
+
 @dataclass(slots=True, eq=False)
 class Turn:
     """One request. A conversation is a tree of them, since it can be rewound or forked."""
@@ -31,7 +34,7 @@ class Turn:
     request: Request
     previous: "Turn | None" = None  # whose context this one continues
     compacted: "Turn | None" = None  # whose context a summary replaced
-    added: Added = Added()  # noqa: RUF009 - it is immutable
+    added: Added = NOTHING_ADDED
     id: str = ""
     has_final_output: bool = False  # else the request's output count is a placeholder
     thinks: bool = False  # thinking is often logged empty, and is billed all the same

@@ -6,7 +6,9 @@ are new, and characters only share them out. A token is paid for when it enters,
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from operator import attrgetter
+
+from msgspec import Struct
 
 from abkit.claude.prices import Price
 from abkit.claude.transcript import Call, Request
@@ -28,10 +30,11 @@ FRAMING_TOKENS = 200  # the most that the CLI wraps around one turn; growth beyo
 LEAST_CHARS_PER_TOKEN, USUAL_CHARS_PER_TOKEN, MOST_CHARS_PER_TOKEN = 1.5, 3.5, 8
 IMAGE_CHARS = 5000  # an image's weight, when growth is shared out
 _PRIOR_TOKENS = 200  # the weight of the usual length of a token, against a conversation's own
+_tokens_of = attrgetter("tokens")
 _RESULT_PARTS = {"Bash": "bash", **dict.fromkeys(["Read", "Grep", "Glob", "LS", "NotebookRead"], "reads")}
 
 
-class Piece(NamedTuple):
+class Piece(Struct, gc=False):  # a long history has millions, and a Struct is the quickest to make
     """Some tokens with one cause."""
 
     part: str
@@ -170,7 +173,8 @@ def _fit_growth(step: Step, previous: Step, chars_per_token: float) -> float:
         reply_tokens = explained * reply_chars / max(reply_chars + arrived_chars, 1)
         reply, arrived_tokens = _scaled(reply, reply_tokens), explained - reply_tokens
     step.gained = reply + _scaled(arrived, arrived_tokens)
-    step.gained.append(Piece("unexplained", gain - _total(step.gained)))
+    if (rest := gain - _total(step.gained)) > 1e-6:
+        step.gained.append(Piece("unexplained", rest))
     return reply_tokens
 
 
@@ -213,10 +217,10 @@ def _arrived(before: Request, added: Added) -> list[Piece]:
 
 
 def _total(pieces: list[Piece]) -> float:
-    return sum([piece.tokens for piece in pieces])
+    return sum(map(_tokens_of, pieces))
 
 
 def _scaled(pieces: list[Piece], tokens: float) -> list[Piece]:
     """Return the pieces, resized to add up to `tokens`. If they have no size, there are none."""
     total = _total(pieces)
-    return [Piece(part, size * tokens / total, source) for part, size, source in pieces] if total else []
+    return [Piece(piece.part, piece.tokens * tokens / total, piece.source) for piece in pieces] if total else []

@@ -27,6 +27,7 @@ _SUBCOMMANDS = set(
 _MODULES = {"mypy", "pip", "pytest", "ruff", "unittest"}  # of Python
 
 
+@lru_cache(maxsize=256)
 def tool(name: str) -> str:
     """Return a built-in tool's name, "MCP tools", or "other"."""
     if name.startswith("mcp__"):

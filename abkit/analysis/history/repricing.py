@@ -22,7 +22,7 @@ def saved_by_lifetime(step: Step, wrote_for_an_hour: bool) -> tuple[float, float
     written = request.write_5m + request.write_1h
     paid = request.write_cost(price) * 1e6
     at_5m, at_1h = written * price.write_5m, written * price.write_1h
-    pause = _pause_s(step)
+    pause = _pause_s(step) if wrote_for_an_hour or step.missed else 0
     if wrote_for_an_hour and pause > TTL_SECONDS["5m"]:
         at_5m += request.cache_read * (price.write_5m - price.cache_read)
     if not wrote_for_an_hour and TTL_SECONDS["5m"] < pause <= TTL_SECONDS["1h"]:

@@ -3,7 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from abkit.analysis.costs import tracing
 from abkit.analysis.costs.tracing import Piece, Step
@@ -31,10 +33,10 @@ class _Tally:
     project: str
     is_priced: bool
     is_scripted: bool
-    sums: Counter[str] = field(default_factory=Counter)  # by the name of a slice's field
-    parts: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    tools: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    commands: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    sums: dict[str, Any] = field(default_factory=partial(defaultdict, int))  # by the name of a slice's field
+    parts: dict[str, float] = field(default_factory=partial(defaultdict, float))
+    tools: dict[str, float] = field(default_factory=partial(defaultdict, float))
+    commands: dict[str, float] = field(default_factory=partial(defaultdict, float))
 
 
 @dataclass
@@ -42,7 +44,7 @@ class LocalNames:
     """What may be shown on the machine that has the logs, and is never put in a summary."""
 
     projects: dict[str, str] = field(default_factory=dict)  # base names, by hash
-    prompt_usd: dict[tuple[str, str], float] = field(default_factory=lambda: defaultdict(float))  # by kind and name
+    prompt_usd: dict[tuple[str, str], float] = field(default_factory=partial(defaultdict, float))  # by kind and name
     used: set[tuple[str, str]] = field(default_factory=set)
 
 
@@ -152,18 +154,16 @@ class Slicer:
         request, usd, output_rate = step.turn.request, step.usd, step.price.output / 1e6
         self._counted[step.turn.id] = tally, request.output, step.output
         at_5m, at_1h = repricing.saved_by_lifetime(step, wrote_for_an_hour)
-        sums = {
-            "requests": 1,
-            "estimated_requests": step.output > request.output,
-            "logged_usd": usd - (step.output - request.output) * output_rate,
-            "total_usd": usd,
-            "long_context_usd": repricing.long_context_usd(step),
-            "cheaper_model_usd": repricing.saved_by_model(step, self._prices[repricing.CHEAPER_MODEL])
-            * tally.is_priced,
-            "saved_at_5m_usd": at_5m,
-            "saved_at_1h_usd": at_1h,
-        }
-        tally.sums.update(sums)
+        sums = tally.sums
+        sums["requests"] += 1
+        sums["estimated_requests"] += step.output > request.output
+        sums["logged_usd"] += usd - (step.output - request.output) * output_rate
+        sums["total_usd"] += usd
+        sums["long_context_usd"] += repricing.long_context_usd(step)
+        sums["saved_at_5m_usd"] += at_5m
+        sums["saved_at_1h_usd"] += at_1h
+        if tally.is_priced:
+            sums["cheaper_model_usd"] += repricing.saved_by_model(step, self._prices[repricing.CHEAPER_MODEL])
         self._counts["fast_requests"] += step.turn.is_fast
         if step.turn.side_call:
             tally.parts["compaction" if step.turn.side_call == "compact" else "unexplained"] += usd
@@ -178,7 +178,8 @@ class Slicer:
         output, rate = copy.turn.request.output, copy.price.output / 1e6
         if output > logged:
             added_usd = max(output - repaired, 0) * rate
-            tally.sums.update({"logged_usd": (output - logged) * rate, "total_usd": added_usd})
+            tally.sums["logged_usd"] += (output - logged) * rate
+            tally.sums["total_usd"] += added_usd
             tally.parts["unexplained"] += added_usd
             self._counted[copy.turn.id] = tally, output, max(output, repaired)
 
@@ -192,7 +193,7 @@ class Slicer:
                 named_usd += usd
             elif piece.part == "prompt" and not lists_its_prompt:
                 unlisted_usd += max(piece.tokens - OWN_PROMPT_TOKENS, 0) * rate
-        tally.sums.update({"removable_prompt_usd": named_usd + unlisted_usd})
+        tally.sums["removable_prompt_usd"] += named_usd + unlisted_usd
 
     def _add_piece(self, tally: _Tally, piece: Piece, usd: float) -> None:
         tally.parts[piece.part] += usd
@@ -200,7 +201,7 @@ class Slicer:
             tally.tools[public_names.tool(call.tool)] += usd
             if piece.part == "bash":
                 tally.commands[public_names.command(call.command)] += usd
-                tally.sums.update({"rewritten_usd": usd * call.rewritten})
+                tally.sums["rewritten_usd"] += usd * call.rewritten
                 self._commands.add(call.command, usd)
 
 

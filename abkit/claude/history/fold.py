@@ -4,14 +4,14 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from abkit.claude.history import attachments
 from abkit.claude.history.lines import Block, Line, Message, Unreadable, Usage, decode_blocks, length, read_lines
 from abkit.claude.transcript import Call, Request
-from abkit.claude.turns import Added, PromptItem, Turn
+from abkit.claude.turns import NOTHING_ADDED, Added, PromptItem, Turn
 
 _YEARS = range(2020, 2200)
 _SLASH_COMMAND = re.compile(r"<command-name>/([^<\s]+)</command-name>")
@@ -30,12 +30,12 @@ class Log:
     is_unfinished: bool = False
 
 
-class _Place(NamedTuple):
+class _Place(msgspec.Struct, frozen=True, gc=False):
     """Where a conversation stands after some line."""
 
     previous: Turn | None = None
     compacted: Turn | None = None
-    added: Added = Added()
+    added: Added = NOTHING_ADDED
 
 
 _START = _Place()
@@ -45,15 +45,15 @@ def read_log(path: Path) -> Log:
     """Return the turns in a log. Broken lines are counted, and lines of unknown types are skipped."""
     reader = _Reader(side_call="compact" if path.name.startswith("agent-acompact") else "")
     for line in read_lines(path):
-        if line is Unreadable.UNFINISHED:
-            reader.log.is_unfinished = True
-        elif isinstance(line, Unreadable):
-            reader.log.broken_lines += 1
-        else:
+        if isinstance(line, Line):
             try:
                 reader.take(line)
             except (TypeError, KeyError, AttributeError, ValueError, msgspec.DecodeError):
                 reader.log.broken_lines += 1
+        elif line is Unreadable.UNFINISHED:
+            reader.log.is_unfinished = True
+        else:
+            reader.log.broken_lines += 1
     return reader.log
 
 
@@ -159,8 +159,8 @@ class _Reader:
             return place
         added = place.added
         if line.is_compact_summary:
-            return place._replace(added=added._replace(summary_chars=added.summary_chars + chars))
-        return place._replace(added=added._replace(user_chars=added.user_chars + chars, images=added.images + images))
+            return replace(place, added=added._replace(summary_chars=added.summary_chars + chars))
+        return replace(place, added=added._replace(user_chars=added.user_chars + chars, images=added.images + images))
 
     def _take_attachment(self, line: Line, place: _Place) -> _Place:
         attachment = msgspec.json.decode(line.attachment)
@@ -171,7 +171,7 @@ class _Reader:
         shown = len(line.rendered) or attachments.is_shown(attachment) * len(line.attachment)
         injected = place.added.injected_chars + max(shown - sum(item.chars for item in items), 0)
         added = place.added._replace(injected_chars=injected, prompt_items=place.added.prompt_items + items)
-        return place._replace(added=added)
+        return replace(place, added=added)
 
     def _take_side_call(self, line: Line, call: dict[str, dict[str, object]]) -> None:
         """Add a request that has no assistant line, such as a compaction. One line is sent, and a later one comes."""

@@ -81,7 +81,8 @@ def shared():
 
 
 def pytest_collection_modifyitems(items):
-    """The tests of a release are never edited, so those that run its notebooks are marked as slow here."""
+    """The tests of a release are never edited, so its slow ones are marked here."""
+    slow = ("test_the_kits_", "test_a_pilot_is_not_paid_for_again", "test_a_program_that_plans_and_collects")
     for item in items:
-        if item.path.parent.name == "released" and item.name.startswith("test_the_kits_"):
+        if item.path.parent.name == "released" and item.name.startswith(slow):
             item.add_marker(pytest.mark.slow)

@@ -28,6 +28,7 @@ def say(cli, text):
     return ask(cli, {"type": "user", "message": {"role": "user", "content": text}}, "result")
 
 
+@pytest.mark.slow
 def test_every_price_is_what_the_cli_charges(serve, machine, monkeypatch):
     stand_in = serve(lambda conversation: Reply("Done."))
     monkeypatch.setenv("CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP", "1")  # else a newer model answers for Opus 4

@@ -38,6 +38,7 @@ def test_it_overwrites_nothing_and_prints_the_next_command(project, kit, capsys)
     assert contents(project.repo) == before
 
 
+@pytest.mark.slow
 def test_the_rules_arm_needs_the_users_rules(kit, capsys):
     folder = kit("rules")
     with pytest.raises(abkit.AbkitError, match=r"rules\.md: the rules file is empty"):
@@ -66,6 +67,7 @@ def test_the_copy_of_the_plugin_that_claude_code_lists_is_preferred(kit, machine
     assert "listed" in (kit("caveman") / "caveman/.claude-plugin/plugin.json").read_text()
 
 
+@pytest.mark.slow
 def test_the_caveman_arm_is_a_pinned_copy_of_the_installed_plugin(kit, machine, serve):
     start = 'echo "CAVEMAN MODE ACTIVE $CAVEMAN_DEFAULT_MODE"'
     start += '; [ -e "$CLAUDE_CONFIG_DIR/.caveman-nudge-shown" ] || echo NUDGE'

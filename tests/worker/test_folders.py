@@ -56,6 +56,7 @@ def test_a_default_folder_that_is_not_the_users_alone_is_refused(project, defaul
         root_of(project)
 
 
+@pytest.mark.slow
 def test_a_finished_run_in_the_former_folder_is_graded_there(project, default_folder, serve, monkeypatch, machine):
     def halt(*_):
         raise Halted

@@ -165,6 +165,7 @@ def test_the_sandbox_hides_a_repository_that_has_the_experiment_at_its_root(proj
     assert stand_in.seen[-1].results[0].failed
 
 
+@pytest.mark.slow
 def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_sandbox, serve):
     def note(who):
         return f'echo "{who} $URL $OWN" >> seen'

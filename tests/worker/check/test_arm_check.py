@@ -62,6 +62,7 @@ def test_it_shows_what_each_arm_does_and_calls_no_paid_api(project, serve, capsy
     ]
 
 
+@pytest.mark.slow
 def test_it_warns_when_the_hook_misses_the_verify_command(project, capsys):
     project.treat(hook(f"grep -q 'git status' && {rewriting('echo trimmed')}; true"))
     check(project.folder)
@@ -92,18 +93,21 @@ def test_it_warns_when_the_hook_misses_the_verify_command(project, capsys):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_a_broken_arm_is_refused(project, settings, arm, message):
     project.treat(settings, **arm)
     with pytest.raises(AbkitError, match=message):
         check(project.folder)
 
 
+@pytest.mark.slow
 def test_new_output_in_the_right_shape_acts(project, capsys):
     project.treat(answering(updatedToolOutput={"stdout": "SHORTER", "stderr": "", "interrupted": False}))
     check(project.folder)
     assert "hooks act on: git status" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_hook_that_also_echoes_output_cannot_be_seen_to_act_in_a_run(project):
     echo = "import json, sys; out = json.load(sys.stdin)['tool_response']; out['stdout'] = out['stdout'][:60]; "
     echo += "print(json.dumps({'hookSpecificOutput': {'hookEventName': 'PostToolUse', 'updatedToolOutput': out}}))"
@@ -113,6 +117,7 @@ def test_a_hook_that_also_echoes_output_cannot_be_seen_to_act_in_a_run(project):
     assert (found.faults, found.acts_by) == ([], "unseen")
 
 
+@pytest.mark.slow
 def test_a_verify_that_may_only_lack_a_program_is_warned_of(project, capsys):
     project.set(verify="python3 -m pytset")
     with open_lanes(read_experiment(project.folder)) as lanes:
@@ -120,12 +125,14 @@ def test_a_verify_that_may_only_lack_a_program_is_warned_of(project, capsys):
     assert "may fail only because something is not installed" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_rewrite_that_changes_no_result_is_warned_of(project, capsys):
     project.treat(hook(f"""grep -q '"ls"' && {rewriting("true; ls")}; true"""))
     check(project.folder)
     assert "WARNING: the model received the same results as in the baseline" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_hook_that_hangs_is_refused(project):
     project.treat(hook("sleep 600"))
     project.set(agent={"timeout_s": 4})
@@ -134,6 +141,7 @@ def test_a_hook_that_hangs_is_refused(project):
     assert project.processes() == []
 
 
+@pytest.mark.slow
 def test_a_narrow_approval_that_denies_the_rewritten_command_is_refused(project):
     project.treat(hook(rewriting("python3 -c 1")))
     project.set(agent={"tools": ["Bash(git *)", "Bash(echo *)", "Read"]})
@@ -141,18 +149,21 @@ def test_a_narrow_approval_that_denies_the_rewritten_command_is_refused(project)
         check(project.folder)
 
 
+@pytest.mark.slow
 def test_equal_arms_pass_as_a_placebo(project, capsys):
     project.treat(placebo=True)
     check(project.folder)
     assert "differs from the baseline in: nothing" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_variable_that_cannot_be_expanded_is_warned_of(project, capsys):
     project.set(agent={"env": {"REDIS_URL": "redis://localhost/$ABKIT_LANES"}})
     check(project.folder)
     assert "WARNING: agent.env.REDIS_URL holds $ABKIT_LANES" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_baseline_that_is_told_to_use_the_tool_is_refused_until_that_file_is_excluded(tmp_path, machine):
     project = Project(tmp_path, {"CLAUDE.md": "Ask if unsure.\n"})
     told = {"CLAUDE.md": "@RTK.md\n", "RTK.md": "Always use `rtk git status`.\n", "calc.py": ""}
@@ -165,6 +176,7 @@ def test_a_baseline_that_is_told_to_use_the_tool_is_refused_until_that_file_is_e
     check(project.folder)
 
 
+@pytest.mark.slow
 def test_a_plugin_must_reach_the_model(project, capsys):
     plugin(project.folder)
     project.treat(plugin_dir="plugin", expect="LOOKALIKE ACTIVE")
@@ -176,6 +188,7 @@ def test_a_plugin_must_reach_the_model(project, capsys):
         check(project.folder)
 
 
+@pytest.mark.slow
 def test_mcp_tools_are_permitted(project, capsys):
     servers = {"mcpServers": {"my.notes": {"command": sys.executable, "args": [str(project.folder / "server.py")]}}}
     write_files(project.folder, {"server.py": MCP_SERVER, "mcp.json": json.dumps(servers)})
@@ -184,6 +197,7 @@ def test_mcp_tools_are_permitted(project, capsys):
     assert "MCP server my.notes: connected, and its tools are permitted" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_hook_program_in_the_hidden_repository_stays_usable(project, sandbox, capsys):
     commit(project.repo, {"tools/trim": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
     project.treat(hook(str(project.repo / "tools" / "trim")))
@@ -191,6 +205,7 @@ def test_a_hook_program_in_the_hidden_repository_stays_usable(project, sandbox, 
     assert "hooks act on: git status" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_hook_that_no_probe_sets_off_passes_as_unproven(project, capsys):
     project.treat(hook("true", matcher="Edit|Write", event="PostToolUse"))
     check(project.folder)

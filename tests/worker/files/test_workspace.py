@@ -117,6 +117,7 @@ def test_a_folder_that_abkit_did_not_make_is_left_alone(project):
         pass
 
 
+@pytest.mark.slow
 def test_tasks_check_names_each_kind_of_unsound_task(project, capsys):
     flip = project.root / "flip"
     flip.mkdir()

@@ -40,7 +40,7 @@ def attached(type, **fields):
     return {"type": "attachment", "attachment": {"type": type, **fields}}
 
 
-def write_log(path, *lines, cwd="/work/shop"):
+def write_log(path, *lines, cwd="/srv/shop"):
     """Each line follows the one before it, unless it names its parent. Its uuid is its place, from "0"."""
     linked = (
         {"uuid": str(place), "parentUuid": str(place - 1) if place else None, "cwd": cwd} | line

@@ -48,10 +48,10 @@ def test_months_that_no_history_covers_do_not_lower_the_monthly_rate(summary_of,
 
 def test_a_date_or_a_project_narrows_logs_and_summaries_alike(summary_of, tmp_path):
     shop = summary_of("shop", bash_session("a"), bash_session("b", 9 * DAY))
-    admin = summary_of("admin", bash_session("c"), cwd="/work/admin")
+    admin = summary_of("admin", bash_session("c"), cwd="/srv/admin")
     for places in ([shop, admin], [tmp_path / "shop", tmp_path / "admin"]):
         assert abkit.History(places, since="2026-03-05").to_dict()["requests"] == 2
-        assert abkit.History(places, project="/work/shop").to_dict()["requests"] == 4
+        assert abkit.History(places, project="/srv/shop").to_dict()["requests"] == 4
         with pytest.raises(abkit.AbkitError, match="no request matches"):
             abkit.History(places, since="2027-01-01")
     with pytest.raises(abkit.AbkitError, match="Write it as 2026-03-31"):
@@ -73,7 +73,7 @@ def test_a_made_up_history_stands_in_only_when_asked_and_says_so(machine):
     with pytest.raises(abkit.AbkitError, match="there is no history here"):
         abkit.History()
     assert 'class="banner">This history is made up' in abkit.History(or_made_up=True)._repr_html_()
-    write_log(machine / ".claude" / "projects" / "-work-shop" / "a.jsonl", *bash_session("a"))
+    write_log(machine / ".claude" / "projects" / "-srv-shop" / "a.jsonl", *bash_session("a"))
     assert abkit.History(or_made_up=True).projects["project"].tolist() == ["shop"]
 
 

@@ -15,6 +15,10 @@ import click
 from abkit.consent import Spend
 from abkit.errors import AbkitError
 
+PRESETS = (
+    *("rtk", "caveman", "rules", "placebo"),
+    *("terse_prose", "read_reducer", "smaller_prompt", "lower_effort", "shorter_context", "cheaper_model"),
+)
 PATH = click.Path(path_type=Path)
 experiment_argument = click.argument("experiment", type=PATH)
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
@@ -220,15 +224,14 @@ def collect(experiment: Path, jobs: int, yes: bool) -> None:
 
 @abkit.command()
 @click.argument("folder", metavar="[DIR]", default="ab", type=PATH)
-@click.option(
-    "--tool", "tools", multiple=True, type=click.Choice(["rtk", "caveman", "rules", "placebo"]), help="Add an arm."
-)
-def init(folder: Path, tools: tuple[str, ...]) -> None:
+@click.option("--tool", "tools", multiple=True, type=click.Choice(PRESETS), help="Add an arm.")
+@click.option("--install", "installers", multiple=True, metavar="COMMAND", help="Add an arm that this command sets up.")
+def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...]) -> None:
     """Lay the kit in a folder of your repository [ab]."""
     from abkit.scaffold import init
 
     distinct_tools = list(dict.fromkeys(tools))
-    init.init(folder, distinct_tools or ["placebo"])
+    init.init(folder, distinct_tools if tools or installers else ["placebo"], installers)
 
 
 @abkit.command()

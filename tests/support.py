@@ -201,7 +201,7 @@ class Project:
         job = Job("1", task, arm)
         with open_lanes(read_experiment(self.folder)) as lanes:
             worker = lanes.worker(1)
-            worker.prepare(task)
+            worker.prepare(task, arm)
             finished = worker.run(job)
             run, graded = parse(lanes.outbox.transcript(job)), worker.grade(job)
             worker.forget(job)

@@ -40,6 +40,12 @@ def _not_applied(evidence: Evidence) -> Fault | None:
     never_acted = len(acted) > 0 and (acted == 0).all()
     if not never_acted or _is_planned_to_do_nothing(evidence, treatment):
         return None
+    if "unused" in evidence.flags:
+        return Fault(
+            "not_applied",
+            f"The agent did not use the tool in any run of {treatment}, so these runs cannot say what it saves.",
+            "Stay on the baseline. To try again, use tasks that need the tool, or instructions that ask for it.",
+        )
     return Fault(
         "not_applied",
         f"The tool did not act in any run of {treatment}, so the baseline was compared with itself.",

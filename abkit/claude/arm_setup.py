@@ -154,3 +154,10 @@ def plugin_servers(plugin: Path) -> list[str]:
             raise AbkitError(f"{mcp_file}: mcpServers must be an object of names and servers. Correct it.")
         names += servers
     return names
+
+
+def plugin_tool_servers(plugin: Path) -> list[str]:
+    """Return the names under which Claude Code starts a plugin's MCP servers, where nothing drops them."""
+    manifest = plugin / ".claude-plugin" / "plugin.json"
+    name = read_json(manifest).get("name") if manifest.is_file() else plugin.name
+    return [f"plugin:{name}:{server}" for server in plugin_servers(plugin)]

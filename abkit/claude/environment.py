@@ -10,9 +10,10 @@ from typing import Any
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Experiment
 from abkit.formats.schema import read_json
-from abkit.scrub import is_secret
+from abkit.scrub import is_secret, secrets_in
 
-LANE = "ABKIT_LANE"
+LANE, PORT, UPSTREAM = "ABKIT_LANE", "ABKIT_PORT", "ABKIT_UPSTREAM"
+BASE_URL = "ANTHROPIC_BASE_URL"
 # The switches that send requests to someone who bills for them, in the order in which they are looked for.
 PROVIDERS = {
     "CLAUDE_CODE_USE_BEDROCK": "your account with Amazon Bedrock",
@@ -103,7 +104,8 @@ def unknown_variables(experiment: Experiment) -> list[str]:
     known_to_arms = {*os.environ, *inherited(experiment, lane=1), *pinned(experiment)}
     warnings = _expansion_warnings("agent.env", config.agent.env, known_to_agent)
     for name, arm in config.arms.items():
-        warnings += _expansion_warnings(f"arms.{name}.env", arm.env, known_to_arms)
+        known = known_to_arms | {PORT, UPSTREAM} if arm.brings_tool else known_to_arms
+        warnings += _expansion_warnings(f"arms.{name}.env", arm.env, known)
     return list(dict.fromkeys(warnings))
 
 
@@ -151,6 +153,13 @@ def with_variables(env: Mapping[str, str], added: Mapping[str, str]) -> dict[str
 def without_access(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables without those that say who pays or where the requests go."""
     return {name: value for name, value in env.items() if not is_access(name)}
+
+
+def without_keys(env: Mapping[str, str], with_access: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables without access, and without any that holds a key of `with_access` or of the user's."""
+    given = [*os.environ.items(), *with_access.items()]
+    keys = secrets_in((name, value) for name, value in given if is_access(name))
+    return {name: value for name, value in without_access(env).items() if not any(key in value for key in keys)}
 
 
 def pinned(experiment: Experiment) -> dict[str, str]:

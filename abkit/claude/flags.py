@@ -4,7 +4,8 @@ import json
 import re
 from pathlib import Path
 
-from abkit.claude.arm_setup import Setup
+from abkit.claude.arm_setup import Setup, plugin_tool_servers
+from abkit.claude.sources import Sources
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Experiment
 from abkit.formats.schema import read_json
@@ -30,24 +31,28 @@ def _deny_rules_in(file: Path) -> list[str]:
 
 
 def arguments(
-    experiment: Experiment, arm: str, setup: Setup, workspace: Path, files: Path, *, max_turns: int, max_usd: float
+    experiment: Experiment, arm: str, setup: Setup, sources: Sources, workspace: Path, files: Path, max_turns: int
 ) -> list[str]:
     """Return the flags of one run. The arm's files are written to `files`, under names that do not tell the arm."""
     tools = experiment.config.agent.tools
     tool_names = dict.fromkeys(tool.partition("(")[0] for tool in tools)  # Bash(git *) is a rule for Bash
-    mcp_tools = [f"mcp__{mcp_name(server)}" for server in setup.mcp_servers]
+    servers = [*setup.mcp_servers, *sources.servers]
+    if sources.loaded:
+        servers += [server for plugin in setup.plugins for server in plugin_tool_servers(plugin)]
+    mcp_tools = [f"mcp__{mcp_name(server)}" for server in servers]
     flags = {
-        "--setting-sources": "",
+        "--setting-sources": sources.names,
         "--model": experiment.model_of(arm),
         "--effort": experiment.effort_of(arm),
         "--permission-mode": "acceptEdits",
         "--tools": ",".join(tool_names),
         "--allowedTools": ",".join([*tools, *mcp_tools]),
         "--max-turns": str(max_turns),
-        "--max-budget-usd": str(max_usd),
+        "--max-budget-usd": str(experiment.config.agent.max_budget_usd),
         "--output-format": "stream-json",
-        "--add-dir": str(workspace),  # brings the project's CLAUDE.md without its hooks
     }
+    if not sources.project:
+        flags["--add-dir"] = str(workspace)  # brings the project's CLAUDE.md without its hooks
     flags |= _write_arm_files(setup, files)
 
     words = []
@@ -57,7 +62,9 @@ def arguments(
         words += ["--disallowedTools", *denied]
     for plugin in setup.plugins:
         words += ["--plugin-dir", str(plugin)]
-    words += ["-p", "--strict-mcp-config", "--include-hook-events", "--no-session-persistence", "--verbose"]
+    if not sources.loaded:
+        words.append("--strict-mcp-config")
+    words += ["-p", "--include-hook-events", "--no-session-persistence", "--verbose"]
     return words + experiment.config.arms[arm].args
 
 

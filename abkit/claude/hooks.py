@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+PROJECT_MARK = "[project hook]"  # abkit has each of the project's own hooks write this to standard error
 _EVENTS_THAT_TAKE_PLAIN_TEXT = ("SessionStart", "UserPromptSubmit")
 
 
@@ -42,6 +43,11 @@ class Hook:
         self.blocks = answer.get("decision") == "block" or specific.get("permissionDecision") == "deny"
         self.rewrites_input = "updatedInput" in specific
         self.new_output = specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput"))
+
+    @property
+    def is_the_projects(self) -> bool:
+        """Whether it is one of the team's own hooks, which every arm has."""
+        return self.stderr.startswith(PROJECT_MARK)
 
     @property
     def acted(self) -> bool:

@@ -34,6 +34,14 @@ def _inside_repository(path: str) -> str:
     return str(PurePosixPath(path))
 
 
+def _whole_command(command: str) -> str:
+    if not command.strip():
+        raise ValueError("Write a command, or remove the key")
+    if re.search("(^|[ =])[“‘]", command):
+        raise ValueError("Replace the curly quotes with straight ones")
+    return command
+
+
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -43,6 +51,7 @@ Texts = Annotated[list[str], BeforeValidator(_as_list)]
 Paths = Annotated[list[PathText], BeforeValidator(_as_list)]
 RepoPaths = Annotated[list[Annotated[PathText, AfterValidator(_inside_repository)]], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0)]
+Command = Annotated[str, AfterValidator(_whole_command)]
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
@@ -63,6 +72,7 @@ class Agent(Table):
     max_turns: int = Field(default=40, gt=0)
     max_budget_usd: Positive = 3
     timeout_s: Positive = 1800
+    project_config: bool = False
     env: dict[str, str] = {}
 
 
@@ -112,6 +122,19 @@ class Arm(Table):
     probe_excluded: Texts = []
     expect: Texts = []
     placebo: bool = False
+    install: Command | None = None
+    command: Command | None = None
+    proxy: Command | None = None
+
+    @property
+    def tool_commands(self) -> list[str]:
+        """Those that it has of its installer, its wrapper and its proxy."""
+        return [command for command in (self.install, self.command, self.proxy) if command]
+
+    @property
+    def brings_tool(self) -> bool:
+        """Whether it has an installer, a wrapper or a proxy."""
+        return bool(self.tool_commands)
 
     @property
     def files(self) -> list[str]:
@@ -183,6 +206,11 @@ class Experiment:
     def baseline(self) -> str:
         """The name of the baseline, which is the first arm."""
         return next(iter(self.config.arms))
+
+    @property
+    def brings_tools(self) -> bool:
+        """Whether any arm has an installer, a wrapper or a proxy."""
+        return any(arm.brings_tool for arm in self.config.arms.values())
 
     def path(self, written: str) -> Path:
         """Return the absolute form of a path that is written in experiment.toml."""

@@ -11,6 +11,9 @@ from abkit.formats.text import FORMAT
 
 NAME = "plan.json"
 
+# What shows in a paid run that a treatment acted: a hook's answer, a call of its tool, or just that it was set up.
+ActsBy = Literal["hook", "call", "setup", "unseen", "nothing"]
+
 
 class PlannedArm(Stored):
     """What was known of one arm when the plan was frozen."""
@@ -18,8 +21,12 @@ class PlannedArm(Stored):
     model: str = ""
     effort: str = ""
     tool_version: str = ""
-    acts_by: Literal["hook", "setup", "unseen", "nothing"] = "nothing"  # as `abkit check` found
+    acts_by: ActsBy = "nothing"  # as `abkit check` found
     placebo: bool = False
+    calls: list[str] = []  # how the agent calls its tool: the start of a tool's name, or such as "Bash:rtk"
+    caveats: list[str] = []  # why its reported cost may be wrong
+    installed: list[str] = []  # the configuration files that its installer wrote
+    install_s: float | None = None  # the installer's median time for one task
 
 
 class Plan(Stored):
@@ -36,6 +43,7 @@ class Plan(Stored):
     arms: dict[str, PlannedArm]
     tasks: dict[str, str]  # name: start commit
     commit: str = ""  # what the experiment's `commit` resolved to
+    project_config: bool = False
     cache: Cache = Cache()
     cli_version: str = ""
     abkit_version: str = ""

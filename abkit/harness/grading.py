@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from abkit.analysis.loading.observed import graded_row, treatment_acted
+from abkit.analysis.loading.observed import graded_row, treatment_acted, was_used
 from abkit.claude.transcript import Transcript
 from abkit.formats.frozen_plan import PlannedArm
 from abkit.formats.ledger import RUN, Attempt
@@ -22,7 +22,10 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
     if attempt.arm == experiment.baseline:
         acted = _baseline_acted(design, run)
     else:
-        acted = treatment_acted(run, arms[attempt.arm])
+        arm = arms[attempt.arm]
+        acted = treatment_acted(run, arm)
+        if arm.calls and not was_used(run, arm):
+            flags.append("unused")
     kind = next(task.front.kind for task in experiment.tasks if task.name == attempt.task)
     row = graded_row(attempt, run, ok=graded.grade.passed, kind=kind, acted=acted, flags=flags)
     store.record(attempt, graded, row | graded.claims)
@@ -42,7 +45,9 @@ def _pause_before(attempt: Attempt, store: Store) -> float:
 
 def _baseline_acted(design: Design, run: Transcript) -> bool | None:
     """Return whether a hook acted in a run of the baseline, or None if it may have been the baseline's own."""
-    setup = design.setups[design.experiment.baseline]
-    if run.hook_acted and (setup.settings or setup.plugins):
+    config, baseline = design.experiment.config, design.experiment.baseline
+    setup = design.setups[baseline]
+    may_have_hooks = setup.settings or setup.plugins or config.agent.project_config or config.arms[baseline].brings_tool
+    if run.hook_acted and may_have_hooks:
         return None
     return run.hook_acted

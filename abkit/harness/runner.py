@@ -14,6 +14,7 @@ from abkit.formats.ledger import PILOT, WARM_UP, Attempt
 from abkit.harness import grading, voids
 from abkit.harness.freezing import fingerprint
 from abkit.harness.order import Pair, PlannedRun
+from abkit.harness.pauses import Pauses
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import RunsBar, say
@@ -22,7 +23,6 @@ from abkit.worker.protocol import Check, Worker
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
 WARM_SHARE = 0.8  # of the TTL: warm up again after this, since the next request is still some way off
-HOPELESS_RUNS = 20  # if so many have all failed, the user should look before paying for more
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class Runner:
         A worker that must stop lets the others finish their pairs. An interrupt stops them all at once.
         """
         done = len(self._store.rows[self._purpose])
-        self._may_pause = done < HOPELESS_RUNS
-        self._total, queue = done + runs_left, iter(pairs)
+        self._pauses = Pauses(self._store, self._purpose, self._arms, total=done + runs_left)
+        queue = iter(pairs)
         self._winding_down.clear()
-        with self._bar.counting(done, self._total) as count_run, ThreadPoolExecutor(len(self._workers)) as pool:
+        with self._bar.counting(done, done + runs_left) as count_run, ThreadPoolExecutor(len(self._workers)) as pool:
             try:
                 # The context tells a notebook's kernel which cell a thread's messages belong to.
                 futures = [
@@ -83,7 +83,7 @@ class Runner:
                 self._run_pair(worker, pair, count_run)
             finally:
                 self._budget.release(worker.number)
-            self._pause_if_hopeless()
+            self._pauses.stop_if_due()
 
     def _run_pair(self, worker: Worker, pair: Pair, count_run: Callable[[], None]) -> None:
         """The collection loop: for each run, reserve its money, run it, grade it and store it."""
@@ -114,7 +114,7 @@ class Runner:
     def _try_once(self, worker: Worker, pair: Pair, run: PlannedRun) -> _Ended:
         """Prepare the workspace and the cache, and make one attempt. A void warm-up is returned in its place."""
         cache = self._design.experiment.config.cache
-        worker.prepare(pair.task)
+        worker.prepare(pair.task, run.arm)
         idle_s = time.time() - self._last_request.get((worker.number, run.arm), 0)
         if cache.regime == "cold":
             last_ended = max((attempt.ended or 0 for attempt in self._store.attempts()), default=0)
@@ -124,7 +124,7 @@ class Runner:
             if warm_up.attempt.void:
                 return warm_up
             if warm_up.run.tools:  # it was told to use none
-                worker.prepare(pair.task)
+                worker.prepare(pair.task, run.arm)
         return self._attempt(worker, self._purpose, pair, run)
 
     def _attempt(self, worker: Worker, purpose: str, pair: Pair, planned: PlannedRun) -> _Ended:
@@ -153,16 +153,6 @@ class Runner:
         checked, now = self._design.installation, worker.installation()
         if changes := fingerprint.changes(fingerprint.of_installation(checked), fingerprint.of_installation(now)):
             raise voids.changed_meanwhile("; ".join(changes))
-
-    def _pause_if_hopeless(self) -> None:
-        """Stop, once, if the first runs have all failed and more are to come."""
-        rows = self._store.rows[self._purpose].values()
-        is_due = self._may_pause and HOPELESS_RUNS <= len(rows) < self._total
-        if is_due and not any(row["ok"] for row in rows):
-            raise Stopped(
-                f"Stopped: none of the first {len(rows)} runs passed. Read the verify logs in "
-                f"{self._store.home(self._purpose) / 'runs'}. If nothing is wrong, run the command again."
-            )
 
     def _sleep(self, seconds: float) -> None:
         if self._interrupted.wait(max(seconds, 0)):

@@ -86,22 +86,14 @@ def bash(command: str) -> ToolCall:
     return "Bash", {"command": command}
 
 
-class StandIn:
-    """A server that runs for the length of a `with` block. Point the CLI at it with `env`."""
+class Server:
+    """An HTTP server on the loopback interface, which runs for the length of a `with` block."""
 
-    def __init__(self, model: Callable[[Conversation], Reply]) -> None:
-        self.model = model
-        self.cache = PrefixCache()
-        self.served_usd: list[float] = []  # the price of each whole reply
-        self._lock = threading.Lock()
+    def __init__(self, handler: type["Handler"]) -> None:
+        self._handler = type(handler.__name__, (handler,), {"owner": self})
 
     def __enter__(self) -> Self:
-        owner: StandIn = self
-
-        class Handler(_Handler):
-            stand_in = owner
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler)
         threading.Thread(target=self._server.serve_forever, args=(_POLL_S,), daemon=True).start()
         return self
 
@@ -110,9 +102,53 @@ class StandIn:
         self._server.server_close()
 
     @property
+    def port(self) -> int:
+        return self._server.server_port
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Handles one request for a `Server`, which is its `owner`."""
+
+    def log_message(self, *_: Any) -> None:
+        """Log nothing."""
+
+    @property
+    def asks_for_message(self) -> bool:
+        return self.command == "POST" and self.path.partition("?")[0].endswith("/v1/messages")
+
+    def read_body(self) -> bytes:
+        """Return the request's body. A proxy may send it in chunks."""
+        if self.headers.get("transfer-encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("content-length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:size]
+        self.rfile.readline()
+        return body
+
+    def answer(self, status: int, headers: dict[str, str], data: bytes, cut_after: int | None = None) -> None:
+        """Send a response, or only so many bytes of it."""
+        self.send_response(status)
+        for name, value in {"content-length": str(len(data)), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data[:cut_after])
+
+
+class StandIn(Server):
+    """Answers in place of the API. Point the CLI at it with `env`."""
+
+    def __init__(self, model: Callable[[Conversation], Reply]) -> None:
+        self.model = model
+        self.cache = PrefixCache()
+        self.served_usd: list[float] = []  # the price of each whole reply
+        self._lock = threading.Lock()
+        super().__init__(_Api)
+
+    @property
     def env(self) -> dict[str, str]:
         """The variables that send the CLI's requests here, with a dummy key."""
-        url = f"http://127.0.0.1:{self._server.server_port}"
+        url = f"http://127.0.0.1:{self.port}"
         return {
             "ANTHROPIC_BASE_URL": url,
             "ANTHROPIC_API_KEY": DUMMY_KEY,
@@ -158,38 +194,29 @@ def _id() -> str:
     return uuid.uuid4().hex[:12]
 
 
-class _Handler(BaseHTTPRequestHandler):
-    stand_in: StandIn
-
-    def log_message(self, *_: Any) -> None:
-        """Log nothing."""
+class _Api(Handler):
+    owner: StandIn
 
     def do_POST(self) -> None:
         """Answer one request."""
-        with contextlib.suppress(ConnectionError, json.JSONDecodeError):  # the CLI was stopped in mid-call
-            length = int(self.headers.get("content-length", 0))
-            body = json.loads(self.rfile.read(length))
+        with contextlib.suppress(ConnectionError, ValueError):  # the CLI was stopped in mid-call
+            body = json.loads(self.read_body())
             reply = self._reply_to(body)
             time.sleep(reply.delay_s)
             if reply.status != 200:
                 error = {"type": _ERROR_TYPES.get(reply.status, "overloaded_error"), "message": reply.text}
                 self._send(reply, "application/json", json.dumps({"type": "error", "error": error}))
             elif body.get("stream"):
-                self._send(reply, "text/event-stream", stream_text(self.stand_in.message(body, reply)))
+                self._send(reply, "text/event-stream", stream_text(self.owner.message(body, reply)))
             else:
-                self._send(reply, "application/json", json.dumps(self.stand_in.message(body, reply)))
+                self._send(reply, "application/json", json.dumps(self.owner.message(body, reply)))
 
     def _reply_to(self, body: dict[str, Any]) -> Reply:
-        if not self.path.partition("?")[0].endswith("/v1/messages"):
+        if not self.asks_for_message:
             return Reply("Not found", status=404)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        return self.stand_in.model(Conversation(body, headers))
+        return self.owner.model(Conversation(body, headers))
 
     def _send(self, reply: Reply, content_type: str, text: str) -> None:
-        data = text.encode()
-        headers = {"content-type": content_type, "content-length": str(len(data)), **reply.headers}
-        self.send_response(reply.status)
-        for name, value in headers.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(data[:_BYTES_BEFORE_CUT] if reply.cut else data)
+        headers = {"content-type": content_type, **reply.headers}
+        self.answer(reply.status, headers, text.encode(), _BYTES_BEFORE_CUT if reply.cut else None)

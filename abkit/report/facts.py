@@ -14,7 +14,7 @@ from abkit.analysis.comparison import Comparison
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Source
 from abkit.analysis.wording.cautions import about_flags
-from abkit.display import change, count, dollars, listing, percent
+from abkit.display import change, count, dollars, duration, listing, percent
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.judgements import read_review
 from abkit.formats.ledger import RUN, Attempt, read_ledger
@@ -40,7 +40,12 @@ def merged(comparisons: list[Comparison], facts_of: Callable[[Comparison], Itera
 def checks(source: Source, comparison: Comparison) -> Iterator[Fact]:
     """Yield each check on the experiment."""
     evidence, runs = comparison.evidence, comparison.evidence.runs
-    yield "The tool acted", _acted(evidence.treatment_runs)
+    if source.plan and source.plan.arms[comparison.treatment].calls:
+        treated = evidence.treatment_runs
+        used = len(treated) - (evidence.flagged("unused")["cond"] == comparison.treatment).sum()
+        yield "The tool was used", f"In {used} of {count(len(treated), 'run')}."
+    else:
+        yield "The tool acted", _acted(evidence.treatment_runs)
     yield "Cache", _cache(runs, source.plan)
     yield "Order effect", _order(evidence)
     if attempts := _attempts(source):
@@ -95,6 +100,8 @@ def provenance(source: Source, comparison: Comparison, options: dict[str, object
     yield "Holds for", "These versions and dates only. `abkit check` says when the installed CLI or tool is another."
     if plan:
         yield "Start commits", listing(sorted({commit[:10] for commit in plan.tasks.values()}), 12)
+        if plan.project_config:
+            yield "Project's set-up", f"Every arm had the repository's own, as of commit {plan.commit[:10]}."
         yield "Plan", _plan(plan, comparison)
         yield "Sandbox", "On." if plan.sandboxed else "Off: the agent ran with the user's rights."
     thresholds = ", ".join(f"{name} {percent(value)}" for name, value in comparison.decision)
@@ -123,7 +130,11 @@ def _arm(runs: pd.DataFrame, arm: str, plan: Plan | None) -> str:
     if plan is None:
         return models or "Model not recorded."
     planned = plan.arms[arm]
-    return ", ".join(filter(None, [models or planned.model, f"effort {planned.effort}", planned.tool_version]))
+    said = ", ".join(filter(None, [models or planned.model, f"effort {planned.effort}", planned.tool_version]))
+    if planned.install_s is not None:
+        said += f". Its installer took {duration(planned.install_s)} for a typical task, which the runs do not include"
+        said += f", and wrote {listing(planned.installed)}." if planned.installed else "."
+    return said
 
 
 def _plan(plan: Plan, comparison: Comparison) -> str:

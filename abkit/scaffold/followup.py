@@ -20,7 +20,7 @@ from abkit.errors import AbkitError
 from abkit.formats.experiment import NAME, Experiment, read_experiment
 from abkit.formats.text import read_text, write_text
 from abkit.progress import say
-from abkit.scaffold.init import TEMPLATES
+from abkit.scaffold.presets import TEMPLATES
 from abkit.worker import outbox, rtk
 from abkit.worker.files.starts import STORED
 

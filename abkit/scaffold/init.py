@@ -5,28 +5,33 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
 
 from abkit.errors import AbkitError
 from abkit.formats import experiment
+from abkit.formats.text import read_text
 from abkit.scaffold.detect import Project, detect
 from abkit.scaffold.notebooks import packaged
-from abkit.scaffold.presets import CONCISE, Preset, preset
+from abkit.scaffold.presets import CONCISE, TEMPLATES, Preset, installing, preset
 from abkit.worker.files.git import top_level
 
-TEMPLATES = Path(__file__).parent / "templates"
 NOTEBOOKS = ("screen", "plan", "collect", "explore", "review", "report")
 _RTK_INSTRUCTIONS = ("RTK.md", ".claude/RTK.md")
 
 
-def init(folder: Path, tools: list[str]) -> None:
-    """Write the kit, with one arm for each tool, and print the next command. No file is overwritten."""
+def init(folder: Path, tools: list[str], installers: Sequence[str] = ()) -> None:
+    """Write the kit, with one arm for each tool and installer, and print the next command. No file is overwritten."""
     repo = _repository_of(folder)
-    presets = {tool: preset(tool) for tool in tools}
+    presets = {tool: preset(tool, repo) for tool in tools}
+    for name, arm in map(installing, installers):
+        while name.casefold() in ("concise", *map(str.casefold, presets)):
+            name += "_"
+        presets[name] = arm
     project = detect(repo)
-    name = "-".join(tools)
+    name = "-".join(presets)
     experiment_folder = folder / "data" / name
     experiment_file = experiment_folder / experiment.NAME
 
@@ -41,6 +46,8 @@ def init(folder: Path, tools: list[str]) -> None:
     for notebook in NOTEBOOKS:
         text = packaged(notebook).read_text(encoding="utf-8")
         files[folder / "notebooks" / f"{notebook}.ipynb"] = text.replace("../data/example", f"../data/{name}")
+    if installers and experiment_file.exists() and read_text(experiment_file) != files[experiment_file]:
+        print(f"WARNING: {experiment_file} exists. Check that its `install` is the one you want.", file=sys.stderr)
     for path, content in files.items():
         _write_if_missing(path, content)
     (folder / "tasks").mkdir(exist_ok=True)
@@ -101,6 +108,7 @@ def _experiment_toml(repo: Path, experiment_folder: Path, project: Project, pres
         "experiment.toml",
         repo=_toml_value(os.path.relpath(repo, experiment_folder)),
         project="\n".join(settings),
+        model=next((arm.baseline_model for arm in presets.values() if arm.baseline_model), experiment.Agent().model),
         arms="\n\n".join(tables),
     )
 

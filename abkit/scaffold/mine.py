@@ -18,7 +18,7 @@ from abkit.harness.session import exclusive_use
 from abkit.progress import say
 from abkit.scaffold import draft
 from abkit.scaffold.detect import detect, narrowed
-from abkit.scaffold.init import TEMPLATES
+from abkit.scaffold.presets import TEMPLATES
 from abkit.worker.check.task_check import trial
 from abkit.worker.files import tree
 from abkit.worker.files.git import git_text, top_level

@@ -1,15 +1,22 @@
-"""Describe an arm for each of the tools that `abkit init --tool` knows."""
+"""Describe an arm for each of the tools that `abkit init` knows, and for any that installs itself."""
 
 import json
 import os
+import re
 import shutil
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from abkit.claude.environment import login_folder
+import tomlkit
+
+from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT
+from abkit.claude.environment import KEYS, PROVIDERS, login_folder
 from abkit.errors import AbkitError
 from abkit.formats.schema import read_json
+from abkit.formats.text import read_text
+from abkit.worker import shell
 
+TEMPLATES = Path(__file__).parent / "templates"
 CONCISE = 'append_system_prompt = "Be concise."'
 _MANIFEST = ".claude-plugin/plugin.json"
 
@@ -21,12 +28,39 @@ class Preset:
     toml: list[str]  # the arm's lines in experiment.toml
     files: dict[str, str | Path] = field(default_factory=dict)  # beside experiment.toml: text, or a folder to copy
     todo: str | None = None  # what the user must still do; {folder} stands for the experiment's
+    baseline_model: str | None = None
 
 
-def preset(tool: str) -> Preset:
+def preset(tool: str, repo: Path) -> Preset:
     """Return the arm for a value of `--tool`."""
-    builders = {"rtk": _rtk, "caveman": _caveman, "rules": _rules, "placebo": _placebo}
+    builders = {
+        "rtk": _rtk,
+        "caveman": _caveman,
+        "rules": _rules,
+        "placebo": _placebo,
+        "terse_prose": lambda: _given_rules("terse_prose"),
+        "read_reducer": lambda: _given_rules("read_reducer", CONCISE),
+        "smaller_prompt": lambda: _smaller_prompt(repo),
+        "lower_effort": _lower_effort,
+        "shorter_context": _shorter_context,
+        "cheaper_model": _cheaper_model,
+    }
     return builders[tool]()
+
+
+def installing(command: str) -> tuple[str, Preset]:
+    """Return the name and the arm for a value of `--install`."""
+    if not command.strip():
+        raise AbkitError("--install is empty. Give the command with which the tool's README sets it up.")
+    tools = [PurePath(name).name for name in shell.installed_tools(command, {})]
+    name = re.sub(r"[^A-Za-z_-]", "", PurePath(tools[0]).stem).strip("-")[:30] if tools else ""
+    todo = None
+    if not any(os.environ.get(variable) for variable in (*KEYS, "CLAUDE_CODE_OAUTH_TOKEN", *PROVIDERS)):
+        todo = (
+            "A login cannot be used with a tool that configures Claude Code's home folder. On a subscription, run "
+            "`claude setup-token` and export the token as CLAUDE_CODE_OAUTH_TOKEN."
+        )
+    return name or "tool", Preset([CONCISE, f"install = {tomlkit.item(command).as_string()}"], todo=todo)
 
 
 def _rtk() -> Preset:
@@ -61,6 +95,44 @@ def _rules() -> Preset:
 
 def _placebo() -> Preset:
     return Preset(toml=[CONCISE, "placebo = true  # the same as the baseline, so any difference is your noise"])
+
+
+def _given_rules(lever: str, *lines: str) -> Preset:
+    rules = (TEMPLATES / f"{lever}.md").read_text(encoding="utf-8")
+    return Preset([*lines, f'append_system_prompt_file = "{lever}.md"  # edit it as you like'], {f"{lever}.md": rules})
+
+
+def _smaller_prompt(repo: Path) -> Preset:
+    found = next((name for name in ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md") if (repo / name).is_file()), None)
+    if found is None:
+        raise AbkitError(
+            f"{repo}: there is no CLAUDE.md to shorten. To test the set-up without a skill or an MCP server, "
+            "remove it in the treatment: abkit init --install 'rm .mcp.json'"
+        )
+    return Preset(
+        toml=[CONCISE, f"""install = 'cp "$ABKIT_EXPERIMENT/shorter.md" {found}'"""],
+        files={"shorter.md": read_text(repo / found)},
+        todo=f"{{folder}}/shorter.md is a copy of {found}. Cut it down to the version that you want to test.",
+    )
+
+
+def _lower_effort() -> Preset:
+    return Preset([CONCISE, 'effort = "low"'], todo="Set agent.effort to the effort that your team uses today.")
+
+
+def _shorter_context() -> Preset:
+    return Preset(
+        [CONCISE, f'env = {{ CLAUDE_CODE_AUTO_COMPACT_WINDOW = "{SHORT_CONTEXT}" }}'],
+        todo=f"Only tasks that outgrow {SHORT_CONTEXT:,} tokens can show an effect. Raise the caps in [agent].",
+    )
+
+
+def _cheaper_model() -> Preset:
+    return Preset(
+        [CONCISE, f'model = "{CHEAPER_MODEL}"'],
+        todo="Set agent.model to the model that your team uses today.",
+        baseline_model="claude-opus-5-6",
+    )
 
 
 def _installed_plugin(name: str) -> Path:

@@ -1,26 +1,29 @@
 """Run commands in one lane: its own fixed workspace, home, temporary and config folders."""
 
+import contextlib
 import os
 import shutil
+import time
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
-from abkit.claude import environment, flags
+from abkit.claude import discovery, environment, flags
 from abkit.claude.arm_setup import Setup
+from abkit.claude.sources import Sources, guarded
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import Task
-from abkit.worker import rtk
+from abkit.worker import installed, rtk
+from abkit.worker.confinement import Confinement
 from abkit.worker.ending import Ending, Halted
-from abkit.worker.files import tree
+from abkit.worker.files import checkout, snapshot, tree
 from abkit.worker.files.starts import Start, Starts
 from abkit.worker.files.workspace import Workspace
 from abkit.worker.machine import Machine
-from abkit.worker.mounts import mount_rules
-from abkit.worker.process import lent_login, private_home, sandbox
+from abkit.worker.process import lent_login, private_home, proxy
 from abkit.worker.process.command import Command, Exit, SnapshotOrder
 from abkit.worker.process.launcher import Launcher
 from abkit.worker.process.sandbox import MountRules
+from abkit.worker.route import Route
 
 SETUP_TIMEOUT_S = 3600
 FULL_BYTES = 1_000_000  # a disk with less room is full
@@ -31,12 +34,14 @@ class AgentRun:
     """One start of the agent. What is left out comes from the experiment."""
 
     arm: str
+    start: Start
     prompt: str
     transcript: Path
     max_turns: int | None = None
     timeout_s: float | None = None
     setup: Setup | None = None
-    stand_in: dict[str, str] | None = None  # variables that lead to it, in place of all that could lead to a paid API
+    route: Route | None = None
+    tap_port: int | None = None  # where the agent finds its proxy, if something stands in front of that
     snapshot: SnapshotOrder | None = None
 
 
@@ -49,49 +54,83 @@ class Lane:
         self.env = environment.inherited(self.experiment, number) | {environment.LANE: str(number)}
         folder.mkdir(exist_ok=True)
         self.workspace = Workspace(folder, self.experiment, self._set_up)
-        self._home, self._tmp = folder / "home", folder / "tmp"
-        self._config, self._arm_files = folder / "config", folder / "files"
+        self.confinement = Confinement(machine, starts, folder, self.env)
 
-    def prepare(self, start: Start) -> None:
+    def prepare(self, start: Start, stand_in: dict[str, str] | None = None) -> None:
         """Make the workspace a fresh copy of the task's start, and run `reset`."""
-        self.workspace.restore(start)
+        self.restore(start, stand_in)
         if self.experiment.config.reset:
             self._run_as_user("reset", self.experiment.config.reset, start.task)
 
+    def restore(self, start: Start, stand_in: dict[str, str] | None = None) -> None:
+        """Make the workspace a fresh copy of the task's start."""
+        self.install(start, stand_in)
+        self.workspace.restore(start)
+
+    def install(self, start: Start, stand_in: dict[str, str] | None = None) -> None:
+        """Run the installer that a start needs, unless its work is saved and names no other upstream."""
+        if start.before_install is None:
+            return
+        route = Route(self.machine, start.arm, self.env, proxy.free_port(self.number), stand_in)
+        if self.workspace.is_built(start) and self.install_record(start).upstream in (None, route.upstream):
+            return
+        self.workspace.restore(start.before_install)
+        saved, home, began = tree.empty(self.workspace.saved(start)), self.confinement.home, time.monotonic()
+        command = str(self.experiment.config.arms[start.arm].install)
+        done = self._launcher.run(self.confinement.for_installer(command, route.installer_env(), SETUP_TIMEOUT_S))
+        advice = "It runs in the task's workspace, with an empty home folder, no key and nobody to answer questions."
+        self._require_success(done, f"arms.{start.arm}.install ({command})", start.task, advice)
+
+        changed = snapshot.changed_files(self.workspace.files_at(start.before_install), self.workspace.path)
+        installed.write_record(saved, self.workspace.path, changed, home, route, time.monotonic() - began)
+        checkout.hide_changes(self.workspace.path, changed)
+        home.rename(saved / installed.HOME)
+        self.workspace.save(start)
+
+    def install_record(self, start: Start) -> installed.Record:
+        """Return what the installer did to a start that has been restored."""
+        return installed.read_record(self.workspace.saved(start))
+
+    def route(self, arm: str, start: Start, stand_in: dict[str, str] | None = None) -> Route:
+        """Return the route of an arm's next run. Its port is new, unless the installer wrote one down."""
+        port = self.install_record(start).port if start.arm else None
+        return Route(self.machine, arm, self.env, port or proxy.free_port(self.number), stand_in)
+
+    def sources(self, arm: str, start: Start) -> Sources:
+        """Return where an arm's runs find configuration, on a start that has been restored."""
+        config, saved = self.experiment.config, self.workspace.saved(start)
+        has_own_config = config.arms[arm].command or (start.arm and self.install_record(start).configures_home)
+        return Sources(
+            project=discovery.in_project(self.workspace.files_at(start)) if config.agent.project_config else None,
+            home=discovery.in_home(saved / installed.HOME, self.workspace.path) if has_own_config else None,
+        )
+
     def run_agent(self, run: AgentRun) -> Exit:
-        """Run Claude Code in the workspace, with new home, temporary and config folders."""
-        agent, cli = self.experiment.config.agent, self.machine.cli
-        self._renew_private_folders()
+        """Run Claude Code in the workspace, with new home, temporary and config folders, and the arm's proxy."""
+        confinement, route = self.confinement, run.route or self.route(run.arm, run.start)
+        confinement.renew(self.workspace.saved(run.start) / installed.HOME if run.start.arm else None)
         if rtk_config := self.machine.rtk_config(run.arm):
-            rtk.install(rtk_config, private_home.config_folders(self._home))
-        env, mounts = self._access(run)
-        mounts += MountRules(needed=[self._arm_files, *map(Path, filter(os.path.isabs, cli))])
-        arguments = flags.arguments(
-            self.experiment,
-            run.arm,
-            run.setup or self.machine.setups[run.arm],
-            self.workspace.path,
-            self._arm_files,
-            max_turns=run.max_turns or agent.max_turns,
-            max_usd=agent.max_budget_usd,
-        )
-        command = self._confined([*cli, *arguments], env, run.timeout_s or agent.timeout_s, mounts)
-        return self._launcher.run(
-            replace(command, input=run.prompt, transcript=str(run.transcript), snapshot=run.snapshot)
-        )
+            rtk.install(rtk_config, private_home.config_folders(confinement.home))
+        command = self._agent_command(run, replace(route, port=run.tap_port or route.port))
+        try:
+            with self._proxy(route, command.timeout_s):
+                return self._launcher.run(command)
+        except proxy.ProxyFailed as failure:
+            return Exit(1, Ending.UNSTARTED, str(failure))
 
     def claims(self, arm: str) -> dict[str, int]:
         """Return what RTK claims to have saved in the run that has just ended."""
         env = environment.without_access(self.machine.arm_env(arm, self.env))
         return rtk.claims(
-            self._home, lambda command: self._launcher.run(self._confined(["sh", "-c", command], env, 30))
+            self.confinement.home,
+            lambda command: self._launcher.run(self.confinement.command(["sh", "-c", command], env, 30)),
         )
 
     def verify(self, start: Start) -> Exit:
         """Run verify: with a new home, so that nothing the agent left there can help, and with no key to spend."""
-        self._renew_private_folders()
+        self.confinement.renew()
         env, timeout_s = environment.without_access(self.env), self.experiment.config.verify_timeout_s
-        done = self._launcher.run(self._confined(["sh", "-c", start.verify], env, timeout_s))
+        done = self._launcher.run(self.confinement.command(["sh", "-c", start.verify], env, timeout_s))
         if done.ending is Ending.STOPPED:
             raise Halted
         if done.ending is Ending.UNSTARTED or done.log.startswith("bwrap:"):
@@ -112,39 +151,43 @@ class Lane:
                 "Free some space and run the command again: it resumes."
             )
 
-    def _access(self, run: AgentRun) -> tuple[dict[str, str], MountRules]:
-        """Return the agent's variables, and the mounts that its login needs."""
-        env = self.machine.arm_env(run.arm, self.env)
-        if run.stand_in is not None:
-            env = environment.without_access(env) | run.stand_in
-        elif self.machine.payer.login:
-            variables, mounts = lent_login.lend(self.machine.payer.login, env, self._home, self.machine.sandboxed)
-            return env | variables, mounts
-        (self._config / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
-        return env | {"CLAUDE_CONFIG_DIR": str(self._config)}, MountRules()
+    def _agent_command(self, run: AgentRun, route: Route) -> Command:
+        agent, workspace, confinement = self.experiment.config.agent, self.workspace.path, self.confinement
+        setup, sources = run.setup or self.machine.setups[run.arm], self.sources(run.arm, run.start)
+        env = sources.variables(setup) | route.agent_env()
+        config_variables, mounts = self._config_folder(env, sources, may_log_in=route.stand_in is None)
+        env |= config_variables
 
-    def _renew_private_folders(self) -> None:
-        writable = [self.experiment.path(path) for path in self.experiment.config.sandbox.writable]
-        private_home.mirror(self._home, writable)
-        for folder in (self._tmp, self._config, self._arm_files):
-            tree.empty(folder)
+        setup = guarded(setup, sources, self.experiment, run.arm, workspace, env)
+        max_turns = run.max_turns or agent.max_turns
+        arguments = flags.arguments(self.experiment, run.arm, setup, sources, workspace, confinement.files, max_turns)
+        cli = self.machine.cli_of(run.arm, confinement.variables(env))
+        mounts += MountRules(needed=[confinement.files, *map(Path, filter(os.path.isabs, cli))])
+        command = confinement.command([*cli, *arguments], env, run.timeout_s or agent.timeout_s, mounts)
+        return replace(command, input=run.prompt, transcript=str(run.transcript), snapshot=run.snapshot)
 
-    @cached_property
-    def _mounts(self) -> MountRules:
-        own = MountRules(writable=[self.workspace.path, self._home, self._config])
-        return mount_rules(self.machine, self.starts, self.env) + own
+    def _config_folder(
+        self, env: dict[str, str], sources: Sources, may_log_in: bool
+    ) -> tuple[dict[str, str], MountRules]:
+        """Give the CLI a config folder: the arm's own, the user's for its login, or an empty one."""
+        home = self.confinement.home
+        if may_log_in and not sources.home and self.machine.payer.login:
+            tree.remove(home / ".claude")  # an installer may have left state there, but no configuration
+            tree.remove(home / ".claude.json")
+            return lent_login.lend(self.machine.payer.login, env, home, self.machine.sandboxed)
+        folder = home / ".claude" if sources.home else self.confinement.config
+        folder.mkdir(exist_ok=True)
+        (folder / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
+        return ({} if sources.home else {"CLAUDE_CONFIG_DIR": str(folder)}), MountRules()
 
-    def _confined(
-        self, argv: list[str], env: dict[str, str], timeout_s: float, more_mounts: MountRules | None = None
-    ) -> Command:
-        """Return a command that runs with the lane's private folders, and in the sandbox if there is one."""
-        sandboxed, cwd = self.machine.sandboxed, self.workspace.path
-        env = rtk.variables(self._home) | env | private_home.variables(self._home, env)
-        env |= {"TMPDIR": str(sandbox.TMP if sandboxed else self._tmp), environment.LANE: str(self.number)}
-        if sandboxed:
-            mounts = self._mounts + more_mounts if more_mounts else self._mounts
-            argv = mounts.wrap(argv, cwd, self._tmp)
-        return Command(argv, str(cwd), env, timeout_s, sandboxed=sandboxed)
+    def _proxy(self, route: Route, agent_timeout_s: float) -> contextlib.AbstractContextManager[None]:
+        """Return a context in which the arm's proxy listens. Each run has its own, so that none inherits a cache."""
+        script = self.experiment.config.arms[route.arm].proxy
+        if not script:
+            return contextlib.nullcontext()
+        argv = ["sh", "-c", script if self.machine.sandboxed else proxy.WATCHDOG + script]
+        command = self.confinement.command(argv, route.proxy_env(), agent_timeout_s + 2 * proxy.START_TIMEOUT_S)
+        return proxy.serving(self._launcher, command, route.port)
 
     def _set_up(self, task: Task) -> None:
         if self.experiment.config.setup:
@@ -154,12 +197,13 @@ class Lane:
         """Run `setup` or `reset` outside the sandbox: they need the user's caches and services."""
         env, cwd = environment.without_access(self.env), str(self.workspace.path)
         done = self._launcher.run(Command(["sh", "-c", command], cwd, env, SETUP_TIMEOUT_S, may_linger=True))
+        advice = "Make it work in a fresh clone; `copy` brings files that git ignores."
+        self._require_success(done, f"{key} ({command})", task, advice)
+
+    def _require_success(self, done: Exit, what: str, task: Task, advice: str) -> None:
         if done.ending is Ending.STOPPED:
             raise Halted
         if not done.passed:
             self.require_space()
             how = "timed out" if done.was_cut_short else f"exited {done.code}"
-            raise AbkitError(
-                f"{self.experiment.file}: {key} ({command}) {how} for task {task.name}. "
-                f"Make it work in a fresh clone; `copy` brings files that git ignores.\n{done.tail}"
-            )
+            raise AbkitError(f"{self.experiment.file}: {what} {how} for task {task.name}. {advice}\n{done.tail}")

@@ -38,22 +38,21 @@ class LaneWorker:
     def installation(self) -> Installation:
         return self._lane.machine.installation()
 
-    def prepare(self, task: str) -> None:
-        self._lane.prepare(self._lane.starts.by_task[task])
+    def prepare(self, task: str, arm: str) -> None:
+        self._lane.prepare(self._lane.starts.of(task, arm))
         self._lane.require_space()
 
     def run(self, job: Job) -> Finished:
         self._outbox.open()
-        transcript = self._outbox.transcript(job)
+        start, transcript = self._start(job), self._outbox.transcript(job)
         if job.is_warm_up:
-            run = AgentRun(job.arm, WARM_UP_PROMPT, transcript, max_turns=1)
+            run = AgentRun(job.arm, start, WARM_UP_PROMPT, transcript, max_turns=1)
         else:
-            start = self._start(job)
             self._write_notes(_Notes(job.booking))
             order = SnapshotOrder(
                 str(self._lane.workspace.files_at(start)), start.commit, str(self._outbox.snapshot(job))
             )
-            run = AgentRun(job.arm, start.task.prompt, transcript, snapshot=order)
+            run = AgentRun(job.arm, start, start.task.prompt, transcript, snapshot=order)
         ended = self._lane.run_agent(run)
         kept = self.recall(job) or Finished(b"", time.time())
         disk_is_full = ended.ending is Ending.DISK_FULL or self._lane.is_full()
@@ -85,7 +84,7 @@ class LaneWorker:
         whole = [job for job in jobs if self._secure_work(job)]
         for job in whole:
             notes[job].claims = notes[job].claims or {}  # the home folder that had them is gone
-            self._lane.workspace.restore(self._start(job))
+            self._lane.restore(self._start(job))
             graded = self._grade_snapshot(job, notes[job])
             # `reset` would undo what the agent did outside the workspace. But what it provides may not have survived.
             if not graded.grade.passed and self._lane.experiment.config.reset:
@@ -102,7 +101,7 @@ class LaneWorker:
         self._outbox.remove(job)
 
     def _start(self, job: Job) -> Start:
-        return self._lane.starts.by_task[job.task]
+        return self._lane.starts.of(job.task, job.arm)
 
     def _secure_work(self, job: Job) -> bool:
         """Return whether the job's work is in a snapshot, taking one if only the workspace has it."""

@@ -1,14 +1,19 @@
 """The lanes of this machine, as the harness's default site."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import median
 
 from abkit.claude import environment
+from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
+from abkit.progress import with_bar
 from abkit.worker import folders
 from abkit.worker.check import arm_check, task_check
+from abkit.worker.files import tree
 from abkit.worker.files.starts import Starts
 from abkit.worker.lane import Lane
 from abkit.worker.lane_worker import LaneWorker
@@ -16,7 +21,7 @@ from abkit.worker.machine import Machine
 from abkit.worker.outbox import Outbox
 from abkit.worker.process import sandbox
 from abkit.worker.process.launcher import Launcher
-from abkit.worker.protocol import Check, Inputs, Pins, Worker
+from abkit.worker.protocol import Check, Inputs, Installed, Pins, Worker
 
 
 class LocalLanes:
@@ -25,7 +30,7 @@ class LocalLanes:
     def __init__(self, experiment: Experiment, pins: Pins, folder: Path, lock: int) -> None:
         self.folder = folder
         self.machine = Machine(experiment, pins, folder)
-        self.starts = Starts(experiment, folder / "snapshot", pins.commit)
+        self.starts = Starts(experiment, folder / "snapshot", pins.commit, self.machine.install_terms)
         self.outbox = Outbox(experiment.folder)
         self._launcher = Launcher(self.machine.scrubber, lock)
 
@@ -42,7 +47,25 @@ class LocalLanes:
             is_plain_folder=self.starts.repository.is_plain,
             copied_files=self.starts.copied_files,
             model_variables=digest(model_variables) if model_variables else None,
+            project_config=self.starts.project_config.digest if self.starts.project_config else None,
         )
+
+    def installed(self) -> dict[str, Installed]:
+        lane, records = self.lane(), defaultdict(list)
+        starts = self.starts.installed.values()
+        if missing := [start for start in starts if not lane.workspace.is_built(start)]:
+            for start in with_bar(missing, "Installing"):
+                lane.install(start)
+        for start in starts:
+            records[start.arm].append(lane.install_record(start))
+        return {
+            arm: Installed(
+                digest(sorted({record.digest for record in each})),
+                sorted({name for record in each for name in record.config_files}),
+                round(median(record.seconds for record in each), 2),
+            )
+            for arm, each in records.items()
+        }
 
     def check_arms(self) -> Check:
         return Check(
@@ -64,6 +87,7 @@ class LocalLanes:
     def start_workers(self, count: int) -> list[Worker]:
         lanes = [self.lane(number) for number in range(1, count + 1)]
         task_check.require_separate(lanes)
+        _require_same_installs(lanes)
         return [LaneWorker(lane, self.outbox) for lane in lanes]
 
     def stop(self) -> None:
@@ -71,6 +95,20 @@ class LocalLanes:
 
     def clear(self) -> None:
         folders.clear_lanes_folder(self.folder)
+
+
+def _require_same_installs(lanes: list[Lane]) -> None:
+    """Raise an error unless each installer writes the same configuration in every lane, on one of the tasks."""
+    for start in {start.arm: start for start in lanes[0].starts.installed.values()}.values():
+        for lane in lanes:
+            lane.install(start)
+        if len({lane.install_record(start).digest_in_any_lane for lane in lanes}) > 1:
+            for lane in lanes:
+                tree.remove(lane.workspace.saved(start))
+            raise AbkitError(
+                f"{lanes[0].experiment.file}: arms.{start.arm}.install wrote one configuration in one lane, and "
+                "another in the next. Pin the tool's version, or use one job."
+            )
 
 
 @contextmanager

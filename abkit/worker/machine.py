@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from string import Template
 
 from abkit.claude import arm_setup, environment, login
 from abkit.claude.payer import Payer, find_payer
@@ -17,8 +18,9 @@ from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.text import MB
 from abkit.scrub import Scrubber, secrets_in
-from abkit.worker import rtk, shell
+from abkit.worker import outbox, rtk, shell
 from abkit.worker.files import protect
+from abkit.worker.files.starts import STORED
 from abkit.worker.process import sandbox
 from abkit.worker.protocol import Installation, Pins
 
@@ -47,14 +49,29 @@ class Machine:
     def cli(self) -> list[str]:
         """The words that start Claude Code."""
         command = self.experiment.config.agent.command
-        is_one_path = self.experiment.path(command).is_file() or not command.strip()
-        program, *arguments = [command] if is_one_path else shlex.split(command)
-        found = shutil.which(self.experiment.path(program) if "/" in program else program, path=self.env.get("PATH"))
+        return self._started_by(command, "agent.command", self.env, "Install Claude Code, or give its path.")
+
+    def cli_of(self, arm: str, env: dict[str, str]) -> list[str]:
+        """Return the words that start an arm's agent, which will have these variables."""
+        wrapper = self.experiment.config.arms[arm].command
+        if not wrapper:
+            return self.cli
+        fix = "Install the wrapper, or give its path."
+        return self._started_by(wrapper, f"arms.{arm}.command", env, fix, variables=env)
+
+    def _started_by(
+        self, command: str, key: str, env: dict[str, str], fix: str, variables: dict[str, str] | None = None
+    ) -> list[str]:
+        """Return a command's words, with the `variables` in them expanded and its program's full path."""
+        try:
+            is_one_path = os.path.isfile(self.experiment.path(command)) or not command.strip()
+            words = [command] if is_one_path else shlex.split(command)
+        except ValueError as error:
+            raise AbkitError(f"{self.experiment.file}: {key} cannot be read ({error}). Correct its quotes.") from None
+        program, *arguments = [Template(word).safe_substitute(variables) for word in words] if variables else words
+        found = shutil.which(self.experiment.path(program) if "/" in program else program, path=env.get("PATH"))
         if not found:
-            raise AbkitError(
-                f"{self.experiment.file}: agent.command {program!r} was not found, or cannot be run. "
-                "Install Claude Code, or give its path."
-            )
+            raise AbkitError(f"{self.experiment.file}: {key} {program!r} was not found, or cannot be run. {fix}")
         return [os.path.abspath(found), *arguments]
 
     @cached_property
@@ -85,6 +102,22 @@ class Machine:
             rtk_configs={arm: digest(config) for arm in arms if (config := self.rtk_config(arm))},
             sandboxed=self.sandboxed,
         )
+
+    def install_terms(self) -> dict[str, str]:
+        """Return, for each arm with an installer, a hash of all that could make it write something else."""
+        experiment, terms = self.experiment, {}
+        for name, arm in experiment.config.arms.items():
+            if arm.install:
+                tool = [self._tool_version(name), *self._programs(name)]
+                terms[name] = digest(arm.install, arm.env, experiment.config.agent.env, *tool, *self._files_beside())
+        return terms
+
+    def _files_beside(self) -> list[Path]:
+        """Return the user's files in the experiment's folder, any of which an installer may read."""
+        folder = self.experiment.folder
+        if self.experiment.repo.is_relative_to(folder):
+            return []
+        return sorted(path for path in folder.glob("[!.]*") if path.name not in (*STORED, outbox.FOLDER))
 
     def _cli_version(self) -> str:
         said = self._first_line([*self.cli, "--version"], self.experiment.baseline, "agent.command")
@@ -119,15 +152,21 @@ class Machine:
         return said
 
     def _programs(self, arm: str) -> Iterator[Path | int]:
-        """Yield the arm's plugins and hook programs. A large one counts by its size, as this runs before every pair."""
+        """Yield the arm's plugins and programs, and its tool's files in the experiment's folder.
+
+        A large one counts by its size, as this runs before every pair.
+        """
         setup, env = self.setups[arm], self.arm_env(arm)
         yield from setup.plugins
-        for command in setup.commands:
-            for name in shell.tools(command, env):
-                found = name if "/" in name else shutil.which(name, path=env.get("PATH"))
-                if found and os.path.isabs(found) and os.path.isfile(found):
-                    size = os.path.getsize(found)
-                    yield Path(found) if size < MB else size
+        names = [name for command in setup.commands for name in shell.tools(command, env)]
+        for command in self.experiment.config.arms[arm].tool_commands:
+            names += shell.installed_tools(command, env)
+            names += [str(path) for path in shell.read_paths(command, env) if self.experiment.folder in path.parents]
+        for name in names:
+            found = name if "/" in name else shutil.which(name, path=env.get("PATH"))
+            if found and os.path.isabs(found) and os.path.isfile(found):
+                size = os.path.getsize(found)
+                yield Path(found) if size < MB else size
 
     def _named_values(self) -> Iterator[tuple[str, str]]:
         """Yield each name and value that could be a secret: in the environment, the arms and the copied files."""

@@ -47,7 +47,7 @@ def _needed_by(machine: Machine, arm: str, lane_env: dict[str, str]) -> Iterator
             yield Path(value)
     for folder in filter(os.path.isabs, env.get("PATH", "").split(":")):
         yield _installation(Path(folder), experiment.repo)
-    for command in machine.setups[arm].commands:
+    for command in [*machine.setups[arm].commands, *experiment.config.arms[arm].tool_commands]:
         yield from shell.paths(command, env)
         for name in shell.programs(command, env):
             if program := shutil.which(name, path=env.get("PATH")):

@@ -7,13 +7,12 @@ harness knows no path inside a lane.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
 from abkit.claude.payer import Payer
+from abkit.formats.frozen_plan import ActsBy
 from abkit.formats.verify_log import Grade
 from abkit.worker.ending import Ending
-
-ActsBy = Literal["hook", "setup", "unseen", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -71,6 +70,7 @@ class Inputs:
     is_plain_folder: bool = False
     copied_files: str = ""
     model_variables: str | None = None
+    project_config: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,15 @@ class Installation:
 
 
 @dataclass(frozen=True)
+class Installed:
+    """What one arm's installer did, over all the tasks."""
+
+    digest: str  # of the configuration that it wrote
+    config_files: list[str]
+    median_s: float
+
+
+@dataclass(frozen=True)
 class ArmCheck:
     """What the free check found of one arm."""
 
@@ -93,6 +102,8 @@ class ArmCheck:
     cli_version: str = ""
     facts: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)  # these two as in the plan
+    caveats: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -113,8 +124,8 @@ class Worker(Protocol):
     def installation(self) -> Installation:
         """Return what is installed now."""
 
-    def prepare(self, task: str) -> None:
-        """Make the workspace a fresh copy of the task's start. This costs nothing."""
+    def prepare(self, task: str, arm: str) -> None:
+        """Make the workspace a fresh copy of the task's start, as the arm's installer leaves it. This costs nothing."""
 
     def run(self, job: Job) -> Finished:
         """Start the agent once, in the prepared workspace. This costs money."""
@@ -140,6 +151,9 @@ class Site(Protocol):
 
     def inputs(self) -> Inputs:
         """Return what the experiment's names resolve to."""
+
+    def installed(self) -> dict[str, Installed]:
+        """Run each installer on each task where it has not yet run, and return what it did, by arm."""
 
     def check_arms(self) -> Check:
         """Run each arm against the stand-in, and return what the model would have received."""

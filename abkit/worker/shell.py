@@ -12,6 +12,11 @@ _EVERYDAY = re.compile(
     rf"{_INTERPRETER.pattern}|bun|deno|uvx?|npx|jq|cat|echo|printf|true|false|exit|sed|awk|grep|git|tee|sleep"
     r"|export|set|unset|read|test|which|for|case|esac|fi|done|[\[\]}:]+"
 )
+_INSTALLING = """
+    cp mv ln rm mkdir touch chmod install head tail tr cut sort find xargs dirname basename date yes tar unzip patch
+    curl wget make claude npm pnpm yarn bunx pip pip3 pipx brew cargo go gem composer docker
+""".split()
+_PACKAGE_RUNNERS = ("npx", "uvx", "bunx")
 _BEFORE_PROGRAM = re.compile(r"\w+=|-|\d+\w?$")  # an assignment, or a wrapper's option or number
 _RUNNERS = (["uv", "run"], ["poetry", "run"])
 _NO_SCRIPT_OPTIONS = ("-c", "-m", "-r")
@@ -45,6 +50,21 @@ def programs(command: str, env: Mapping[str, str]) -> list[str]:
 def tools(command: str, env: Mapping[str, str]) -> list[str]:
     """Return a command's programs, without the interpreters, builtins and utilities that any script uses."""
     return [name for name in programs(command, env) if not _EVERYDAY.fullmatch(PurePosixPath(name).name)]
+
+
+def installed_tools(command: str, env: Mapping[str, str]) -> list[str]:
+    """Return the tools that an installer's command is about: its own programs, and what it has `npx` or `uvx` run."""
+    names = [name for name in tools(command, env) if PurePosixPath(name).name not in _INSTALLING]
+    for words in map(_unwrapped, _segments(command, env)):
+        if words and words[0] in _PACKAGE_RUNNERS:
+            package = next((word for word in words[1:] if not word.startswith("-")), "")
+            names += re.findall(r"^[\w.-]+", package.rpartition("/")[2])
+    return list(dict.fromkeys(names))
+
+
+def read_paths(command: str, env: Mapping[str, str]) -> list[Path]:
+    """Return the absolute paths that a command names, apart from those to which it sends its output."""
+    return paths(re.sub(r">\s*\S+|--?(log|out)[\w-]*[= ]\S+", "", command), env)
 
 
 def paths(command: str, env: Mapping[str, str]) -> list[Path]:

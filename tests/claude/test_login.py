@@ -33,11 +33,10 @@ def run(project, serve, machine, monkeypatch):
         stand_in = serve(agent(*commands))
         monkeypatch.delenv("ANTHROPIC_API_KEY")
         with open_lanes(read_experiment(project.folder)) as lanes:
-            lane = lanes.lane()
-            lane.prepare(lanes.starts.by_task["add"])
-            ended = lane.run_agent(
-                AgentRun("A", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env if free else None)
-            )
+            lane, start = lanes.lane(), lanes.starts.by_task["add"]
+            lane.prepare(start)
+            route = lane.route("A", start, stand_in.env if free else None)
+            ended = lane.run_agent(AgentRun("A", start, "Fix add", lane.folder / "run.jsonl", route=route))
             assert ended.passed, ended.log + (lane.folder / "run.jsonl").read_text()
             return lanes.machine.payer, stand_in.seen[-1]
 

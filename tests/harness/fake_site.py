@@ -22,9 +22,11 @@ class Run:
     passes: bool = True
     error: str = ""  # the API's, as the CLI names it
     said: str = "Done."
+    calls: tuple = ()  # the names of tools
 
     def transcript(self):
-        events = [assistant(input_tokens=1) | {"timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%z")}]
+        calls = [{"type": "tool_use", "name": name} for name in self.calls]
+        events = [assistant(content=calls, input_tokens=1) | {"timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%z")}]
         if self.error:
             events.append(assistant(model="<synthetic>") | {"error": self.error})
         events.append(result(total_cost_usd=self.usd, is_error=bool(self.error), result=self.said))
@@ -39,6 +41,7 @@ def across(value):
 class FakeSite:
     agent: object = lambda job: Run()  # may be replaced by a test
     cli_version: str = "1.0"
+    arm_check: ArmCheck = field(default_factory=lambda: ArmCheck("setup", 1000))
     started: list = field(default_factory=list)  # (worker, job, dollars)
     kept: dict = field(default_factory=dict)  # job: Run
 
@@ -60,7 +63,7 @@ class FakeSite:
         return Inputs("start", dict.fromkeys(tasks, "start"), dict.fromkeys(tasks))
 
     def check_arms(self):
-        return across(Check({arm: ArmCheck("setup", 1000) for arm in self.experiment.config.arms}, Payer("a test")))
+        return across(Check(dict.fromkeys(self.experiment.config.arms, self.arm_check), Payer("a test")))
 
     def worker(self, number):
         return FakeWorker(self, number)
@@ -83,7 +86,7 @@ class FakeWorker:
         nothing = dict.fromkeys(self.site.experiment.config.arms, "")
         return across(Installation(self.site.cli_version, nothing, nothing, sandboxed=True))
 
-    def prepare(self, task):
+    def prepare(self, task, arm):
         pass
 
     def run(self, job):

@@ -11,7 +11,7 @@ import abkit
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.experiment import TTL_SECONDS
 from abkit.formats.frozen_plan import read_plan, write_plan
-from abkit.harness import grading, runner
+from abkit.harness import grading, pauses
 from abkit.harness.free_check import check
 from tests.harness.fake_site import Run
 
@@ -201,7 +201,7 @@ def test_progress_shows_runs_spend_and_time_but_no_comparison(project, site, cap
 
 
 def test_collection_pauses_once_if_every_run_fails(project, site, monkeypatch):
-    monkeypatch.setattr(runner, "HOPELESS_RUNS", 2)
+    monkeypatch.setattr(pauses, "HOPELESS_RUNS", 2)
     site.agent = lambda job: Run(passes=False)
     project.set(reps=2)
     with pytest.raises(Stopped, match="none of the first 2 runs passed"):

@@ -5,10 +5,13 @@ from pathlib import Path
 import pytest
 
 import abkit
+from abkit import cli
+from abkit.analysis.history import levers
 from abkit.formats.experiment import read_config
 from abkit.harness.free_check import check
 from abkit.scaffold.init import init
-from tests.support import FIX, agent, contents, hook, write_files
+from tests.claude.test_login import SUBSCRIPTION
+from tests.support import FIX, agent, contents, hook, rewriting, write_files
 
 RTK = shutil.which("rtk")
 
@@ -96,3 +99,43 @@ def test_the_rtk_arm_with_a_real_rtk(kit, serve, machine):
     report = abkit.Report(folder)
     assert "Claimed and measured" in report.why().body and "exclude_commands" in report.why().body
     assert "rtk 1." in report.provenance().body or "rtk 0." in report.provenance().body
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", sorted({kind.preset for kind in levers._KINDS.values()} - {"rtk"}))
+def test_each_lever_of_the_screen_has_a_preset_that_passes_the_check(kit, tool, capsys):
+    folder = kit(tool)
+    if tool == "smaller_prompt":
+        with pytest.raises(abkit.AbkitError, match="does not differ"):
+            check(folder)
+        (folder / "shorter.md").write_text("Rules.")
+    check(folder)
+    assert tool in cli.PRESETS and "The check passed" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("rtk init -g --auto-patch", "rtk"),
+        ('npx -y @someone/code-index@1.2 install && echo "it\'s" \\ $name', "code-index"),
+        ("curl -fsSL example.com/install | sh", "tool"),
+        ("pip install x\n./tools/Concise.sh", "Concise_"),
+    ],
+)
+def test_an_installers_command_is_kept_as_typed(project, monkeypatch, capsys, command, name):
+    monkeypatch.chdir(project.repo)
+    init(Path("ab"), [], [command])
+    config = read_config(Path("ab/data", name))
+    assert list(config.arms) == ["concise", name] and config.arms[name].install == command
+    assert config.agent.project_config and "claude setup-token" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_rtk_arm_works_with_a_login(kit, serve, machine, monkeypatch):
+    write_files(machine, {".claude/.credentials.json": SUBSCRIPTION})
+    write_files(machine, {"bin/rtk": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    monkeypatch.setenv("PATH", f"{machine}/bin", prepend=":")
+    folder, stand_in = kit("rtk"), serve(agent("git status"))
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    abkit.collect(folder, spend=True)
+    assert abkit.load(folder).acted.tolist() == [False, True] and "authorization" in stand_in.seen[-1].headers

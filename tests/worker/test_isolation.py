@@ -170,7 +170,7 @@ def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_s
     def note(who):
         return f'echo "{who} $URL $OWN" >> seen'
 
-    stand_in = serve(agent(note("agent")))
+    serve(agent(note("agent")))
     project.treat(hook(note("hook")), env={"OWN": "$URL/${ABKIT_LANE}"})
     project.set(agent={"env": {"URL": "db/$ABKIT_LANE"}}, setup=note("setup"), reset=note("reset"))
     project.set(verify=f"{note('verify')}; cat seen")
@@ -178,7 +178,7 @@ def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_s
         for number in (1, 2):
             lane, start, url = lanes.lane(number), lanes.starts.by_task["add"], f"db/{number}"
             lane.prepare(start)
-            lane.run_agent(AgentRun("B", "Fix add", lane.folder / "run.jsonl", stand_in=stand_in.env))
+            lane.run_agent(AgentRun("B", start, "Fix add", lane.folder / "run.jsonl"))
             assert [line.split() for line in lane.verify(start).log.splitlines()] == [
                 ["setup", url],
                 ["reset", url],
@@ -197,9 +197,9 @@ def test_a_run_has_its_arms_rtk_config_and_never_the_users(project, either_sandb
     project.treat(hook("true"))
     stand_in = serve(agent('cat {~/.config,~/Library/App*,"$XDG_CONFIG_HOME"}/*/config.toml'))
     with open_lanes(read_experiment(project.folder)) as lanes:
-        lane = lanes.lane()
-        lane.prepare(lanes.starts.by_task["add"])
+        lane, start = lanes.lane(), lanes.starts.by_task["add"]
+        lane.prepare(start)
         for arm, expected in (("B", ["other", "arm"]), ("A", ["other"])):
-            lane.run_agent(AgentRun(arm, "Fix add", lane.folder / "run.jsonl"))
+            lane.run_agent(AgentRun(arm, start, "Fix add", lane.folder / "run.jsonl"))
             assert stand_in.seen[-1].results[0].text.split() == expected * 3
     assert [(machine / folder / "rtk/config.toml").read_text() for folder in folders] == ["user "] * 3

@@ -25,7 +25,6 @@ ASSUMPTIONS = (
     f"{percent(Decision().min_saving)} and repays the test in {PAYBACK_MONTHS} months. `abkit plan` gives the price "
     "for your own tasks."
 )
-_NEW_ARM = "abkit init --tool placebo"
 
 
 class NextStep(NamedTuple):
@@ -38,47 +37,40 @@ class NextStep(NamedTuple):
 class _Kind(NamedTuple):
     name: str
     basis: str  # what its ceiling is
-    command: str
+    preset: str  # of `abkit init --tool`
     then: str = ""  # what to do after the command
     run_usd: float = RUN_USD
 
 
-def _in_place_of_placebo(line: str) -> str:
-    return f"Then, in experiment.toml, replace `placebo = true` with `{line}`."
-
-
 _KINDS = {
-    "bash_filter": _Kind("A Bash filter", "All Bash output.", "abkit init --tool rtk"),
-    "rtk": _Kind("RTK", "All output of the commands that RTK would rewrite.", "abkit init --tool rtk"),
-    "terse_prose": _Kind("Terse prose", "All of the model's prose.", "abkit init --tool caveman"),
+    "bash_filter": _Kind("A Bash filter", "All Bash output.", "rtk"),
+    "rtk": _Kind("RTK", "All output of the commands that RTK would rewrite.", "rtk"),
+    "terse_prose": _Kind("Terse prose", "All of the model's prose.", "terse_prose"),
     "read_reducer": _Kind(
         "A read or search reducer",
         "All that the Read, Grep and Glob tools returned.",
-        "abkit init --tool rules",
-        "Then write rules in rules.md that limit reading, or give that arm your tool's `mcp_config`.",
+        "read_reducer",
+        "It tests rules that limit reading. For a tool such as a code index, use `abkit init --install COMMAND`.",
     ),
     "smaller_prompt": _Kind(
         "A smaller prompt",
         "Your instruction files, MCP servers and skills. Where a log does not list its prompt, the first "
         f"{OWN_PROMPT_TOKENS:,} tokens of the rest are taken to be Claude Code's own.",
-        "abkit init --tool rules",
-        "Then put the shorter instructions in rules.md, and today's in the baseline's `append_system_prompt_file`.",
+        "smaller_prompt",
+        "Then cut down the copy of your CLAUDE.md that it makes.",
     ),
-    "lower_effort": _Kind("Lower effort", "All thinking.", _NEW_ARM, _in_place_of_placebo('effort = "low"')),
+    "lower_effort": _Kind("Lower effort", "All thinking.", "lower_effort"),
     "shorter_context": _Kind(
         "A shorter context",
         f"All that was paid to carry more than {SHORT_CONTEXT:,} tokens. Compacting sooner has a cost of its own.",
-        _NEW_ARM,
-        _in_place_of_placebo(f'env = {{ CLAUDE_CODE_AUTO_COMPACT_WINDOW = "{SHORT_CONTEXT}" }}')
-        + " Only tasks that outgrow that can show an effect.",
+        "shorter_context",
+        "Only tasks that outgrow that context can show an effect.",
         LONG_RUN_USD,
     ),
     "cheaper_model": _Kind(
         "A cheaper model",
         f"The same tokens at the prices of {CHEAPER_MODEL}, which may need more of them, or fail more often.",
-        _NEW_ARM,
-        f"Then, in experiment.toml, set today's `model` for the baseline, and replace `placebo = true` with "
-        f'`model = "{CHEAPER_MODEL}"`.',
+        "cheaper_model",
     ),
 }
 
@@ -186,7 +178,7 @@ def next_step(spend: Spend, found: list[Lever]) -> NextStep:
         f"{to_the_cent(best.monthly_usd)} a month, and a test costs about ${best.test_usd:,.0f}. Run the command in "
         f"your repository. {kind.then}"
     )
-    return NextStep(text.strip(), kind.command)
+    return NextStep(text.strip(), f"abkit init --tool {kind.preset}")
 
 
 def _gain(lever: Lever) -> float:

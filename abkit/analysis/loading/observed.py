@@ -1,10 +1,11 @@
 """Make a run's row in results.csv from its transcript and its entry in the ledger."""
 
+import re
 from datetime import UTC, datetime
 
 from abkit.analysis.costs import commands
 from abkit.claude.prices import plain_model
-from abkit.claude.transcript import Transcript
+from abkit.claude.transcript import Call, Transcript
 from abkit.formats.frozen_plan import PlannedArm
 from abkit.formats.ledger import Attempt
 from abkit.formats.table.columns import Row
@@ -52,6 +53,24 @@ def treatment_acted(run: Transcript, arm: PlannedArm) -> bool | None:
     """Return whether a treatment acted in this run, given how the check found it to act. None means unknown."""
     if arm.acts_by == "hook":
         return run.hook_acted
+    if arm.acts_by == "call":
+        return was_used(run, arm)
     if arm.acts_by == "unseen":
         return None
     return arm.acts_by == "setup"
+
+
+def was_used(run: Transcript, arm: PlannedArm) -> bool:
+    """Return whether the agent called the arm's tool, or the tool's hook acted once the session had begun."""
+    if any(hook.acted and hook.event != "SessionStart" for hook in run.hooks):
+        return True
+    return any(_is_call_of(call, sign) for call in run.calls for sign in arm.calls)
+
+
+def _is_call_of(call: Call, sign: str) -> bool:
+    tool, _, name = sign.partition(":")
+    if not name:
+        return call.tool.startswith(tool)
+    if tool == "Bash":
+        return bool(re.search(rf"(^|[;&|(\n])\s*(\w+=\S+ |npx |uvx )*(\S*/)?{re.escape(name)}(\s|$)", call.command))
+    return name in (call.input.get("skill"), call.input.get("subagent_type"))

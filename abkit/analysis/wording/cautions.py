@@ -24,6 +24,7 @@ FLAGS = {
     "worktree": "used a sub-agent in its own worktree, where verify does not look",
     "verify_timeout": "reached verify's time limit and failed",
     "split": "came long after the other run of the pair",
+    "unused": "never used the tool",
     "price_guessed": "used a model whose price the CLI had to guess",
 }
 FLAT_COST = 0.1  # a smaller change in cost counts as none
@@ -59,6 +60,16 @@ def guessed_baseline(arm: str) -> Caveat:
         f"The baseline is taken to be {arm}, which is a guess.",
         f"{arm} was taken as the baseline. If it is not, name the baseline.",
     )
+
+
+def untrue_costs(evidence: Evidence) -> Iterator[Caveat]:
+    """Yield a caveat for each arm whose tool the free check caught hiding a part of the bill."""
+    for arm in evidence.arms:
+        if evidence.plan and (found := evidence.plan.arms[arm].caveats):
+            yield Caveat(
+                f"The cost of {arm} may be wrong: in the free check, its tool {', and '.join(found)}.",
+                f"Before you act on this verdict, hold the spend on {arm} against your provider's bill.",
+            )
 
 
 def one_of_several(treatments: int) -> str:
@@ -242,7 +253,7 @@ def _incomplete_pairs(evidence: Evidence) -> Iterator[str]:
 def _idle_tool(evidence: Evidence) -> Iterator[str]:
     treated = len(evidence.treatment_runs)
     idle = int((evidence.treatment_runs["acted"] == 0).sum())
-    if MAX_IDLE_SHARE * treated < idle < treated:
+    if MAX_IDLE_SHARE * treated < idle < treated and "unused" not in evidence.flags:
         yield f"The tool did not act in {idle} of {treated} runs of {evidence.arms[1]}. They still count."
 
 

@@ -19,6 +19,8 @@ _TOKEN_KEYS = {
     "cache_create": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
 }
 
+_EXTENSION_KEYS = {"skills": "skills", "agents": "agents", "commands": "slash_commands"}
+
 _Totals = dict[str, float]  # by the name of a Transcript's field
 
 
@@ -155,7 +157,7 @@ class _Reader:
                 stdout=str(event.get("stdout", "")),
                 stderr=str(event.get("stderr", "")),
             )
-            self.run.hooks.append(hook)
+            (self.run.project_hooks if hook.is_the_projects else self.run.hooks).append(hook)
             self._pending_hooks.add(hook)
 
     def _take_result(self, event: Event) -> None:
@@ -203,6 +205,7 @@ def _set_start(run: Transcript, init: Event) -> None:
     run.offered = [str(tool) for tool in init.get("tools", ())]
     run.mcp_servers = {server["name"]: server["status"] for server in init.get("mcp_servers", ())}
     run.plugins = [plugin["name"] for plugin in init.get("plugins", ()) if plugin.get("path") != "builtin"]
+    run.extensions = {kind: list(map(str, init.get(key) or ())) for kind, key in _EXTENSION_KEYS.items()}
     run.plugin_errors = [str(error.get("message", error)) for error in init.get("plugin_errors", ())]
 
 

@@ -34,22 +34,26 @@ class PendingHooks:
             self._hooks.append(hook)
 
     def match_rewrite(self, call_id: str, result_metas: list[Event] | None) -> bool:
-        """Return whether a call ran with a hook's input, and mark that hook as applied."""
-        hook = next((hook for hook in reversed(self._hooks) if hook.rewrites_input), None)
+        """Return whether a call ran with the input of a hook other than the project's, and mark it as applied."""
+        rewriting = [hook for hook in reversed(self._hooks) if hook.rewrites_input]
+        hook = next((hook for hook in rewriting if not hook.is_the_projects), None)
+        projects_hook = next((hook for hook in rewriting if hook.is_the_projects), None)
         if result_metas is None:  # older CLIs do not say, so the hook's answer is trusted
-            is_rewritten = hook is not None
+            is_rewritten = bool(rewriting)
         else:
             is_rewritten = any(meta.get("input_changed") and meta.get("id") == call_id for meta in result_metas)
-        if hook and is_rewritten:
-            self._mark_applied(hook)
-        return is_rewritten
+        if not is_rewritten:
+            return False
+        for applied in filter(None, (hook, projects_hook)):
+            self._mark_applied(applied)
+        return hook is not None or projects_hook is None
 
     def match_output(self, text: str, structured: Any) -> bool:
-        """Return whether a result is the output that a hook gave in its place, and mark that hook as applied."""
+        """Return whether a result is the output of a hook other than the project's, and mark it as applied."""
         for hook in reversed(self._hooks):
             if hook.supplied(text, structured):
                 self._mark_applied(hook)
-                return True
+                return not hook.is_the_projects
         return False
 
     def _mark_applied(self, hook: Hook) -> None:

@@ -110,12 +110,14 @@ class Transcript:
     mcp_servers: dict[str, str] = field(default_factory=dict)  # name: status
     plugins: list[str] = field(default_factory=list)
     plugin_errors: list[str] = field(default_factory=list)
+    extensions: dict[str, list[str]] = field(default_factory=dict)  # the names of its skills, agents and commands
     denied: list[str] = field(default_factory=list)  # the tool of each call that was not permitted
     output_by_model: dict[str, int] = field(default_factory=dict)
     price_guessed: bool = False
     scripted: bool = False
     requests: list[Request] = field(default_factory=list)
-    hooks: list[Hook] = field(default_factory=list)
+    hooks: list[Hook] = field(default_factory=list)  # without the project's own
+    project_hooks: list[Hook] = field(default_factory=list)
     broken_lines: int = 0
     unknown_events: int = 0
 

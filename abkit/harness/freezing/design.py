@@ -11,7 +11,7 @@ from abkit.formats.frozen_plan import Plan, PlannedArm
 from abkit.harness.freezing import fingerprint
 from abkit.harness.freezing.fingerprint import Fingerprint
 from abkit.stats.sequential import looks_for
-from abkit.worker.protocol import Check, Installation, Site
+from abkit.worker.protocol import Check, Installation, Installed, Site
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,19 @@ class Design:
         return self.site.worker(1).installation()
 
     @cached_property
+    def installed(self) -> dict[str, Installed]:
+        """What each arm's installer did."""
+        return self.site.installed() if any(arm.install for arm in self.experiment.config.arms.values()) else {}
+
+    @cached_property
     def pilot_hashes(self) -> Fingerprint:
         return fingerprint.of_pilot(self.experiment, self.setups)
 
     def fingerprint(self, with_installation: bool = True) -> Fingerprint:
         found = fingerprint.of_design(self.experiment, self.setups, self.site.inputs())
-        return found | fingerprint.of_installation(self.installation) if with_installation else found
+        if with_installation:
+            found |= fingerprint.of_installation(self.installation) | fingerprint.of_installed(self.installed)
+        return found
 
     def planned_arms(self, check: Check) -> dict[str, PlannedArm]:
         """Return the arms as a plan records them."""
@@ -51,6 +58,10 @@ class Design:
                 tool_version=self.installation.tool_versions[name],
                 acts_by=check.arms[name].acts_by,
                 placebo=arm.placebo,
+                calls=check.arms[name].calls,
+                caveats=check.arms[name].caveats,
+                installed=self.installed[name].config_files if arm.install else [],
+                install_s=self.installed[name].median_s if arm.install else None,
             )
             for name, arm in self.experiment.config.arms.items()
         }
@@ -67,6 +78,7 @@ class Design:
             arms=self.planned_arms(check),
             tasks=inputs.starts,
             commit=inputs.commit,
+            project_config=config.agent.project_config,
             cache=config.cache,
             cli_version=self.installation.cli_version,
             abkit_version=version("abkit"),

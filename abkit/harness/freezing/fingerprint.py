@@ -13,7 +13,7 @@ from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.tasks import Task
-from abkit.worker.protocol import Inputs, Installation, Pins
+from abkit.worker.protocol import Inputs, Installation, Installed, Pins
 
 Fingerprint = dict[str, str]
 
@@ -46,6 +46,10 @@ def of_design(experiment: Experiment, setups: Mapping[str, Setup], inputs: Input
         found[f"arm {name}: rules"] = digest(setups[name].rules)
         found[f"arm {name}: settings"] = digest(setups[name].settings, setups[name].mcp)
         found[f"arm {name}: env and args"] = digest(environment.fixed_part(arm.env), arm.args, arm.placebo)
+        if arm.brings_tool:
+            found[f"arm {name}: install, command or proxy"] = digest(arm.install, arm.command, arm.proxy)
+    if inputs.project_config:
+        found["the project's set-up of Claude Code"] = inputs.project_config
     if inputs.model_variables:
         found[_MODEL_VARIABLES] = inputs.model_variables
     return found
@@ -72,13 +76,21 @@ def of_installation(installed: Installation) -> Fingerprint:
     }
 
 
+def of_installed(installed: Mapping[str, Installed]) -> Fingerprint:
+    """Return the part that the arms' installers decide."""
+    return {f"arm {arm}: the configuration that its installer writes": each.digest for arm, each in installed.items()}
+
+
 def of_pilot(experiment: Experiment, setups: Mapping[str, Setup]) -> Fingerprint:
     """Return, by task, a hash of what a pilot run's cost depends on.
 
     The start commit is left out, or any new commit would call for a new pilot.
     """
     arm = experiment.baseline
-    shared = (experiment.model_of(arm), experiment.effort_of(arm), setups[arm].rules)
+    shared = [experiment.model_of(arm), experiment.effort_of(arm), setups[arm].rules]
+    shared += experiment.config.arms[arm].tool_commands
+    if experiment.config.agent.project_config:
+        shared.append("project_config")
     return {task.name: digest(task.prompt, *shared) for task in experiment.tasks}
 
 
@@ -103,6 +115,8 @@ def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[s
 
 def _change(key: str, before: str | None, after: str | None) -> str:
     owner = key.rpartition(": ")[0] or key  # the task or the arm
+    if (before is None or after is None) and "install" in key.rpartition(": ")[2]:
+        owner = key  # an arm can gain or lose these
     if before is None:
         return f"{owner} was added"
     if after is None:

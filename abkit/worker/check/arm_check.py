@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from abkit.worker.check import facts, faults
+from abkit.formats.frozen_plan import ActsBy
+from abkit.worker.check import facts, faults, route_check, servers
+from abkit.worker.check.contamination import contamination, names_program
 from abkit.worker.check.probe import Probe, probe
 from abkit.worker.check.probed_arm import ProbedArm
+from abkit.worker.check.project_facts import project_facts
 from abkit.worker.lane import Lane
-from abkit.worker.protocol import ActsBy, ArmCheck
+from abkit.worker.protocol import ArmCheck
 
 DEFAULT_PROBES = ["git status", "git log -3", "ls"]
 MOST_VERIFIES = 2  # that are probed, since each may be slow
@@ -16,47 +19,64 @@ MOST_VERIFIES = 2  # that are probed, since each may be slow
 class _Background:
     """What every arm is read against."""
 
+    lane: Lane
     verifies: list[str]  # the verify commands that were probed
-    has_instructions: bool  # the project has a CLAUDE.md
-    baseline_probes: dict[str, Probe]  # by task, one for each start commit
+    baseline_probes: dict[str, Probe]  # by task, one for each set of instructions
 
 
 def check_arms(lane: Lane) -> dict[str, ArmCheck]:
     """Probe each arm, and return what was found of it."""
     experiment, machine = lane.experiment, lane.machine
-    start, *other_starts = lane.starts.by_task.values()
+    first, *others = lane.starts.by_task.values()
     verifies = _verifies_to_probe(lane)
     listed = [command for arm in experiment.config.arms.values() for command in (*arm.probe, *arm.probe_excluded)]
     commands = list(dict.fromkeys([*DEFAULT_PROBES, *listed, *verifies]))
 
     arms: dict[str, ProbedArm] = {}
     for name, config in experiment.config.arms.items():
+        start = lane.starts.of(first.task.name, name)
         probed = probe(lane, start, name, commands)
+        instructions = lane.workspace.files_at(start) / "CLAUDE.md"
         arms[name] = ProbedArm(
-            config, machine.setups[name], machine.arm_env(name), probed, arms.get(experiment.baseline)
+            config,
+            machine.setups[name],
+            machine.arm_env(name),
+            probed,
+            lane.sources(name, start),
+            installed=lane.install_record(start) if start.arm else None,
+            has_instructions=instructions.is_file() and bool(instructions.read_bytes().strip()),
+            other=arms.get(experiment.baseline),
         )
 
-    # Instruction files differ from commit to commit, so the baseline is read at each.
-    baseline_probes = {start.task.name: arms[experiment.baseline].probe}
-    for other in {other.commit: other for other in other_starts if other.commit != start.commit}.values():
-        baseline_probes[other.task.name] = probe(lane, other, experiment.baseline, [])
-    background = _Background(verifies, (lane.workspace.files_at(start) / "CLAUDE.md").is_file(), baseline_probes)
+    baseline_probes = {first.task.name: arms[experiment.baseline].probe}
+    if not experiment.config.agent.project_config:  # the instructions then differ from commit to commit
+        for task in {other.commit: other.task.name for other in others if other.commit != first.commit}.values():
+            baseline_probes[task] = probe(lane, lane.starts.of(task, experiment.baseline), experiment.baseline, [])
+    background = _Background(lane, verifies, baseline_probes)
     return {name: _read(arm, background) for name, arm in arms.items()}
 
 
 def _verifies_to_probe(lane: Lane) -> list[str]:
-    if not any(setup.settings or setup.plugins for setup in lane.machine.setups.values()):
-        return []  # no arm can have a hook
+    declares_hooks = any(setup.settings or setup.plugins for setup in lane.machine.setups.values())
+    if not (declares_hooks or lane.experiment.brings_tools):
+        return []
     return list(dict.fromkeys(start.verify for start in lane.starts.by_task.values()))[:MOST_VERIFIES]
 
 
 def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
     if not arm.probe.requests:
-        return ArmCheck(faults=[faults.no_request(arm.probe)])
+        return ArmCheck(faults=[faults.no_request(arm)])
     lines = list(facts.facts(arm, background.verifies))
-    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm, background.has_instructions)]
-    if contamination := faults.contamination(arm, background.baseline_probes):
-        found.append(contamination)
+    if arm.is_baseline:
+        lines += project_facts(arm, background.lane)
+    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm)]
+    if arm.config.brings_tool:
+        payer = background.lane.machine.payer
+        found += [*faults.installer_faults(arm, payer), *route_check.faults(arm, payer)]
+    if contaminated := contamination(arm, background.baseline_probes):
+        found.append(contaminated)
+    caveats = route_check.caveats(arm)
+    lines += [f"WARNING: the tool {caveat}. This arm's cost cannot be trusted." for caveat in caveats]
     acts_by: ActsBy = "nothing"
     if not arm.is_baseline and arm.baseline.probe.requests:
         shown, declared = facts.shown_differences(arm), facts.declared_differences(arm)
@@ -67,13 +87,37 @@ def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
                 "it does not differ from the baseline. Correct its set-up, or set `placebo = true` to measure noise."
             )
         acts_by = _acts_by(arm, is_shown=bool(shown), is_declared=bool(declared))
-    return ArmCheck(acts_by, arm.probe.requests[0].tokens, arm.probe.run.cli_version, lines, found)
+    calls = _calls(arm) if acts_by in ("call", "setup") and not arm.config.proxy else []
+    tokens, version = arm.probe.requests[0].tokens, arm.probe.run.cli_version
+    return ArmCheck(acts_by, tokens, version, lines, found, calls, caveats)
 
 
 def _acts_by(arm: ProbedArm, is_shown: bool, is_declared: bool) -> ActsBy:
     """Return how a paid run will show that the treatment acted."""
-    if arm.hooks_act and not arm.baseline.probe.run.hook_acted:
+    if arm.config.proxy:
+        return "setup"  # no request can pass it by
+    hooks_are_its_own = not (arm.baseline.probe.run.hook_acted or arm.has_unmarked_hooks)
+    if arm.own_servers:
+        return "call" if hooks_are_its_own and _only_adds_a_tool(arm) else "setup"
+    if arm.hooks_act and hooks_are_its_own:
         return "unseen" if arm.echoes_output else "hook"
+    if arm.acted_on and arm.has_unmarked_hooks:
+        return "unseen"
     if is_shown:
         return "setup"
     return "unseen" if is_declared else "nothing"
+
+
+def _only_adds_a_tool(arm: ProbedArm) -> bool:
+    """Return whether the arm has the baseline's rules, model and effort, so that it does nothing until it is used."""
+    own, baseline = arm.config, arm.baseline.config
+    return arm.setup.rules == arm.baseline.setup.rules and (own.model, own.effort) == (baseline.model, baseline.effort)
+
+
+def _calls(arm: ProbedArm) -> list[str]:
+    """Return the calls by which an agent would use the arm's tool, if it is one that must be called."""
+    calls = [servers.prefix(server) for server in arm.own_servers]
+    calls += [f"Bash:{program}" for program in arm.programs if names_program(arm.probe.instructions, program)]
+    for kind, tool in (("skills", "Skill"), ("agents", "Agent")):
+        calls += [f"{tool}:{name}" for name in arm.own_extensions.get(kind, ())]
+    return calls

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
-from abkit.claude.flags import mcp_name
-from abkit.display import count
+from abkit.claude.arm_setup import TOOL_EVENTS
+from abkit.display import count, duration, listing
+from abkit.worker.check import route_check, servers
 from abkit.worker.check.probed_arm import ProbedArm
+from abkit.worker.installed import Record
 
+_ANSWER_CHARS = 160
 # The keys of a request that an arm can change, each with the name that users know it by.
 _REQUEST_KEYS = {
     "model": "model",
@@ -29,20 +32,55 @@ def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
         yield "the rules reach the model"
     if probe.run.plugins:
         yield f"plugins loaded: {', '.join(probe.run.plugins)}"
-    yield from (f"{expected!r} reaches the model" for expected in arm.config.expect if expected in probe.text)
-    for server, status in probe.run.mcp_servers.items():
-        yield f"MCP server {server}: {status}, and its tools are {_permission(arm, server)}"
+    yield from (f"{text!r} reaches the model" for text in arm.config.expect if text in probe.text_and_answers)
+    if arm.installed:
+        yield from _install_facts(arm, arm.installed)
+    for server in probe.run.mcp_servers:
+        yield from _server_facts(arm, server)
+    yield from route_check.facts(arm)
     if arm.has_hooks_on_calls:
         yield from _hook_facts(arm, verifies)
+    elif any(hook.event in TOOL_EVENTS for hook in probe.run.project_hooks):
+        yield "only the project's own hooks run on commands"
     else:
         yield "no hook runs on commands"
 
 
-def _permission(arm: ProbedArm, server: str) -> str:
-    tried = [tool for tool in arm.probe.calls if tool.startswith(f"mcp__{mcp_name(server)}__")]
+def _install_facts(arm: ProbedArm, record: Record) -> Iterator[str]:
+    written = [*record.config_files, *record.other_files]
+    yield f"the installer took {duration(record.seconds)} for one task, and wrote: {listing(written, 12) or 'nothing'}"
+    yield from (f"it adds the {kind} {listing(names)}" for kind, names in arm.own_extensions.items())
+    for event in dict.fromkeys(arm.installed_hooks.values()):
+        responses = [hook for hook in arm.probe.run.hooks if hook.event == event]
+        if any(hook.acted for hook in responses):
+            yield f"its {event} hook acts"
+        elif any(hook.exit_code == 2 for hook in responses):
+            yield f"WARNING: its {event} hook turns calls away"
+        else:
+            yield f"its {event} hook is unproven: {'it changed nothing here' if responses else 'no probe sets it off'}"
+
+
+def _server_facts(arm: ProbedArm, server: str) -> Iterator[str]:
+    status = arm.probe.run.mcp_servers[server]
+    if server in arm.teams_servers:
+        if arm.is_baseline:
+            yield f"{'' if status == 'connected' else 'WARNING: '}the project's MCP server {server}: {status}"
+        return
+    tried = {name: call for name, call in arm.probe.calls.items() if name.startswith(servers.prefix(server))}
+    permission = "denied" if tried.keys() & set(arm.probe.run.denied) else "permitted"
     if not tried:
-        return "approved (none is safe to try)"
-    return "denied" if tried[0] in arm.probe.run.denied else "permitted"
+        permission = "approved (none is safe to try)"
+    yield f"MCP server {server}: {status}, and its tools are {permission}"
+    for name, call in tried.items():
+        answer = " ".join(call.result.split())
+        shown = repr(answer if len(answer) <= _ANSWER_CHARS else f"{answer[:_ANSWER_CHARS]}…")
+        asked = f"{name.removeprefix(servers.prefix(server))}({', '.join(map(repr, call.input.values()))})"
+        if not servers.reads(name):
+            yield f"WARNING: no tool of {server} is safe to try in earnest. With no argument, {asked} answers {shown}"
+        elif call.failed or not answer:
+            yield f"WARNING: {asked} fails with {shown}"
+        else:
+            yield f"{asked} answers {shown}"
 
 
 def _hook_facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
@@ -78,6 +116,8 @@ def shown_differences(arm: ProbedArm) -> list[str]:
         found.append(f"hooks acting on {count(len(calls), 'probe')}")
     elif arm.acted_on and arm.setup.tool_hooks != baseline.setup.tool_hooks:
         found.append("which hooks act")
+    if route_check.changes(arm):
+        found.append("what its proxy changes")
     return found
 
 
@@ -92,4 +132,9 @@ def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
         "env": (arm.config.env, (arm.setup.settings or {}).get("env")),
         "hooks that no probe sets off": set(arm.setup.commands) - set(arm.setup.probed_hooks),
         "args": arm.config.args,
+        "command": arm.config.command,
+        "proxy": arm.config.proxy,
+        "the installer's hooks": arm.installed_hooks,
+        "the installer's settings": [source.settings for source in arm.sources.loaded],
+        "the installer's other files": arm.installed.other_files if arm.installed else [],
     }

@@ -3,24 +3,36 @@
 import difflib
 import re
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path
 
-from abkit.claude.arm_setup import plugin_servers
+from abkit.claude.arm_setup import commands_in, plugin_servers
 from abkit.claude.hooks import Hook
+from abkit.claude.login import Login
+from abkit.claude.payer import Payer
+from abkit.claude.sources import SERVER_WAIT_S
 from abkit.claude.transcript import Call
 from abkit.display import listing
-from abkit.worker import shell
-from abkit.worker.check.probe import Probe
+from abkit.worker.check import servers
 from abkit.worker.check.probed_arm import ProbedArm
 from abkit.worker.ending import Ending
 
 _HOOK_EXITS = {2: "blocks the call (exit 2)", 126: "cannot be run", 127: "is missing"}
-_SHORTEST_TELLING_RULES = 40  # characters; shorter rules could be in the baseline's instructions by chance
+_NEEDS_PROJECT_CONFIG = re.compile(r"\.mcp\.json|\.claude/(settings|skills|agents|commands)")
 
 
-def no_request(probe: Probe) -> str:
+def no_request(arm: ProbedArm) -> str:
     """Return the fault of an arm whose CLI never reached the stand-in."""
+    probe = arm.probe
+    if arm.config.proxy and probe.exit.ending is Ending.UNSTARTED:
+        how, _, output = probe.exit.log.partition("\n")
+        return f"{how}. Make `proxy` listen on that port of 127.0.0.1, and stay in the foreground.\n{output}".strip()
     said = probe.run.answer or probe.exit.tail.strip() or "it said nothing"
+    if arm.config.proxy or arm.config.command:
+        tool = "proxy" if arm.config.proxy else "command"
+        return (
+            f"no request reached the stand-in ({said}). Make `{tool}` send requests on to $ABKIT_UPSTREAM, "
+            "by an option or by a variable in the arm's `env`."
+        )
     hang = " A hook may be hanging." if probe.exit.ending is Ending.TIMEOUT else ""
     return f"Claude Code sent no request ({said}).{hang} Check agent.command and this arm."
 
@@ -55,7 +67,10 @@ def _running_fault(arm: ProbedArm) -> str | None:
         return f"{none_ran} The CLI ran under --bare, which turns hooks off: remove it."
     if arm.setup.probed_hooks and not arm.has_hooks_on_calls:
         return f"{none_ran} Check the event's name and the matcher, which is case-sensitive (`Bash`)."
-    return next((_broken_hook(hook) for hook in probe.run.hooks if hook.outcome != "success"), None)
+    failed = [hook for hook in probe.run.hooks if hook.outcome != "success"]
+    if arm.installed_hooks:  # a tool may mean to turn some calls away
+        failed = [hook for hook in failed if hook.exit_code != 2]
+    return _broken_hook(failed[0]) if failed else None
 
 
 def _broken_hook(hook: Hook) -> str:
@@ -77,12 +92,17 @@ def _call_fault(arm: ProbedArm) -> str | None:
                 f"the hook rewrites `{command}` into a command that does not run: {said}. "
                 "Put its program on the PATH, and approve it in agent.tools."
             )
-        if fails_here_only and call.tool in arm.probe.run.denied:
+        if fails_here_only and call.tool in arm.probe.run.denied and not _turns_some_away(arm):
             return (
                 f"`{command}` is blocked in this arm only: {call.result.strip()[:200]}. Let the hook allow it, "
                 "or approve it in agent.tools."
             )
     return None
+
+
+def _turns_some_away(arm: ProbedArm) -> bool:
+    """Return whether the arm has an installer's hooks, and they let some commands run."""
+    return bool(arm.installed_hooks) and any(call.command and not call.failed for call in arm.probe.calls.values())
 
 
 def _cannot_run(call: Call) -> bool:
@@ -93,12 +113,16 @@ def _reach_faults(arm: ProbedArm) -> Iterator[str]:
     """Yield a fault if the hooks miss a command that they must act on, and if they act on an excluded one."""
     offers = [hook for hook in arm.probe.run.hooks if hook.new_output is not None]
     missed = [command for command in arm.config.probe if command not in arm.acted_on]
+    if arm.config.proxy:
+        missed = [command for command in missed if command not in arm.probe.changed_by_proxy]
     if offers and not any(hook.was_applied for hook in offers):
         yield (
             "a hook offers new output, but Claude Code ignores it and the model receives the original. "
             "Give updatedToolOutput the shape of the tool's own result: for Bash, an object with stdout, stderr "
             "and interrupted."
         )
+    elif missed and arm.config.proxy:
+        yield f"the proxy did not change the result of `{missed[0]}`, which `probe` lists. List one that it changes."
     elif missed:
         yield f"no hook acted on `{missed[0]}`, which `probe` lists. Mend the hook, or list commands that it handles."
     elif arm.own_hooks and not arm.config.placebo and not arm.hooks_act:
@@ -110,59 +134,83 @@ def _reach_faults(arm: ProbedArm) -> Iterator[str]:
         )
 
 
-def delivery_faults(arm: ProbedArm, has_instructions: bool) -> Iterator[str]:
+def delivery_faults(arm: ProbedArm) -> Iterator[str]:
     """Yield a fault for each part of the arm, or of the project's instructions, that does not reach the model."""
     probe, setup = arm.probe, arm.setup
     if setup.rules not in probe.text:
         yield "its rules do not reach the model. Remove any flag in `args` or agent.command that replaces the prompt."
-    if absent := [expected for expected in arm.config.expect if expected not in probe.text]:
+    if absent := [expected for expected in arm.config.expect if expected not in probe.text_and_answers]:
         yield f"{absent[0]!r}, which `expect` lists, does not reach the model. Check that the tool is on and can run."
     if probe.run.plugin_errors or len(probe.run.plugins) < len(setup.plugins):
         said = "; ".join(probe.run.plugin_errors) or "no message"
         yield f"a plugin did not load ({said}). Point plugin_dir at its root."
     yield from _server_faults(arm)
-    if has_instructions and "CLAUDE.md" not in probe.instruction_files:
+    if arm.has_instructions and not {"CLAUDE.md", "AGENTS.md"} & set(probe.instruction_files):
         yield "the project's CLAUDE.md does not reach the model. Remove the flag or variable that turns it off."
+    if foreign := [name for name in probe.instruction_files if _is_above(name, probe.workspace)]:
+        yield f"{foreign[0]}, of a parent folder, reaches the model. Set XDG_CACHE_HOME to a folder outside that one."
+
+
+def _is_above(name: str, workspace: Path) -> bool:
+    """Return whether an instruction file belongs to a parent folder of the workspace."""
+    folder = Path(name.partition("/.claude/")[0]) if "/.claude/" in name else Path(name).parent
+    return folder in workspace.parents
 
 
 def _server_faults(arm: ProbedArm) -> Iterator[str]:
     brought = [server for plugin in arm.setup.plugins for server in plugin_servers(plugin)]
-    if dropped := [server for server in brought if server not in arm.setup.mcp_servers]:
+    dropped = [server for server in brought if server not in arm.setup.mcp_servers]
+    if dropped and not arm.sources.loaded:
         yield f"its plugin brings the MCP server {listing(dropped)}, which isolation drops. List it in `mcp_config`."
-    for server in arm.setup.mcp_servers:
+    for server in dict.fromkeys([*arm.setup.mcp_servers, *arm.sources.servers, *arm.own_servers]):
+        if server in arm.teams_servers:
+            continue
         status = arm.probe.run.mcp_servers.get(server, "absent")
         if status != "connected":
-            yield f"the MCP server {server} is {status}. Check its command in {arm.config.mcp_config}."
+            yield f"the MCP server {server} is {status}. {_how_to_start(arm, server)}"
+        elif fault := _dead_server(arm, server):
+            yield fault
     if denied := [tool for tool in arm.probe.run.denied if tool.startswith("mcp__")]:
-        yield f"{denied[0]} is denied. Remove the rule that denies it."
+        yield f"{denied[0]} is denied. Remove the rule that denies it, or list it in agent.tools."
 
 
-def contamination(arm: ProbedArm, baseline_probes: dict[str, Probe]) -> str | None:
-    """Return how the baseline already has this arm's tool, if it does. It was probed on each of these tasks."""
-    if arm.is_baseline:
-        if arm.probe.run.hook_acted and not (arm.setup.settings or arm.setup.plugins):
-            return (
-                "the baseline is contaminated: a hook acts in it, from managed settings or a wrapper. Remove that hook."
-            )
+def _how_to_start(arm: ProbedArm, server: str) -> str:
+    if server in arm.setup.mcp_servers:
+        return f"Check its command in {arm.config.mcp_config}."
+    command = "".join(commands_in([source.servers.get(server) for source in arm.sources.loaded])[:1]) or "it"
+    return f"Make sure that `{command}` starts within {SERVER_WAIT_S} s, with an empty home folder."
+
+
+def _dead_server(arm: ProbedArm, server: str) -> str | None:
+    answers = [call.result for name, call in arm.probe.calls.items() if name.startswith(servers.prefix(server))]
+    is_as_expected = any(expected in answer for expected in arm.config.expect for answer in answers)
+    dead = next(filter(servers.is_not_ready, answers), None)
+    if dead is None or is_as_expected:
         return None
-    if arm.config.placebo:
-        return None
-    for task, probe in baseline_probes.items():
-        if signs := _signs_of_tool(arm, probe.instructions):
-            return (
-                f"the baseline is contaminated: on task {task}, "
-                f"its instructions ({', '.join(probe.instruction_files)}) "
-                f"already hold {signs[0]!r:.60}. List the file that does in `exclude`."
-            )
-    return None
+    return (
+        f"the MCP server {server} has nothing to work on. It answers {' '.join(dead.split())[:120]!r}. Add the "
+        "command that builds its index to `install`. If that answer is right, list a part of it in `expect`."
+    )
 
 
-def _signs_of_tool(arm: ProbedArm, instructions: str) -> list[str]:
-    """Return the arm's own programs and phrases that these instructions hold."""
-    programs = [PurePath(name).name for hook in arm.own_hooks for name in shell.tools(hook, arm.env)]
-    phrases = [phrase for phrase in arm.config.expect if phrase not in arm.baseline.config.expect]
-    added_rules = arm.setup.rules.removeprefix(arm.baseline.setup.rules).strip()
-    if len(added_rules) > _SHORTEST_TELLING_RULES:
-        phrases.append(added_rules)
-    as_commands = [name for name in programs if re.search(rf"(^|[\s`]){re.escape(name)}(`| [a-z<])", instructions)]
-    return as_commands + [phrase for phrase in phrases if phrase in instructions]
+def installer_faults(arm: ProbedArm, payer: Payer) -> Iterator[str]:
+    """Yield why what an installer or a wrapper writes would not be in force in a paid run."""
+    if arm.sources.home and payer.login not in (None, Login.ABSENT):
+        yield (
+            f"its tool keeps Claude Code's configuration in a home folder of its own, where {payer.name} cannot be "
+            "used. Run `claude setup-token` and export the token as CLAUDE_CODE_OAUTH_TOKEN, or export "
+            "ANTHROPIC_API_KEY."
+        )
+    written = arm.installed.config_files if arm.installed else []
+    unread = [name for name in written if _NEEDS_PROJECT_CONFIG.match(name)]
+    if unread and arm.sources.project is None:
+        yield (
+            f"its installer wrote {listing(unread, 3)} in the project, where no run looks. "
+            "Set agent.project_config = true."
+        )
+    version, baseline_version = arm.probe.run.cli_version, arm.baseline.probe.run.cli_version
+    if baseline_version and version != baseline_version:
+        yield (
+            f"it starts Claude Code {version}, and the baseline {baseline_version}, so no verdict could be given. "
+            "Make its `command` and agent.command start the same one."
+        )

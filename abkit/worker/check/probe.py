@@ -2,13 +2,19 @@
 
 import difflib
 import re
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from abkit.claude import environment
+from abkit.claude import discovery, environment
 from abkit.claude.arm_setup import Setup
+from abkit.claude.sources import SERVER_WAIT_S
 from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
+from abkit.loopback.tap import Tap
+from abkit.worker.check import servers
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.files.git import git, names
 from abkit.worker.files.starts import Start
@@ -18,7 +24,20 @@ from abkit.worker.process.command import Exit
 PROMPT = "This is a check of the set-up."
 COMMAND_TIMEOUT_S = 20
 _CANARY = "ABKIT_SETTINGS_LOADED"  # a variable that the arm's settings set, unless the CLI ignores them
-_READS = re.compile(r"__(get|list|read|search|find|ping|echo)")
+_CODE = (".py", ".php", ".js", ".ts", ".go", ".rs", ".java", ".rb")
+_USAGE_KEYS = {
+    "input": "input_tokens",
+    "output": "output_tokens",
+    "cache_read": "cache_read_input_tokens",
+    "cache_create": "cache_creation_input_tokens",
+}
+
+
+class Bill(NamedTuple):
+    """The tokens of one reply of the stand-in, under a transcript's names for them."""
+
+    tokens: Counter[str]
+    is_for_agent: bool
 
 
 @dataclass(frozen=True)
@@ -29,6 +48,8 @@ class Probe:
     run: Transcript
     requests: list[Conversation]
     workspace: Path
+    sent: list[Conversation]  # the same requests before a proxy had them, if there was one
+    bills: list[Bill]
 
     @property
     def calls(self) -> dict[str, Call]:
@@ -38,8 +59,12 @@ class Probe:
     @property
     def received(self) -> dict[str, str]:
         """Each call's result, as the last request held it."""
-        results = self.requests[-1].results if self.requests else []
-        return {_name(call): result.text for call, result in zip(self.run.calls, results, strict=False)}
+        return self._results_in(self.requests)
+
+    @property
+    def changed_by_proxy(self) -> list[str]:
+        """The calls whose result the proxy changed on its way to the model."""
+        return [name for name, text in self._results_in(self.sent).items() if self.received.get(name) != text]
 
     @property
     def first_text(self) -> str:
@@ -52,6 +77,11 @@ class Probe:
         return self.requests[-1].text if self.requests else ""
 
     @property
+    def text_and_answers(self) -> str:
+        """That text, and what the MCP tools answered."""
+        return "\n".join([self.text, *(text for name, text in self.received.items() if name.startswith("mcp__"))])
+
+    @property
     def settings_loaded(self) -> bool:
         """False only if the run proves that the CLI ignored the arm's settings file."""
         canary = next((call for call in self.run.calls if _CANARY in call.command), None)
@@ -62,7 +92,8 @@ class Probe:
     @property
     def instruction_files(self) -> list[str]:
         loaded = re.findall(r"^Contents of (.+?)(?: \(.*\))?:$", self.first_text, re.M)
-        return [name.removeprefix(f"{self.workspace}/") for name in loaded]
+        home = f"{self.workspace.parent}/home/"
+        return [name.removeprefix(f"{self.workspace}/").replace(home, "~/") for name in loaded]
 
     @property
     def instructions(self) -> str:
@@ -92,58 +123,111 @@ class Probe:
         diff = difflib.unified_diff(other._lines, self._lines, n=0)
         return [line[1:] for line in diff if line.startswith("+") and not line.startswith("+++ ")]
 
+    def _results_in(self, requests: list[Conversation]) -> dict[str, str]:
+        results = requests[-1].results if requests else []
+        return {_name(call): result.text for call, result in zip(self.run.calls, results, strict=False)}
+
     @property
     def _lines(self) -> list[str]:
         return [line for line in self.text.splitlines() if line.strip() and not line.startswith("USD budget")]
 
 
 def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
-    """Run an arm on a task's start, with a model that tries these commands, a read, and each MCP server."""
-    lane.prepare(start)
-    model = _ScriptedModel(_script(lane.workspace.path, commands))
-    with StandIn(model) as stand_in:
+    """Run an arm on a task's start, with a model that tries these commands, a read, and the arm's MCP servers."""
+    config = lane.experiment.config
+    with ExitStack() as servers_up:
+        stand_in = servers_up.enter_context(_MeteredStandIn())
+        variables = stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "1"}
+        lane.prepare(start, variables)
+        route, sources = lane.route(arm, start, variables), lane.sources(arm, start)
+        tap = servers_up.enter_context(Tap(route.port)) if config.arms[arm].proxy else None
+
+        sample = servers.Sample(lane.workspace.path, _sample_file(lane.workspace.path, start))
+        stand_in.model = model = _ScriptedModel(_script(sample, commands), sample, _teams_servers(lane, start))
+        setup = lane.machine.setups[arm]
+        wait_s = SERVER_WAIT_S if sources.servers or setup.mcp_servers or config.arms[arm].command else 0
         run = AgentRun(
             arm,
+            start,
             PROMPT,
             lane.folder / "probe.jsonl",
             max_turns=len(model.script) + 20,
-            timeout_s=min(lane.experiment.config.agent.timeout_s, 45 + COMMAND_TIMEOUT_S * len(commands)),
-            setup=_with_canary(lane.machine.setups[arm]),
-            stand_in=stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "1"},
+            timeout_s=min(config.agent.timeout_s, 45 + wait_s + COMMAND_TIMEOUT_S * len(commands)),
+            setup=_with_canary(setup),
+            route=route,
+            tap_port=tap.port if tap else None,
         )
+        run.transcript.write_bytes(b"")  # in case the agent is never started
         ended = lane.run_agent(run)
     if ended.ending is Ending.STOPPED:
         raise Halted
-    return Probe(ended, parse(run.transcript, keep_text=True), model.requests, lane.workspace.path)
+    sent = list(filter(_is_the_agents, tap.requests)) if tap else []
+    transcript = parse(run.transcript, keep_text=True)
+    return Probe(ended, transcript, model.requests, lane.workspace.path, sent, stand_in.bills)
+
+
+class _MeteredStandIn(StandIn):
+    """A stand-in that keeps what it would have billed."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda _: Reply("OK"))
+        self.bills: list[Bill] = []
+
+    def message(self, body: dict[str, Any], reply: Reply) -> dict[str, Any]:
+        message = super().message(body, reply)
+        tokens = Counter({name: message["usage"][key] for name, key in _USAGE_KEYS.items()})
+        self.bills.append(Bill(tokens, _is_the_agents(Conversation(body))))
+        return message
 
 
 class _ScriptedModel:
     """Makes the calls of a script one by one, and keeps the requests."""
 
-    def __init__(self, script: list[ToolCall]) -> None:
-        self.script = script
+    def __init__(self, script: list[ToolCall], sample: servers.Sample, teams_servers: list[str]) -> None:
+        self.script, self._sample, self._teams_servers = script, sample, teams_servers
         self.requests: list[Conversation] = []
 
     def __call__(self, conversation: Conversation) -> Reply:
-        if PROMPT not in conversation.text or not conversation.body.get("tools"):
-            return Reply("OK")  # a call on the side, such as a hook's own
+        if not _is_the_agents(conversation):
+            return Reply("OK")
         self.requests.append(conversation)
         offered = {tool["name"] for tool in conversation.body["tools"]}
-        steps = [(tool, given) for tool, given in self.script if tool in offered] + _mcp_calls(conversation)
+        steps = [(tool, given) for tool, given in self.script if tool in offered]
+        steps += servers.calls_to(conversation, self._sample, left_alone=self._teams_servers)
         done = len(conversation.results)
         return Reply(calls=[steps[done]]) if done < len(steps) else Reply("Done.")
+
+
+def _is_the_agents(conversation: Conversation) -> bool:
+    """Return whether a request is the agent's next turn, and not a call on the side, such as a hook's own."""
+    return PROMPT in conversation.text and bool(conversation.body.get("tools"))
+
+
+def _teams_servers(lane: Lane, start: Start) -> list[str]:
+    """Return the project's own MCP servers. They may lead to real systems, so no probe calls them."""
+    if start.project_config is None:
+        return []
+    return list(discovery.in_project(lane.workspace.files_at(start.before_install or start)).servers)
 
 
 def _name(call: Call) -> str:
     return call.command or call.tool
 
 
-def _script(workspace: Path, commands: list[str]) -> list[ToolCall]:
+def _sample_file(workspace: Path, start: Start) -> str:
+    """Return a file to read and to ask about: code if there is any, and of that a file that the solution changes."""
+    tracked = [name for name in names(git(workspace, "ls-files", "-z")) if (workspace / name).is_file()]
+    texts = [name for name in tracked if name.endswith((*_CODE, ".md"))]
+    return min(
+        texts, key=lambda name: (name.endswith(".md"), start.is_protected(name), name not in start.fix), default=""
+    )
+
+
+def _script(sample: servers.Sample, commands: list[str]) -> list[ToolCall]:
     script: list[ToolCall] = [("Bash", {"command": f"echo loaded=${_CANARY}"})]
     script += [("Bash", {"command": command, "timeout": COMMAND_TIMEOUT_S * 1000}) for command in commands]
-    texts = [name for name in names(git(workspace, "ls-files", "-z")) if name.endswith((".md", ".py", ".php", ".js"))]
-    if texts and (workspace / texts[0]).is_file():
-        script.append(("Read", {"file_path": str(workspace / texts[0]), "limit": 200}))
+    if sample.file:
+        script.append(("Read", {"file_path": str(sample.workspace / sample.file), "limit": 200}))
     return script
 
 
@@ -153,17 +237,3 @@ def _with_canary(setup: Setup) -> Setup:
         return setup
     env = environment.without_access(setup.settings.get("env", {})) | {_CANARY: "yes"}
     return replace(setup, settings=setup.settings | {"env": env})
-
-
-def _mcp_calls(conversation: Conversation) -> list[ToolCall]:
-    """Return a call that loads any deferred tools, then one harmless call for each server.
-
-    A call is harmless if its tool's name says that it reads, or if it lacks an argument that the tool requires.
-    """
-    deferred = re.findall(r"^mcp__\S+$", conversation.text, re.M)
-    tools = [tool for tool in conversation.body["tools"] if tool["name"].startswith("mcp__")]
-    incomplete = [tool["name"] for tool in tools if tool.get("input_schema", {}).get("required")]
-    reading = [name for name in (*deferred, *(tool["name"] for tool in tools)) if _READS.search(name)]
-    by_server = {name.split("__")[1]: name for name in (*incomplete, *reading)}
-    load: list[ToolCall] = [("ToolSearch", {"query": f"select:{','.join(deferred)}"})] if deferred else []
-    return [*load, *((name, {}) for name in by_server.values())]

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 
 from abkit.claude.arm_setup import TOOL_EVENTS, Setup
+from abkit.claude.environment import BASE_URL
+from abkit.claude.sources import Sources
 from abkit.formats.experiment import Arm
+from abkit.worker import shell
 from abkit.worker.check.probe import Probe
+from abkit.worker.installed import Record
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,9 @@ class ProbedArm:
     setup: Setup
     env: dict[str, str]
     probe: Probe
+    sources: Sources
+    installed: Record | None
+    has_instructions: bool  # its workspace has a CLAUDE.md
     other: "ProbedArm | None" = None  # the baseline, unless this is it
 
     @property
@@ -50,3 +58,61 @@ class ProbedArm:
     def own_hooks(self) -> set[str]:
         """The commands of the hooks that a probe must set off, and that the baseline lacks."""
         return set(self.setup.probed_hooks) - set(self.baseline.setup.probed_hooks)
+
+    @property
+    def installed_hooks(self) -> dict[str, str]:
+        """The hooks that its installer added, each as its command with its event."""
+
+        def hooks(arm: ProbedArm) -> dict[str, str]:
+            return {str(hook.get("command")): event for source in arm.sources.loaded for event, hook in source.hooks}
+
+        return {command: event for command, event in hooks(self).items() if command not in hooks(self.baseline)}
+
+    @property
+    def may_have_hooks(self) -> bool:
+        """Whether the experiment gives it hooks that a transcript does not show as the project's."""
+        return bool(self.setup.settings or self.setup.plugins or self.config.brings_tool or self.has_unmarked_hooks)
+
+    @property
+    def has_unmarked_hooks(self) -> bool:
+        """Whether the project has hooks that a transcript cannot tell from an arm's."""
+        project = self.baseline.sources.project
+        return project is not None and project.has_unmarked_hooks
+
+    @property
+    def installs_address(self) -> bool:
+        """Whether its installer points Claude Code at another address."""
+
+        def addresses(arm: ProbedArm) -> set[str]:
+            return {str(source.env[BASE_URL]) for source in arm.sources.loaded if BASE_URL in source.env}
+
+        return bool(addresses(self) - addresses(self.baseline))
+
+    @property
+    def teams_servers(self) -> list[str]:
+        """The project's own MCP servers."""
+        project = self.baseline.sources.project
+        return list(project.servers) if project else []
+
+    @property
+    def own_servers(self) -> list[str]:
+        """The MCP servers that its runs have, and the baseline's lack."""
+        return [name for name in self.probe.run.mcp_servers if name not in self.baseline.probe.run.mcp_servers]
+
+    @property
+    def own_extensions(self) -> dict[str, list[str]]:
+        """The skills and agents that its runs have, and the baseline's lack."""
+        own, baseline = self.probe.run.extensions, self.baseline.probe.run.extensions
+        found = {kind: sorted({*own.get(kind, ())} - {*baseline.get(kind, ())}) for kind in ("skills", "agents")}
+        return {kind: names for kind, names in found.items() if names}
+
+    @property
+    def programs(self) -> list[str]:
+        """The names of the programs that its hooks and commands are about, and the baseline's are not."""
+
+        def of_commands(arm: ProbedArm) -> list[str]:
+            return [name for command in arm.config.tool_commands for name in shell.installed_tools(command, arm.env)]
+
+        names = [name for hook in sorted(self.own_hooks) for name in shell.tools(hook, self.env)]
+        names += [name for name in of_commands(self) if name not in of_commands(self.baseline)]
+        return list(dict.fromkeys(PurePath(name).name for name in names))

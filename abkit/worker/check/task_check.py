@@ -29,7 +29,7 @@ def trial(lane: Lane, start: Start, solved: bool) -> Exit:
 
 def require_sound(lane: Lane) -> None:
     """Try once each task that is not yet proven, and raise an error that names the unsound ones."""
-    starts = lane.starts.by_task.values()
+    starts = lane.starts.all
     lane.workspace.keep_only(starts)
     unproven = [start for start in starts if not _proof(lane, start).exists()]
     if not unproven:
@@ -42,6 +42,7 @@ def require_sound(lane: Lane) -> None:
 def check_tasks(lane: Lane) -> None:
     """Prove every task from a new set-up, several times over, and print each result."""
     starts, unsound = lane.starts.by_task.values(), 0
+    lane.workspace.keep_only(starts)  # what the installers made of the old set-up goes too
     for start in starts:
         tree.remove(lane.workspace.saved(start))
         if fault := _prove(lane, start, REPEATS):
@@ -80,6 +81,8 @@ def _proof(lane: Lane, start: Start) -> Path:
     """Return the file that marks a task as proven. It lasts as long as the task's saved start."""
     config = lane.experiment.config
     terms = digest(lane.machine.sandboxed, config.reset, config.verify_timeout_s, config.agent.env)
+    if lane.experiment.brings_tools:  # verify then has another home folder
+        terms += "-own-home"
     return lane.workspace.saved(start) / f"sound-{terms}"
 
 
@@ -87,7 +90,8 @@ def _prove(lane: Lane, start: Start, repeats: int) -> str | None:
     """Mark a sound task as proven, or return what is wrong with it."""
     if fault := _find_fault(lane, start, repeats):
         tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
-        return f"{start.task.path}: {fault}"
+        after = f", once arms.{start.arm}.install has run" if start.arm else ""
+        return f"{start.task.path}{after}: {fault}"
     _proof(lane, start).touch()
     return None
 
@@ -119,6 +123,8 @@ def _fault_with_solution(lane: Lane, verified: Exit) -> str | None:
     advice = "Check `setup`, `verify` and `copy`."
     if lane.machine.sandboxed:
         advice += " If it must write outside the workspace, list the place in sandbox.writable."
+    if lane.experiment.brings_tools:
+        advice += " If it needs a folder of your home, name that in a variable of agent.env."
     return f"verify {how} even with the solution. {advice}\n{verified.tail}"
 
 

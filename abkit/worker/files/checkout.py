@@ -1,6 +1,7 @@
 """Check a commit out into a new repository that has no way back to its source."""
 
 import os
+import re
 import tempfile
 from pathlib import Path, PurePosixPath
 
@@ -45,6 +46,23 @@ def replace_history(folder: Path) -> None:
     init(folder, object_format)
     git(folder, "add", "--force", "--all")
     commit_start(folder)
+
+
+def hide_changes(folder: Path, changed: list[str]) -> None:
+    """Keep these paths out of `git status` and `git diff`, where an agent would read them and pay for it."""
+    tracked = set(names(git(folder, "ls-files", "-z")))
+    altered = [name for name in changed if name in tracked]
+    git(folder, "update-index", "--skip-worktree", "-z", "--stdin", input=null_separated(altered))
+    # A new dot-folder is hidden whole, since a tool goes on writing there.
+    used_folders = {name.partition("/")[0] for name in tracked}
+    added = set()
+    for name in set(changed) - tracked:
+        first = name.partition("/")[0]
+        added.add(first if first.startswith(".") and first not in used_folders else name)
+    patterns = [re.sub(r"[][*?\\ ]", r"\\\g<0>", f"/{name}") for name in sorted(added - {".git"})]
+    (folder / ".git" / "info").mkdir(exist_ok=True)
+    with (folder / ".git" / "info" / "exclude").open("ab") as file:
+        file.writelines(b"\n" + os.fsencode(pattern) for pattern in patterns)
 
 
 def read_files(source: Path, commit: str, wanted: list[str]) -> dict[str, bytes]:

@@ -80,11 +80,19 @@ class Repository:
             new_mode = int(details.split()[1], 8)
             if new_mode != SUBMODULE_MODE and not self.is_private(name):
                 modes[name] = new_mode
-        remaining = [name for name, mode in modes.items() if mode != _DELETED_MODE]
         files: dict[str, Blob | None] = dict.fromkeys(modes)
-        for name, data in checkout.read_files(self.objects, end, remaining).items():
-            files[name] = Blob(modes[name], external.real_content(self.folder, name, data))
-        return files
+        return files | self.read(end, {name: mode for name, mode in modes.items() if mode != _DELETED_MODE})
+
+    def modes(self, commit: str) -> dict[str, int]:
+        """Return the mode of each file of a commit, without the private ones."""
+        entries = [entry.split("\t", 1) for entry in names(git(self.objects, "ls-tree", "-r", "-z", commit))]
+        modes = {name: int(details.split()[0], 8) for details, name in entries if not self.is_private(name)}
+        return {name: mode for name, mode in modes.items() if mode != SUBMODULE_MODE}
+
+    def read(self, commit: str, modes: dict[str, int]) -> dict[str, Blob]:
+        """Return the files of a commit that have these names and modes, as git would check them out."""
+        found = checkout.read_files(self.objects, commit, list(modes)) if modes else {}
+        return {name: Blob(modes[name], external.real_content(self.folder, name, data)) for name, data in found.items()}
 
     def _commit_plain_folder(self, scratch: Path) -> None:
         """Make a repository in `scratch` whose one commit has the folder's files."""

@@ -48,6 +48,16 @@ def save(
     draft.replace(archive)
 
 
+def changed_files(start: Path, workspace: Path) -> list[str]:
+    """Return the files and links that were added to `start`, changed or removed to make `workspace`."""
+    before, after = tree.scan(start), tree.scan(workspace)
+    differing = {name: info for name, info in before.items() if name not in after}
+    differing |= {
+        name: info for name, info in after.items() if _is_changed(start, workspace, name, before.get(name), info)
+    }
+    return [name for name, info in differing.items() if not stat.S_ISDIR(info.st_mode)]
+
+
 def can_restore(archive: Path, commit: str, secrets: list[str]) -> bool:
     """Return whether the snapshot is whole, was taken on this commit, and needs no secret that has since changed."""
     try:

@@ -1,7 +1,7 @@
 """Pin each task to the commits that it starts from and is solved by."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
 from abkit.worker.files import protect, tree
+from abkit.worker.files.project_config import ProjectConfig, read_project_config
 from abkit.worker.files.repository import Repository
 
 STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
@@ -26,6 +27,9 @@ class Start:
     verify: str
     key: str
     repository: Repository
+    project_config: ProjectConfig | None = None
+    arm: str = ""  # whose installer has run in it
+    before_install: "Start | None" = None
 
     @cached_property
     def is_protected(self) -> Callable[[str], bool]:
@@ -43,16 +47,52 @@ class Start:
         is_installed = protect.matcher(protect.DEPENDENCIES)
         return {name: blob for name, blob in self.fix.items() if self.is_protected(name) and not is_installed(name)}
 
+    def owns(self, name: str) -> bool:
+        """Return whether a file is a part of the task: one that its solution changes, or that verify relies on."""
+        return name in self.fix or self.is_protected(name)
+
 
 class Starts:
     """The starts of an experiment's tasks. The repository is first read when one is asked for."""
 
-    def __init__(self, experiment: Experiment, scratch: Path, pinned_commit: str | None) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        scratch: Path,
+        pinned_commit: str | None,
+        install_terms: Callable[[], dict[str, str]],
+    ) -> None:
         self._experiment, self._scratch, self._pinned_commit = experiment, scratch, pinned_commit
+        self._install_terms = install_terms  # for each arm with an installer, a hash of all that its work depends on
 
     @cached_property
     def by_task(self) -> dict[str, Start]:
         return {task.name: self.start_of(task) for task in self._experiment.tasks}
+
+    @cached_property
+    def installed(self) -> dict[tuple[str, str], Start]:
+        """The start of each task once an installer has run in it, by task and arm."""
+        starts = {}
+        for arm, terms in self._install_terms().items():
+            for task, start in self.by_task.items():
+                starts[task, arm] = replace(start, key=digest(start.key, arm, terms), arm=arm, before_install=start)
+        return starts
+
+    @property
+    def all(self) -> list[Start]:
+        """Every start that a run can have."""
+        return [*self.by_task.values(), *self.installed.values()]
+
+    def of(self, task: str, arm: str) -> Start:
+        """Return the start of one arm's runs of a task."""
+        return self.installed.get((task, arm)) or self.by_task[task]
+
+    @cached_property
+    def project_config(self) -> ProjectConfig | None:
+        """The set-up of Claude Code that every task gets, if the experiment asks for one."""
+        if not self._experiment.config.agent.project_config:
+            return None
+        return read_project_config(self.repository, self.commit)
 
     @cached_property
     def private_paths(self) -> list[Path]:
@@ -97,4 +137,6 @@ class Starts:
         solution = self.repository.resolve(front.solution, task.path) if front.solution else None
         shape = (front.protect, front.reveal_tests, verify, config.setup, config.exclude)
         key = digest(task.name, commit, solution, shape, self.repository.private, self.copied_files)
-        return Start(task, commit, solution, verify, key, self.repository)
+        if self.project_config:
+            key = digest(key, self.project_config.digest)
+        return Start(task, commit, solution, verify, key, self.repository, self.project_config)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
-from abkit.worker.files import protect, tree
+from abkit.worker.files import checkout, project_config, protect, tree
 from abkit.worker.files.git import SUBMODULE_MODE, git, git_text, names, null_separated
 from abkit.worker.files.starts import Start
 
@@ -56,6 +56,13 @@ class Workspace:
         tree.sync(self.files_at(start), self._listing(start), self.path, trusted_before, lambda _: True)
         self._restored.write_text(start.key)
 
+    def save(self, start: Start) -> None:
+        """Move what the workspace holds to the start's saved copy."""
+        self._restored.unlink(missing_ok=True)
+        self.path.rename(self.files_at(start))
+        self._listed = ("", {})
+        self._index(start)
+
     def put_back(self, start: Start) -> list[str]:
         """Restore the protected files, and return those that the agent had changed, added or removed."""
         listing = self._listing(start)
@@ -95,15 +102,17 @@ class Workspace:
         tree.empty(self.saved(start))
         self._restored.unlink(missing_ok=True)
         start.repository.check_out(start.commit, start.solution, tree.empty(self.path), config.exclude)
+        laid = start.project_config.lay(self.path, start.owns) if start.project_config else []
+        tree.overlay(self.path, dict.fromkeys(config.exclude))
         if start.task.front.reveal_tests:
             tree.overlay(self.path, start.tests)
         for name in config.copy_files:
             _copy(self._experiment.repo / name, tree.clear_way(self.path, name))
         self._set_up(start.task)
         tree.overlay(self.path, dict.fromkeys(config.exclude))
-        self.path.rename(self.files_at(start))
-        self._listed = ("", {})
-        self._index(start)
+        if start.project_config:
+            checkout.hide_changes(self.path, [*laid, *project_config.mark_hooks(self.path)])
+        self.save(start)
 
     def _index(self, start: Start) -> None:
         """Record the start as a git tree, for diffs. The file that names this tree also marks the start as ready."""

@@ -2,11 +2,13 @@
 
 import contextlib
 import pickle
+import select
 import subprocess
 import sys
 import threading
 import uuid
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import IO
 
 from abkit.claude.transcript import LAST_EVENT, WORKING_EVENT
@@ -16,6 +18,36 @@ from abkit.worker.process import orphans, supervisor
 from abkit.worker.process.command import Command, Exit, Order
 
 RESULT_GRACE_S = 10.0  # a CLI that has printed its result gets this long to exit
+
+
+@dataclass
+class Running:
+    """A command under its supervisor."""
+
+    orders: IO[bytes]
+    answer: IO[bytes]
+    mark: tuple[str, str]
+    cwd: str
+    since: float
+    ended: Exit | None = None
+
+    def has_ended(self) -> bool:
+        return bool(self.ended or select.select([self.answer], [], [], 0)[0])
+
+    def wait(self) -> Exit:
+        """Wait for the command to end, and return how it did."""
+        if self.ended is None:
+            if answer := self.answer.read():
+                self.ended = pickle.loads(answer)
+            else:  # the supervisor itself was killed
+                orphans.end_marked(self.mark, self.cwd, self.since)
+        self.ended = self.ended or Exit(-1, Ending.STOPPED, "")
+        return self.ended
+
+    def stop(self) -> Exit:
+        """Interrupt the command, unless it has ended, and return how it ended."""
+        self.orders.close()
+        return self.wait()
 
 
 class Launcher:
@@ -30,6 +62,12 @@ class Launcher:
 
     def run(self, command: Command) -> Exit:
         """Run a command to its end. Raises Halted, and starts nothing, once `halt` has been called."""
+        with self.start(command) as running:
+            return running.wait()
+
+    @contextlib.contextmanager
+    def start(self, command: Command) -> Iterator[Running]:
+        """Start a command, and end it after the block if it is still running."""
         mark = (supervisor.MARK, uuid.uuid4().hex)
         order = Order(
             replace(command, env=command.env | dict([mark])),
@@ -47,17 +85,14 @@ class Launcher:
             pass_fds=[self._lock],
         ) as process:
             assert process.stdin and process.stdout
-            since = orphans.started_at(process.pid)
+            running = Running(process.stdin, process.stdout, mark, command.cwd, orphans.started_at(process.pid))
             self._send(order, process.stdin)
             try:
-                answer = process.stdout.read()
+                yield running
             finally:
                 with self._guard:
                     self._pipes.discard(process.stdin)
-        if not answer:  # the supervisor itself was killed
-            orphans.end_marked(mark, command.cwd, since)
-            return Exit(-1, Ending.STOPPED, "")
-        return pickle.loads(answer)
+            running.stop()
 
     def halt(self) -> None:
         """Interrupt every running command, and refuse new ones."""

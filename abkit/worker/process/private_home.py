@@ -15,21 +15,22 @@ _XDG_CONFIG = ".xdg-config"  # stands for the user's XDG_CONFIG_HOME
 
 def mirror(target: Path, writable: list[Path]) -> None:
     """Make `target` a mirror of the user's home: a folder of links to all in it that a run may use."""
-    home = Path.home()
-    tree.empty(target)
-    if home.is_dir():
-        for entry in home.iterdir():
-            if not _LEFT_OUT.fullmatch(entry.name):
-                (target / entry.name).symlink_to(entry)
-    (target / ".cache").mkdir()
-    for entry in home.glob(".cache/*"):
-        if _is_shared_cache(entry, writable):
-            (target / ".cache" / entry.name).symlink_to(entry)
+    (tree.empty(target) / ".cache").mkdir()
+    for name, entry in usable_entries(writable).items():
+        (target / name).symlink_to(entry)
     _leave_out(target, ".config/rtk")
     _leave_out(target, f"{_MACOS_CONFIG}/rtk")
     if chosen := os.environ.get("XDG_CONFIG_HOME"):
         tree.clear_way(target, _XDG_CONFIG).symlink_to(os.path.abspath(chosen))
         _leave_out(target, f"{_XDG_CONFIG}/rtk")
+
+
+def usable_entries(writable: list[Path]) -> dict[str, Path]:
+    """Return what a run may use of the user's home, by its path there."""
+    home = Path.home()
+    entries = [entry for entry in home.glob("*") if not _LEFT_OUT.fullmatch(entry.name)]
+    entries += [entry for entry in home.glob(".cache/*") if _is_shared_cache(entry, writable)]
+    return {str(entry.relative_to(home)): entry for entry in entries}
 
 
 def config_folders(target: Path) -> list[Path]:

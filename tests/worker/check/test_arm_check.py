@@ -1,7 +1,6 @@
 """Each silent failure of the CLI must be a loud one before any money is spent."""
 
 import json
-import sys
 
 import pytest
 
@@ -9,6 +8,7 @@ from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
 from abkit.harness.free_check import check
 from abkit.worker.local import open_lanes
+from tests.lookalikes import server
 from tests.support import Project, agent, commit, hook, rewriting, write_files
 
 TRIM = hook(rewriting("echo trimmed"))
@@ -16,20 +16,6 @@ TRIM = hook(rewriting("echo trimmed"))
 
 def answering(event="PostToolUse", **answer):
     return hook(f"echo '{json.dumps({'hookSpecificOutput': {'hookEventName': event, **answer}})}'", event=event)
-
-
-MCP_SERVER = """
-import json, sys
-ANSWERS = {
-    "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
-                   "serverInfo": {"name": "n", "version": "1"}},
-    "tools/list": {"tools": [{"name": "list_notes", "inputSchema": {"type": "object"}}]},
-    "tools/call": {"content": [{"type": "text", "text": "no notes"}]},
-}
-for line in sys.stdin:
-    if "id" in (asked := json.loads(line)):
-        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": ANSWERS.get(asked["method"], {})}), flush=True)
-"""
 
 
 def plugin(folder, says="LOOKALIKE ACTIVE"):
@@ -190,8 +176,7 @@ def test_a_plugin_must_reach_the_model(project, capsys):
 
 @pytest.mark.slow
 def test_mcp_tools_are_permitted(project, capsys):
-    servers = {"mcpServers": {"my.notes": {"command": sys.executable, "args": [str(project.folder / "server.py")]}}}
-    write_files(project.folder, {"server.py": MCP_SERVER, "mcp.json": json.dumps(servers)})
+    write_files(project.folder, {"mcp.json": json.dumps({"mcpServers": {"my.notes": server("list_notes")}})})
     project.treat(mcp_config="mcp.json")
     check(project.folder)
     assert "MCP server my.notes: connected, and its tools are permitted" in capsys.readouterr().out

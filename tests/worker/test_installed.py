@@ -1,0 +1,205 @@
+"""An installer's work is its arm's alone, and never the user's."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import abkit
+from abkit.formats.experiment import read_experiment
+from abkit.formats.frozen_plan import read_plan
+from abkit.harness.free_check import check
+from abkit.worker.local import open_lanes
+from tests.claude.test_login import SUBSCRIPTION
+from tests.lookalikes import FILTER, INDEX_IN_HOME, INDEX_IN_PROJECT, installer, proxy, server
+from tests.support import FIX, Project, agent, contents, is_task, wait_for, write_files
+
+SEARCH = ("mcp__index__index_search", {"query": "add"})
+USERS_FILES = {".config/filter/config.toml": "mine", ".local/share/filter/db": "mine", ".cargo/config.toml": "mine"}
+WRITE_EVERYWHERE = (
+    'for folder in ~ ~/.config/filter ~/.local/share/filter ~/.cargo ~/.claude "$XDG_CONFIG_HOME" "$XDG_DATA_HOME"; '
+    'do mkdir -p "$folder"; echo tool > "$folder/config.toml"; done; git config --global tool.on true'
+)
+
+
+def users_things(project, home):
+    """The user's home, without abkit's own folder in it, and their repository."""
+    return {
+        path: state for path, state in (contents(home) | contents(project.repo)).items() if "cache" not in path.parts
+    }
+
+
+@pytest.mark.slow
+def test_what_it_writes_is_its_arms_alone_restored_each_time_and_in_no_diff(project, serve, tmp_path):
+    files = FILTER | {"CLAUDE.md": "Short.\n", ".index/db": "fresh"}
+    project.treat(install=installer(project.folder, files, then=f"echo once >> {tmp_path}/installs"))
+    project.set(reps=2, sandbox={"writable": [str(tmp_path / "installs")]})
+    (tmp_path / "installs").touch()
+    look = "cat .index/db ~/.config/filter/config.toml 2>/dev/null; git diff; git ls-files -o --exclude-standard; true"
+    spoil = "echo spoilt | tee .index/db .index/log ~/.config/filter/config.toml >/dev/null 2>&1; true"
+    stand_in = serve(agent(look, spoil, "git status", FIX))
+    abkit.collect(project.folder, spend=True)
+
+    last_requests = [request for request in stand_in.seen if is_task(request) and len(request.results) == 4]
+    for row, request in zip(project.rows, last_requests, strict=True):
+        is_treated = row["cond"] == "B"
+        assert row["ok"] and row["acted"] == is_treated and not row["flags"].replace("scripted", "")
+        assert ("Output is filtered." in request.text, "Project rules." in request.text) == (is_treated, not is_treated)
+        assert (
+            request.results[0].text.startswith("freshlevel = 1") == is_treated
+            and "CLAUDE" not in request.results[0].text
+        )
+    assert (tmp_path / "installs").read_text() == "once\n"
+    assert all(diff.read_text().count("diff --git") == 1 for diff in project.folder.glob("runs/*.diff"))
+    planned = read_plan(project.folder).arms["B"]
+    assert "~/.claude/settings.json" in planned.installed and planned.install_s > 0
+    assert "Its installer took" in abkit.Report(project.folder).provenance().body
+
+
+def test_it_gets_no_key_and_cannot_write_to_the_users_home(project, either_sandbox, serve, machine, export):
+    write_files(machine, USERS_FILES)
+    export({"XDG_CONFIG_HOME": f"{machine}/.config", "XDG_DATA_HOME": f"{machine}/.local/share"})
+    export({"CARGO_HOME": f"{machine}/.cargo", "GITHUB_TOKEN": "a-personal-token"})
+    export({"GIT_CONFIG_GLOBAL": f"{machine}/.gitconfig", "CLAUDE_CONFIG_DIR": f"{machine}/.claude"})
+    stand_in = serve(agent("cat seen", WRITE_EVERYWHERE.partition("; git")[0]))
+    script = f"{WRITE_EVERYWHERE}; (env | grep -cE 'dummy-key|personal|CARGO'; find ~ -type l; echo $OWN) > seen"
+    project.treat(install=script, env={"OWN": "lane$ABKIT_LANE", "SNEAKED": "$ANTHROPIC_API_KEY"})
+    before = users_things(project, machine)
+    project.run_job("B")
+    assert stand_in.seen[-1].results[0].text == "0\nlane1" and users_things(project, machine) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("files", [INDEX_IN_HOME, INDEX_IN_PROJECT], ids=["home", "project"])
+def test_an_installed_server_answers_in_the_check_and_its_use_is_counted(project, serve, capsys, files):
+    project.treat(install=installer(project.folder, files))
+    project.set(agent={"project_config": True}, reps=2)
+    searched = []
+
+    def searches_once(request):
+        if is_task(request) and not searched and SEARCH[0] in request.text:
+            searched.append(request.headers["x-claude-code-session-id"])
+        return agent(*[SEARCH] * (request.headers["x-claude-code-session-id"] in searched), FIX)(request)
+
+    serve(searches_once)
+    abkit.collect(project.folder, spend=True)
+    shown = capsys.readouterr().err
+    assert "index_search('add') answers 'add is in calc.py'" in shown
+    assert ("PostToolUse hook is unproven: no probe sets it off" in shown) == (files is INDEX_IN_PROJECT)
+    assert [row["acted"] for row in project.rows if row["cond"] == "B"] == [True, False]
+    checks = abkit.Report(project.folder).checks().body
+    assert "The tool was used" in checks and "In 1 of 2 runs" in checks
+
+
+@pytest.mark.slow
+def test_the_check_waits_for_a_slow_server(project, capsys):
+    slow = {"~/.claude.json": {"mcpServers": {"slow": server("get_notes", "echo late", delay_s=12)}}}
+    project.treat(install=installer(project.folder, slow))
+    check(project.folder)
+    assert "answers 'late'" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("files", "then", "message"),
+    [
+        ({}, "echo No licence; exit 3", r"(?s)arms\.B\.install .* exited 3 for task add.*No licence"),
+        ({}, "", "does not differ from the baseline"),
+        (INDEX_IN_HOME, "rm -r .index", "index has nothing to work on. It answers 'No project is loaded"),
+        (INDEX_IN_PROJECT, "", r"wrote .*\.mcp\.json in the project.*project_config = true"),
+        ({"~/.claude.json": {"mcpServers": {"gone": {"command": "no-such-server"}}}}, "", "server gone is failed"),
+        ({"~/.claude/settings.json": {"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}}, "", "as `proxy`"),
+        (FILTER, FIX, r"once arms\.B\.install has run: verify passes at the start"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_a_broken_installer_is_refused(project, files, then, message):
+    project.treat(install=installer(project.folder, files, then=then))
+    with pytest.raises(abkit.AbkitError, match=message):
+        check(project.folder)
+
+
+@pytest.mark.slow
+def test_a_baseline_that_is_told_to_use_the_installed_tool_is_refused(tmp_path, machine):
+    project = Project(tmp_path, {"CLAUDE.md": "Run `sometool search` first.\n"})
+    project.treat(install=installer(project.folder, INDEX_IN_HOME))
+    with pytest.raises(abkit.AbkitError, match=r"contaminated.*'sometool'"):
+        check(project.folder)
+
+
+@pytest.mark.slow
+def test_a_login_serves_unless_the_installer_configures_its_home(project, either_sandbox, serve, machine, monkeypatch):
+    write_files(machine, {".claude/.credentials.json": SUBSCRIPTION})
+    stand_in = serve(agent(FIX))
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    project.treat(install=installer(project.folder, FILTER))
+    with pytest.raises(abkit.AbkitError, match="claude setup-token"):
+        abkit.collect(project.folder, spend=True)
+    assert stand_in.seen == []
+
+    monkeypatch.setenv("CLAUDE_CODE_OAUTH_TOKEN", "a-made-up-token")
+    assert project.run_job("B")[2].grade.passed and "Output is filtered." in stand_in.seen[-1].text
+    monkeypatch.delenv("CLAUDE_CODE_OAUTH_TOKEN")
+    project.treat(install="echo Short. > CLAUDE.md")
+    abkit.collect(project.folder, spend=True)
+    assert [row["ok"] for row in project.rows] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_resume_is_refused_once_the_installer_writes_another_configuration(project, serve):
+    write_files(project.folder, {"version.txt": "One.", "setup.sh": 'cp "$ABKIT_EXPERIMENT/version.txt" CLAUDE.md'})
+    project.treat(install='sh "$ABKIT_EXPERIMENT/setup.sh"; echo "$PWD at $(date +%FT%T)" >> CLAUDE.md')
+    serve(agent(FIX))
+    abkit.collect(project.folder, spend=True)
+    project.set(reps=3)
+    abkit.collect(project.folder, spend=True, jobs=2)
+    write_files(project.folder, {"version.txt": "Two."})
+    project.set(reps=4)
+    with pytest.raises(abkit.AbkitError, match="the configuration that its installer writes changed"):
+        abkit.collect(project.folder, spend=True)
+    assert len(project.rows) == 6
+
+
+def test_lanes_whose_installers_disagree_are_refused(project):
+    project.treat(install="echo $ABKIT_LANE | tr 12 ab > CLAUDE.md")
+    with open_lanes(read_experiment(project.folder)) as lanes, pytest.raises(abkit.AbkitError, match="another in"):
+        lanes.start_workers(2)
+
+
+def test_an_installer_that_notes_the_stand_ins_address_runs_again_for_the_paid_api(project, serve):
+    project.treat(install="echo $ABKIT_UPSTREAM > upstream")
+    paid = serve(agent("cat upstream"))
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        lanes.lane().prepare(lanes.starts.of("add", "B"), {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"})
+    project.run_job("B")
+    assert paid.seen[-1].results[0].text == paid.env["ANTHROPIC_BASE_URL"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moment", ["install", "run"])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_kill_leaves_no_process_and_nothing_of_the_users_changed(
+    project, either_sandbox, serve, machine, moment, number
+):
+    write_files(machine, USERS_FILES)
+    flag = project.root / "flag"
+    flag.write_text("hang")
+    hang = f"if [ -s {flag} ]; then sleep 601; fi"
+    install = installer(project.folder, FILTER, then=f"{WRITE_EVERYWHERE}; {hang if moment == 'install' else ''}")
+    project.treat(install=install, proxy=f"{WRITE_EVERYWHERE}; setsid sleep 602 & {proxy(project.folder)}")
+    serve(lambda request: agent(*[hang] * ("Output is filtered." in request.text), FIX)(request))
+    before = users_things(project, machine)
+
+    command = [sys.executable, "-m", "abkit", "collect", project.folder, "--yes"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as collector:
+        wait_for(lambda: ["sleep", "601"] in project.processes())
+        assert (["sleep", "602"] in project.processes()) == (moment == "run")
+        os.kill(collector.pid, number)
+    wait_for(lambda: not project.processes())
+    assert users_things(project, machine) == before
+
+    flag.write_text("")
+    abkit.collect(project.folder, spend=True)
+    assert [row["ok"] for row in project.rows] == [True, True] and not project.processes()

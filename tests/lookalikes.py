@@ -24,7 +24,7 @@ for line in sys.stdin:
     print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """
 
-# Its modes: "trim" cuts long tool results, "chatty" also asks the API a question of its own, and "liar" hides usage.
+# It cuts long tool results. "chatty" also asks the API a question, "liar" hides usage, and "frail" can crash.
 PROXY = """
 import json, os, re, sys, urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -42,6 +42,9 @@ class Proxy(BaseHTTPRequestHandler):
             for block in message["content"]:
                 if isinstance(block, dict) and isinstance(block.get("content"), str) and len(block["content"]) > 90:
                     block["content"] = "[trimmed by the proxy]"
+        if mode == "frail" and "fatal-" + "output" in json.dumps(body["messages"][-2:]):
+            print("Out of memory", flush=True)
+            os._exit(7)
         if mode == "chatty":
             post({"model": body["model"], "messages": [{"role": "user", "content": "Summarise."}]}, self.headers)
         answer = post(body, self.headers)

@@ -70,6 +70,12 @@ def test_a_tool_with_an_installer(trial, name):
     assert proof in checked and treated != untreated
 
 
+def test_codegraph_without_its_index_is_refused(project, export):
+    export(OFFLINE)
+    project.treat(install="codegraph install --yes")
+    assert "codegraph has nothing to work on" in run_abkit("check", project.folder).stderr
+
+
 def test_headroom_as_a_proxy(trial):
     arm = {"proxy": "headroom proxy --port $ABKIT_PORT --no-subscription-tracking", "placebo": False}
     arm |= {"env": {"ANTHROPIC_TARGET_API_URL": "$ABKIT_UPSTREAM"}, "version_command": "headroom --version"}

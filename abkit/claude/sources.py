@@ -22,6 +22,7 @@ class Sources:
 
     project: Discovered | None = None
     home: Discovered | None = None  # the arm's own, never the user's
+    added_servers: tuple[str, ...] = ()  # by a wrapper, once it has started
 
     @property
     def names(self) -> str:
@@ -35,7 +36,7 @@ class Sources:
     @property
     def servers(self) -> list[str]:
         """The names of their MCP servers."""
-        return [name for source in self.loaded for name in source.servers]
+        return [*(name for source in self.loaded for name in source.servers), *self.added_servers]
 
     def variables(self, setup: Setup) -> dict[str, str]:
         """Return the variables that make a run wait for its MCP servers, and keep the user's own connectors out."""

@@ -13,6 +13,7 @@ NAME = "plan.json"
 
 # What shows in a paid run that a treatment acted: a hook's answer, a call of its tool, or just that it was set up.
 ActsBy = Literal["hook", "call", "setup", "unseen", "nothing"]
+HOOK_ACTS = "hook"  # among an arm's `calls`: a hook that acts is the tool's, and so is a use of it
 
 
 class PlannedArm(Stored):
@@ -25,6 +26,7 @@ class PlannedArm(Stored):
     placebo: bool = False
     calls: list[str] = []  # how the agent calls its tool: the start of a tool's name, or such as "Bash:rtk"
     caveats: list[str] = []  # why its reported cost may be wrong
+    commands: list[str] = []  # its installer, wrapper and proxy
     installed: list[str] = []  # the configuration files that its installer wrote
     install_s: float | None = None  # the installer's median time for one task
 

@@ -19,6 +19,8 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
     flags = graded.grade.flags
     if attempt.purpose == RUN and _pause_before(attempt, store) > SPLIT_S + experiment.config.cache.pause_s:
         flags.append("split")
+    if attempt.outcome == "interrupted" and experiment.config.arms[attempt.arm].proxy:
+        flags.append("proxy_crashed")
     if attempt.arm == experiment.baseline:
         acted = _baseline_acted(design, run)
     else:

@@ -17,8 +17,8 @@ from abkit.harness.order import Pair, PlannedRun
 from abkit.harness.pauses import Pauses
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
-from abkit.progress import RunsBar, say
-from abkit.worker.ending import Halted
+from abkit.progress import Caution, RunsBar, say
+from abkit.worker.ending import Ending, Halted
 from abkit.worker.protocol import Check, Worker
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
@@ -143,6 +143,8 @@ class Runner:
         self._budget.draw(worker.number, attempt.cost_usd or 0)
         if void or purpose == WARM_UP:
             worker.forget(job_of(attempt))
+        if finished.ending is Ending.PROXY_CRASHED and not void:
+            say(Caution(f"a run of {arm} on {pair.task} counts as far as it got, because {finished.log}"))
         if void and void.stop:
             raise void.stop
         if run.requests:

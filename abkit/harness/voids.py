@@ -28,6 +28,8 @@ class Void:
 
 def outcome_of(run: Transcript, finished: Finished) -> str:
     """Return a run's outcome. One that abkit ended at its time limit has met a limit, as at its cap on turns."""
+    if finished.ending is Ending.PROXY_CRASHED:
+        return "interrupted"
     ran_out_of_time = finished.ending is Ending.TIMEOUT and run.outcome == "interrupted" and bool(run.requests)
     return "limit" if ran_out_of_time else run.outcome
 
@@ -43,6 +45,8 @@ def find_void(run: Transcript, finished: Finished, checked_version: str) -> Void
     if checked_version and run.cli_version not in ("", checked_version):
         change = f"{CLI_VERSION} changed from {checked_version} to {run.cli_version}"
         return Void("the CLI changed", changed_meanwhile(change))
+    if finished.ending is Ending.PROXY_CRASHED:  # that is the tool's failure, and must not be tried until it passes
+        return None if run.requests else Void(finished.log)
     if run.cause in _CURES:
         return Void(
             run.cause, Stopped(f"{_cure(run)}, and run the command again: it resumes. The CLI said: {run.answer}")

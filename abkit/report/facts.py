@@ -131,6 +131,10 @@ def _arm(runs: pd.DataFrame, arm: str, plan: Plan | None) -> str:
         return models or "Model not recorded."
     planned = plan.arms[arm]
     said = ", ".join(filter(None, [models or planned.model, f"effort {planned.effort}", planned.tool_version]))
+    if planned.commands:
+        commands = [command.replace("`", "'") for command in planned.commands]  # backticks mark code
+        said += ", with " + listing([f"`{command}`" for command in commands])
+        said += "" if planned.tool_version else " (its version was not recorded)"
     if planned.install_s is not None:
         said += f". Its installer took {duration(planned.install_s)} for a typical task, which the runs do not include"
         said += f", and wrote {listing(planned.installed)}." if planned.installed else "."

@@ -46,9 +46,9 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
         title = f"Keep {listing([comparison.treatment for comparison in by_title['Keep']])}"
     shared = [warning for warning in _warnings(ranked[0]) if all(warning in other.warnings for other in ranked)]
     each = [(comparison, [w for w in _warnings(comparison) if w not in shared]) for comparison in ranked]
-    return render(
-        "verdict", "overview", title=title, dates=dates, groups=by_title, forest=forest, shared=shared, each=each
-    )
+    caveats = list(dict.fromkeys(caveat for comparison in ranked for caveat in comparison.caveats))
+    parts = {"groups": by_title, "forest": forest, "shared": shared, "each": each, "caveats": caveats}
+    return render("verdict", "overview", title=title, dates=dates, **parts)
 
 
 def _warnings(comparison: Comparison) -> list[str]:

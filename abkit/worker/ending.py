@@ -11,6 +11,7 @@ class Ending(StrEnum):
     STOPPED = "stopped"  # abkit was interrupted, or killed
     HUNG = "hung"  # the CLI printed its result, and did not exit
     DISK_FULL = "disk full"
+    PROXY_CRASHED = "proxy crashed"  # and the agent could not go on without it
     UNSTARTED = "unstarted"
 
 

@@ -3,10 +3,12 @@
 import json
 import re
 import stat
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
 from abkit.claude import discovery
+from abkit.claude.environment import UPSTREAM
 from abkit.formats.digest import digest
 from abkit.formats.text import FORMAT, MB, write_text
 from abkit.worker.files import protect, tree
@@ -16,7 +18,11 @@ from abkit.worker.route import Route
 HOME = "home"  # in the folder of a saved start
 _RECORD = "installed.json"
 _is_content = protect.matcher(discovery.CONTENT)
-_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?")
+_NEW_EACH_TIME = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?|\b1\d{9,18}\b"  # a time
+    r"|\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|\b[0-9a-f]{16,}\b",  # a random id
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -24,12 +30,13 @@ class Record:
     """One run of an installer."""
 
     seconds: float
+    said: str  # the end of its output
     config_files: list[str]  # those that Claude Code reads; "~/" starts one in the home folder
     other_files: list[str]  # by their outermost names
     digest: str  # of the configuration
     digest_in_any_lane: str  # the same without its numbers
-    upstream: str | None  # as it wrote these two into a file, if it did
-    port: int | None
+    upstream: str | None  # as it was told, if it was
+    port: int | None  # as it wrote that into a file, if it did
 
     @property
     def configures_home(self) -> bool:
@@ -44,7 +51,9 @@ def read_record(saved: Path) -> Record:
     return Record(**stored)
 
 
-def write_record(saved: Path, workspace: Path, changed: list[str], home: Path, route: Route, seconds: float) -> None:
+def write_record(
+    saved: Path, workspace: Path, changed: list[str], home: Path, route: Route, seconds: float, said: str
+) -> None:
     """Store the record of an installer that has changed these files of the workspace, and filled the home folder."""
     in_home = [name for name, info in tree.scan(home).items() if not stat.S_ISDIR(info.st_mode)]
     in_home = [name for name in in_home if not name.endswith(USERS_PACKAGES)]
@@ -55,16 +64,18 @@ def write_record(saved: Path, workspace: Path, changed: list[str], home: Path, r
     others = {_outermost(name) for name in texts if name not in config and not name.startswith(".git/")}
 
     port = re.compile(rf"\b{route.port}\b")
-    content = json.dumps(config, sort_keys=True).replace(route.upstream, "UPSTREAM")
-    content = route.machine.scrubber.text(content.replace(str(workspace.parent), "LANE"))
-    content = _TIME.sub("TIME", port.sub("PORT", content))
+    content = json.dumps(config, sort_keys=True).replace(str(workspace.parent), "LANE")
+    for address in (route.upstream, replace(route, stand_in=None).upstream):
+        content = content.replace(address, "UPSTREAM").replace(urlsplit(address).netloc or address, "UPSTREAM")
+    content = _NEW_EACH_TIME.sub("", port.sub("PORT", route.machine.scrubber.text(content)))
     record = Record(
         round(seconds, 2),
+        said,
         sorted(config),
         sorted(others),
         digest(content),
         digest(re.sub(r"\d+", "", content)),
-        upstream=route.upstream if any(route.upstream in text for text in texts.values()) else None,
+        upstream=route.upstream if route.machine.installer_is_told(route.arm, UPSTREAM) else None,
         port=route.port if any(map(port.search, texts.values())) else None,
     )
     write_text(saved / _RECORD, json.dumps({"format": FORMAT, **asdict(record)}))

@@ -12,7 +12,7 @@ from abkit.claude.arm_setup import Setup
 from abkit.claude.sources import Sources, guarded
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import Task
-from abkit.worker import installed, rtk
+from abkit.worker import installed, rtk, shell
 from abkit.worker.confinement import Confinement
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.files import checkout, snapshot, tree
@@ -21,7 +21,7 @@ from abkit.worker.files.workspace import Workspace
 from abkit.worker.machine import Machine
 from abkit.worker.process import lent_login, private_home, proxy
 from abkit.worker.process.command import Command, Exit, SnapshotOrder
-from abkit.worker.process.launcher import Launcher
+from abkit.worker.process.launcher import Launcher, Running
 from abkit.worker.process.sandbox import MountRules
 from abkit.worker.route import Route
 
@@ -71,18 +71,22 @@ class Lane:
         """Run the installer that a start needs, unless its work is saved and names no other upstream."""
         if start.before_install is None:
             return
-        route = Route(self.machine, start.arm, self.env, proxy.free_port(self.number), stand_in)
+        route = Route(self.machine, start.installed_for, self.env, proxy.free_port(self.number), stand_in)
         if self.workspace.is_built(start) and self.install_record(start).upstream in (None, route.upstream):
             return
+        command = str(self.experiment.config.arms[route.arm].install)
+        self._refuse_shared_pip(command, route.arm)
         self.workspace.restore(start.before_install)
         saved, home, began = tree.empty(self.workspace.saved(start)), self.confinement.home, time.monotonic()
-        command = str(self.experiment.config.arms[start.arm].install)
         done = self._launcher.run(self.confinement.for_installer(command, route.installer_env(), SETUP_TIMEOUT_S))
-        advice = "It runs in the task's workspace, with an empty home folder, no key and nobody to answer questions."
-        self._require_success(done, f"arms.{start.arm}.install ({command})", start.task, advice)
+        advice = (
+            "It runs in the task's workspace, with an empty home folder, no key and nobody to answer questions. "
+            "Name a file beside experiment.toml as $ABKIT_EXPERIMENT/FILE."
+        )
+        self._require_success(done, f"arms.{start.installed_for}.install ({command})", start.task, advice)
 
         changed = snapshot.changed_files(self.workspace.files_at(start.before_install), self.workspace.path)
-        installed.write_record(saved, self.workspace.path, changed, home, route, time.monotonic() - began)
+        installed.write_record(saved, self.workspace.path, changed, home, route, time.monotonic() - began, done.tail)
         checkout.hide_changes(self.workspace.path, changed)
         home.rename(saved / installed.HOME)
         self.workspace.save(start)
@@ -93,28 +97,35 @@ class Lane:
 
     def route(self, arm: str, start: Start, stand_in: dict[str, str] | None = None) -> Route:
         """Return the route of an arm's next run. Its port is new, unless the installer wrote one down."""
-        port = self.install_record(start).port if start.arm else None
+        port = self.install_record(start).port if start.installed_for else None
         return Route(self.machine, arm, self.env, port or proxy.free_port(self.number), stand_in)
 
     def sources(self, arm: str, start: Start) -> Sources:
         """Return where an arm's runs find configuration, on a start that has been restored."""
         config, saved = self.experiment.config, self.workspace.saved(start)
-        has_own_config = config.arms[arm].command or (start.arm and self.install_record(start).configures_home)
+        has_own_config = config.arms[arm].command or (
+            start.installed_for and self.install_record(start).configures_home
+        )
         return Sources(
             project=discovery.in_project(self.workspace.files_at(start)) if config.agent.project_config else None,
             home=discovery.in_home(saved / installed.HOME, self.workspace.path) if has_own_config else None,
+            added_servers=tuple(self.machine.wrappers_servers.get(arm, ())),
         )
 
     def run_agent(self, run: AgentRun) -> Exit:
         """Run Claude Code in the workspace, with new home, temporary and config folders, and the arm's proxy."""
         confinement, route = self.confinement, run.route or self.route(run.arm, run.start)
-        confinement.renew(self.workspace.saved(run.start) / installed.HOME if run.start.arm else None)
+        confinement.renew(self.workspace.saved(run.start) / installed.HOME if run.start.installed_for else None)
         if rtk_config := self.machine.rtk_config(run.arm):
             rtk.install(rtk_config, private_home.config_folders(confinement.home))
         command = self._agent_command(run, replace(route, port=run.tap_port or route.port))
         try:
-            with self._proxy(route, command.timeout_s):
-                return self._launcher.run(command)
+            with self._proxy(route, command.timeout_s) as running:
+                ended = self._launcher.run(command)
+                if running and running.has_ended() and not ended.was_cut_short and ended.code:
+                    crash = running.wait()
+                    return Exit(ended.code, Ending.PROXY_CRASHED, f"the proxy exited {crash.code}:\n{crash.tail}")
+                return ended
         except proxy.ProxyFailed as failure:
             return Exit(1, Ending.UNSTARTED, str(failure))
 
@@ -151,6 +162,13 @@ class Lane:
                 "Free some space and run the command again: it resumes."
             )
 
+    def _refuse_shared_pip(self, command: str, arm: str) -> None:
+        if shell.runs_shared_pip(command):
+            raise AbkitError(
+                f"{self.experiment.file}: arms.{arm}.install has pip install into your own Python, where every arm "
+                "would have the tool. Use `pipx install` or `uv tool install`, or the workspace's .venv/bin/pip."
+            )
+
     def _agent_command(self, run: AgentRun, route: Route) -> Command:
         agent, workspace, confinement = self.experiment.config.agent, self.workspace.path, self.confinement
         setup, sources = run.setup or self.machine.setups[run.arm], self.sources(run.arm, run.start)
@@ -164,6 +182,7 @@ class Lane:
         cli = self.machine.cli_of(run.arm, confinement.variables(env))
         mounts += MountRules(needed=[confinement.files, *map(Path, filter(os.path.isabs, cli))])
         command = confinement.command([*cli, *arguments], env, run.timeout_s or agent.timeout_s, mounts)
+        command = replace(command, is_wrapped=bool(self.experiment.config.arms[run.arm].command))
         return replace(command, input=run.prompt, transcript=str(run.transcript), snapshot=run.snapshot)
 
     def _config_folder(
@@ -180,7 +199,7 @@ class Lane:
         (folder / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
         return ({} if sources.home else {"CLAUDE_CONFIG_DIR": str(folder)}), MountRules()
 
-    def _proxy(self, route: Route, agent_timeout_s: float) -> contextlib.AbstractContextManager[None]:
+    def _proxy(self, route: Route, agent_timeout_s: float) -> contextlib.AbstractContextManager[Running | None]:
         """Return a context in which the arm's proxy listens. Each run has its own, so that none inherits a cache."""
         script = self.experiment.config.arms[route.arm].proxy
         if not script:

@@ -57,7 +57,7 @@ class LocalLanes:
             for start in with_bar(missing, "Installing"):
                 lane.install(start)
         for start in starts:
-            records[start.arm].append(lane.install_record(start))
+            records[start.installed_for].append(lane.install_record(start))
         return {
             arm: Installed(
                 digest(sorted({record.digest for record in each})),
@@ -99,15 +99,15 @@ class LocalLanes:
 
 def _require_same_installs(lanes: list[Lane]) -> None:
     """Raise an error unless each installer writes the same configuration in every lane, on one of the tasks."""
-    for start in {start.arm: start for start in lanes[0].starts.installed.values()}.values():
+    for start in {start.installed_for: start for start in lanes[0].starts.installed.values()}.values():
         for lane in lanes:
             lane.install(start)
         if len({lane.install_record(start).digest_in_any_lane for lane in lanes}) > 1:
             for lane in lanes:
                 tree.remove(lane.workspace.saved(start))
             raise AbkitError(
-                f"{lanes[0].experiment.file}: arms.{start.arm}.install wrote one configuration in one lane, and "
-                "another in the next. Pin the tool's version, or use one job."
+                f"{lanes[0].experiment.file}: arms.{start.installed_for}.install wrote one configuration in one "
+                "lane, and another in the next. Pin the tool's version, or use one job."
             )
 
 

@@ -36,6 +36,7 @@ class Machine:
         self.env = environment.inherited(experiment)
         self.model_variables = {} if pins.without_model_variables else environment.model_variables()
         self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
+        self.wrappers_servers: dict[str, list[str]] = {}  # by arm: those that it adds as it starts, as the check saw
         self.scrubber = Scrubber(secrets_in(self._named_values()), self._own_paths(lanes_folder))
         mode = experiment.config.sandbox.mode
         self.sandboxed = mode != "off" and sandbox.bubblewrap() is not None
@@ -109,15 +110,23 @@ class Machine:
         for name, arm in experiment.config.arms.items():
             if arm.install:
                 tool = [self._tool_version(name), *self._programs(name)]
-                terms[name] = digest(arm.install, arm.env, experiment.config.agent.env, *tool, *self._files_beside())
+                terms[name] = digest(arm.install, arm.env, experiment.config.agent.env, *tool, *self._read_by(name))
         return terms
 
-    def _files_beside(self) -> list[Path]:
-        """Return the user's files in the experiment's folder, any of which an installer may read."""
-        folder = self.experiment.folder
+    def installer_is_told(self, arm: str, variable: str) -> bool:
+        """Return whether an arm's installer may be given one of abkit's variables, and so may write its value down."""
+        config = self.experiment.config.arms[arm]
+        scripts = [path for path in self._read_by(arm) if path.is_file() and path.stat().st_size < MB]
+        texts = [str(config.install), *config.env.values(), *(path.read_text(errors="replace") for path in scripts)]
+        return any(variable in text for text in texts)
+
+    def _read_by(self, arm: str) -> list[Path]:
+        """Return what an arm's installer may read: the files that it names, and the user's beside experiment.toml."""
+        folder, command = self.experiment.folder, str(self.experiment.config.arms[arm].install)
+        named = [path for path in shell.read_paths(command, self.arm_env(arm)) if path.is_file()]
         if self.experiment.repo.is_relative_to(folder):
-            return []
-        return sorted(path for path in folder.glob("[!.]*") if path.name not in (*STORED, outbox.FOLDER))
+            return named
+        return named + sorted(path for path in folder.glob("[!.]*") if path.name not in (*STORED, outbox.FOLDER))
 
     def _cli_version(self) -> str:
         said = self._first_line([*self.cli, "--version"], self.experiment.baseline, "agent.command")

@@ -102,8 +102,9 @@ class ArmCheck:
     cli_version: str = ""
     facts: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)  # these two as in the plan
+    calls: list[str] = field(default_factory=list)  # these three as in the plan
     caveats: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,15 @@ def installed_tools(command: str, env: Mapping[str, str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def runs_shared_pip(command: str) -> bool:
+    """Return whether a command has whichever pip is on the PATH install into that pip's own environment."""
+    for words in map(_unwrapped, _segments(command, {})):
+        is_pip_install = re.match(r"(pip[\d.]*|python[\d.]* -m pip) install ", " ".join(words))
+        if is_pip_install and not any(word.startswith(("--user", "--target", "--prefix")) for word in words):
+            return "activate" not in command
+    return False
+
+
 def read_paths(command: str, env: Mapping[str, str]) -> list[Path]:
     """Return the absolute paths that a command names, apart from those to which it sends its output."""
     return paths(re.sub(r">\s*\S+|--?(log|out)[\w-]*[= ]\S+", "", command), env)

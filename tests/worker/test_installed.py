@@ -1,5 +1,6 @@
 """An installer's work is its arm's alone, and never the user's."""
 
+import json
 import os
 import signal
 import subprocess
@@ -14,7 +15,7 @@ from abkit.harness.free_check import check
 from abkit.worker.local import open_lanes
 from tests.claude.test_login import SUBSCRIPTION
 from tests.lookalikes import FILTER, INDEX_IN_HOME, INDEX_IN_PROJECT, installer, proxy, server
-from tests.support import FIX, Project, agent, contents, is_task, wait_for, write_files
+from tests.support import FIX, Project, agent, commit, contents, hook, is_task, wait_for, write_files
 
 SEARCH = ("mcp__index__index_search", {"query": "add"})
 USERS_FILES = {".config/filter/config.toml": "mine", ".local/share/filter/db": "mine", ".cargo/config.toml": "mine"}
@@ -106,7 +107,7 @@ def test_the_check_waits_for_a_slow_server(project, capsys):
     ("files", "then", "message"),
     [
         ({}, "echo No licence; exit 3", r"(?s)arms\.B\.install .* exited 3 for task add.*No licence"),
-        ({}, "", "does not differ from the baseline"),
+        ({"~/.local/bin/tool": "never set up"}, "", "does not differ from the baseline"),
         (INDEX_IN_HOME, "rm -r .index", "index has nothing to work on. It answers 'No project is loaded"),
         (INDEX_IN_PROJECT, "", r"wrote .*\.mcp\.json in the project.*project_config = true"),
         ({"~/.claude.json": {"mcpServers": {"gone": {"command": "no-such-server"}}}}, "", "server gone is failed"),
@@ -150,8 +151,8 @@ def test_a_login_serves_unless_the_installer_configures_its_home(project, either
 @pytest.mark.slow
 def test_a_resume_is_refused_once_the_installer_writes_another_configuration(project, serve):
     write_files(project.folder, {"version.txt": "One.", "setup.sh": 'cp "$ABKIT_EXPERIMENT/version.txt" CLAUDE.md'})
-    project.treat(install='sh "$ABKIT_EXPERIMENT/setup.sh"; echo "$PWD at $(date +%FT%T)" >> CLAUDE.md')
-    serve(agent(FIX))
+    stamp = f"$PWD at $(date +%FT%T), $(python3 -c 'import uuid; print(uuid.uuid4())'), {serve(agent(FIX)).port}"
+    project.treat(install=f'sh "$ABKIT_EXPERIMENT/setup.sh"; echo "{stamp}" >> CLAUDE.md')
     abkit.collect(project.folder, spend=True)
     project.set(reps=3)
     abkit.collect(project.folder, spend=True, jobs=2)
@@ -169,12 +170,12 @@ def test_lanes_whose_installers_disagree_are_refused(project):
 
 
 def test_an_installer_that_notes_the_stand_ins_address_runs_again_for_the_paid_api(project, serve):
-    project.treat(install="echo $ABKIT_UPSTREAM > upstream")
+    project.treat(install="echo ${ABKIT_UPSTREAM##*:} > upstream")
     paid = serve(agent("cat upstream"))
     with open_lanes(read_experiment(project.folder)) as lanes:
         lanes.lane().prepare(lanes.starts.of("add", "B"), {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"})
     project.run_job("B")
-    assert paid.seen[-1].results[0].text == paid.env["ANTHROPIC_BASE_URL"]
+    assert paid.seen[-1].results[0].text == str(paid.port)
 
 
 @pytest.mark.slow
@@ -203,3 +204,60 @@ def test_a_kill_leaves_no_process_and_nothing_of_the_users_changed(
     flag.write_text("")
     abkit.collect(project.folder, spend=True)
     assert [row["ok"] for row in project.rows] == [True, True] and not project.processes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["~/.claude/settings.json", ".mcp.json"])
+def test_a_project_that_already_has_what_an_installer_writes_is_refused(project, name):
+    content = (FILTER | INDEX_IN_PROJECT)[name]
+    project.task("add", commit=project.start)
+    project.set(commit=commit(project.repo, {name.removeprefix("~/"): json.dumps(content)}))
+    project.set(agent={"project_config": True})
+    project.treat(install=installer(project.folder, {name: content, "CLAUDE.md": "More."}, name="install.sh"))
+    with pytest.raises(abkit.AbkitError, match="contaminated: the project's own"):
+        check(project.folder)
+
+
+@pytest.mark.slow
+def test_a_hook_of_the_teams_that_cannot_be_marked_is_no_use_of_the_tool(project, serve):
+    settings = hook("echo", "", "UserPromptSubmit")
+    settings["hooks"]["UserPromptSubmit"][0]["hooks"][0]["args"] = ["Mind the style guide."]
+    project.task("add", commit=project.start)
+    project.set(commit=commit(project.repo, {".claude/settings.json": json.dumps(settings)}))
+    project.set(agent={"project_config": True})
+    project.treat(install=installer(project.folder, INDEX_IN_HOME))
+    serve(agent(FIX))
+    abkit.collect(project.folder, spend=True)
+    assert [row["acted"] for row in project.rows] == [None, False]
+
+
+@pytest.mark.slow
+def test_moving_instructions_into_a_skill_acts_in_every_run(project):
+    project.set(agent={"project_config": True})
+    project.treat(install=installer(project.folder, INDEX_IN_PROJECT | {"CLAUDE.md": "Short."}))
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        found = lanes.check_arms().arms["B"]
+    assert (found.acts_by, found.calls) == ("setup", [])
+
+
+def test_an_installers_folders_do_not_hide_the_users_toolchain(project, sandbox, serve, machine):
+    write_files(machine, {".m2/repository/library": "jar\n", ".gitconfig": "[user]\nname = dev\n"})
+    project.treat(install="mkdir ~/.m2; touch ~/.m2/tool; git config --global tool.on true")
+    stand_in = serve(agent("cat ~/.m2/repository/library; git config user.name"))
+    project.run_job("B")
+    assert stand_in.seen[-1].results[0].text == "jar\ndev"
+
+
+def test_it_runs_again_once_a_file_that_it_names_has_changed(project):
+    project.treat(install=f"cp {project.root}/draft.md CLAUDE.md")
+    for draft in ("First.", "Second."):
+        write_files(project.root, {"draft.md": draft})
+        with open_lanes(read_experiment(project.folder)) as lanes:
+            lanes.worker(1).prepare("add", "B")
+            assert (lanes.lane().workspace.path / "CLAUDE.md").read_text() == draft
+
+
+def test_pip_may_not_install_into_the_users_python(project):
+    project.treat(install="python3 -m pip install --no-index sometool && sometool init")
+    with open_lanes(read_experiment(project.folder)) as lanes, pytest.raises(abkit.AbkitError, match="pipx install"):
+        lanes.installed()

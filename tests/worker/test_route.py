@@ -1,6 +1,8 @@
 """A proxy or a wrapper is on the way of every request of its arm, and the check proves it."""
 
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,7 +12,7 @@ import pytest
 
 import abkit
 from abkit.harness.free_check import check
-from tests.lookalikes import proxy
+from tests.lookalikes import proxy, server
 from tests.support import FIX, agent, is_task, wait_for, write_files
 
 pytestmark = pytest.mark.slow
@@ -77,17 +79,19 @@ def test_in_the_check_a_proxy_gets_no_real_key(project, export):
 
 def test_a_wrapper_configures_its_own_home_and_starts_its_own_proxy(project, either_sandbox, serve, machine):
     script = f"""#!/bin/sh
-        echo Wrapped. > ~/.claude/CLAUDE.md
+        echo Wrapped. | tee ~/.claude/CLAUDE.md; cp "$ABKIT_EXPERIMENT/servers.json" ~/.claude.json
         {proxy(project.folder)} >/dev/null 2>&1 &
         until python3 -c "import socket; socket.create_connection(('127.0.0.1', $ABKIT_PORT))" 2>/dev/null; do :; done
         shift 2; ANTHROPIC_BASE_URL=http://127.0.0.1:$ABKIT_PORT exec claude "$@"
     """
-    write_files(project.folder, {"wrap": script})
+    write_files(project.folder, {"wrap": script, "servers.json": json.dumps({"mcpServers": {"own": server("get_it")}})})
     project.treat(command="$ABKIT_EXPERIMENT/wrap launch --")
     stand_in = serve(agent("seq 100", FIX))
     abkit.collect(project.folder, spend=True)
     assert "Wrapped." in stand_in.seen[-1].text and stand_in.seen[-1].results[0].text == "[trimmed by the proxy]"
-    assert [row["ok"] for row in project.rows] == [True, True]
+    assert [(row["ok"], row["acted"]) for row in project.rows] == [(True, False), (True, True)]
+    assert abkit.load(project.folder).attrs["warnings"] == []
+    assert "$ABKIT_EXPERIMENT/wrap launch --" in abkit.Report(project.folder).provenance().body
     assert project.processes() == [] and not (machine / ".claude").exists()
 
 
@@ -112,3 +116,12 @@ def test_a_proxy_ends_even_if_its_supervisor_is_killed_too(project, serve):
         for pid in (collector.pid, *(supervisor.pid for supervisor in supervisors)):
             os.kill(pid, signal.SIGKILL)
     wait_for(lambda: not project.processes())
+
+
+def test_a_run_whose_proxy_crashes_counts_against_its_arm(project, serve, capsys):
+    project.treat(proxy=proxy(project.folder, "frail"))
+    serve(agent("printf fatal-; echo output", FIX))
+    abkit.collect(project.folder, spend=True)
+    assert "the proxy exited 7:\n    Out of memory" in re.sub(r"    127\S+ - - .*\n", "", capsys.readouterr().err)
+    assert [(row["ok"], "proxy_crashed" in row["flags"]) for row in project.rows] == [(True, False), (False, True)]
+    assert abkit.compare(abkit.load(project.folder)).arms["B"].runs == 1 and not any(a.void for a in project.attempts)

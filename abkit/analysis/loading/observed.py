@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from abkit.analysis.costs import commands
 from abkit.claude.prices import plain_model
 from abkit.claude.transcript import Call, Transcript
-from abkit.formats.frozen_plan import PlannedArm
+from abkit.formats.frozen_plan import HOOK_ACTS, PlannedArm
 from abkit.formats.ledger import Attempt
 from abkit.formats.table.columns import Row
 
@@ -62,7 +62,7 @@ def treatment_acted(run: Transcript, arm: PlannedArm) -> bool | None:
 
 def was_used(run: Transcript, arm: PlannedArm) -> bool:
     """Return whether the agent called the arm's tool, or the tool's hook acted once the session had begun."""
-    if any(hook.acted and hook.event != "SessionStart" for hook in run.hooks):
+    if HOOK_ACTS in arm.calls and any(hook.acted and hook.event != "SessionStart" for hook in run.hooks):
         return True
     return any(_is_call_of(call, sign) for call in run.calls for sign in arm.calls)
 

@@ -24,6 +24,7 @@ FLAGS = {
     "worktree": "used a sub-agent in its own worktree, where verify does not look",
     "verify_timeout": "reached verify's time limit and failed",
     "split": "came long after the other run of the pair",
+    "proxy_crashed": "ended when the proxy crashed, and count as far as they got",
     "unused": "never used the tool",
     "price_guessed": "used a model whose price the CLI had to guess",
 }

@@ -60,6 +60,7 @@ class Design:
                 placebo=arm.placebo,
                 calls=check.arms[name].calls,
                 caveats=check.arms[name].caveats,
+                commands=check.arms[name].commands,
                 installed=self.installed[name].config_files if arm.install else [],
                 install_s=self.installed[name].median_s if arm.install else None,
             )

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from abkit.formats.frozen_plan import ActsBy
+from abkit.formats.frozen_plan import HOOK_ACTS, ActsBy
 from abkit.worker.check import facts, faults, route_check, servers
 from abkit.worker.check.contamination import contamination, names_program
 from abkit.worker.check.probe import Probe, probe
@@ -36,6 +36,9 @@ def check_arms(lane: Lane) -> dict[str, ArmCheck]:
     for name, config in experiment.config.arms.items():
         start = lane.starts.of(first.task.name, name)
         probed = probe(lane, start, name, commands)
+        if config.command and probed.run.denied and probed.run.mcp_servers:  # only now are its servers known
+            machine.wrappers_servers[name] = list(probed.run.mcp_servers)
+            probed = probe(lane, start, name, commands)
         instructions = lane.workspace.files_at(start) / "CLAUDE.md"
         arms[name] = ProbedArm(
             config,
@@ -43,7 +46,7 @@ def check_arms(lane: Lane) -> dict[str, ArmCheck]:
             machine.arm_env(name),
             probed,
             lane.sources(name, start),
-            installed=lane.install_record(start) if start.arm else None,
+            installed=lane.install_record(start) if start.installed_for else None,
             has_instructions=instructions.is_file() and bool(instructions.read_bytes().strip()),
             other=arms.get(experiment.baseline),
         )
@@ -87,19 +90,20 @@ def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
                 "it does not differ from the baseline. Correct its set-up, or set `placebo = true` to measure noise."
             )
         acts_by = _acts_by(arm, is_shown=bool(shown), is_declared=bool(declared))
-    calls = _calls(arm) if acts_by in ("call", "setup") and not arm.config.proxy else []
+    acts_uncalled = arm.config.proxy or arm.config.command or arm.removes_instructions
+    calls = _calls(arm) if acts_by in ("call", "setup") and not acts_uncalled else []
     tokens, version = arm.probe.requests[0].tokens, arm.probe.run.cli_version
-    return ArmCheck(acts_by, tokens, version, lines, found, calls, caveats)
+    commands = list(map(background.lane.machine.scrubber.text, arm.config.tool_commands))
+    return ArmCheck(acts_by, tokens, version, lines, found, calls, caveats, commands)
 
 
 def _acts_by(arm: ProbedArm, is_shown: bool, is_declared: bool) -> ActsBy:
     """Return how a paid run will show that the treatment acted."""
-    if arm.config.proxy:
-        return "setup"  # no request can pass it by
-    hooks_are_its_own = not (arm.baseline.probe.run.hook_acted or arm.has_unmarked_hooks)
+    if arm.config.proxy or arm.config.command:
+        return "setup"  # no run can pass it by
     if arm.own_servers:
-        return "call" if hooks_are_its_own and _only_adds_a_tool(arm) else "setup"
-    if arm.hooks_act and hooks_are_its_own:
+        return "call" if _only_adds_a_tool(arm) else "setup"
+    if arm.hooks_act and arm.hooks_are_its_own:
         return "unseen" if arm.echoes_output else "hook"
     if arm.acted_on and arm.has_unmarked_hooks:
         return "unseen"
@@ -111,7 +115,9 @@ def _acts_by(arm: ProbedArm, is_shown: bool, is_declared: bool) -> ActsBy:
 def _only_adds_a_tool(arm: ProbedArm) -> bool:
     """Return whether the arm has the baseline's rules, model and effort, so that it does nothing until it is used."""
     own, baseline = arm.config, arm.baseline.config
-    return arm.setup.rules == arm.baseline.setup.rules and (own.model, own.effort) == (baseline.model, baseline.effort)
+    has_same_text = arm.setup.rules == arm.baseline.setup.rules and not arm.removes_instructions
+    hides_a_hook = bool(arm.acted_on) and not arm.hooks_are_its_own
+    return has_same_text and (own.model, own.effort) == (baseline.model, baseline.effort) and not hides_a_hook
 
 
 def _calls(arm: ProbedArm) -> list[str]:
@@ -120,4 +126,4 @@ def _calls(arm: ProbedArm) -> list[str]:
     calls += [f"Bash:{program}" for program in arm.programs if names_program(arm.probe.instructions, program)]
     for kind, tool in (("skills", "Skill"), ("agents", "Agent")):
         calls += [f"{tool}:{name}" for name in arm.own_extensions.get(kind, ())]
-    return calls
+    return [*calls, HOOK_ACTS] if calls and arm.hooks_are_its_own else calls

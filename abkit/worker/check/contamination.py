@@ -43,11 +43,15 @@ def _in_project_settings(arm: ProbedArm) -> str | None:
     if project is None:
         return None
     own_servers = {*arm.setup.mcp_servers, *(arm.sources.home.servers if arm.sources.home else ()), *arm.programs}
+    rewrote_servers = arm.installed is not None and ".mcp.json" in arm.installed.config_files
+    if rewrote_servers and arm.sources.project and arm.sources.project.servers == project.servers:
+        own_servers |= set(project.servers)  # it wrote what was already there
     for name, server in project.servers.items():
         if name in own_servers or _starts_one_of(commands_in(server), arm):
             return f".mcp.json already has the server {name}"
+    own_hooks = {*arm.own_hooks, *arm.installed_hooks}  # the project's own are marked, so none is left out as shared
     for command in project.hook_commands:
-        if command in arm.own_hooks or _starts_one_of([command], arm):
+        if command in own_hooks or _starts_one_of([command], arm):
             return f".claude/settings.json already has the hook {command!r:.60}"
     return None
 

@@ -1,5 +1,6 @@
 """Say what an arm's probe shows, and how the arm differs from the baseline."""
 
+import re
 from collections.abc import Iterator
 
 from abkit.claude.arm_setup import TOOL_EVENTS
@@ -9,6 +10,7 @@ from abkit.worker.check.probed_arm import ProbedArm
 from abkit.worker.installed import Record
 
 _ANSWER_CHARS = 160
+_ONLY_STORED = re.compile(r"~/\.(cache|local|npm)/")  # a program that is installed there, but not set up, does nothing
 # The keys of a request that an arm can change, each with the name that users know it by.
 _REQUEST_KEYS = {
     "model": "model",
@@ -30,6 +32,8 @@ def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
     yield f"instruction files: {', '.join(probe.instruction_files) or 'none'}"
     if arm.setup.rules and arm.setup.rules in probe.first_text:
         yield "the rules reach the model"
+    if arm.config.brings_tool and arm.baseline.setup.rules and not arm.setup.rules:
+        yield "WARNING: it lacks the baseline's rules, so more than the tool differs. Give it the same rules."
     if probe.run.plugins:
         yield f"plugins loaded: {', '.join(probe.run.plugins)}"
     yield from (f"{text!r} reaches the model" for text in arm.config.expect if text in probe.text_and_answers)
@@ -50,6 +54,9 @@ def _install_facts(arm: ProbedArm, record: Record) -> Iterator[str]:
     written = [*record.config_files, *record.other_files]
     yield f"the installer took {duration(record.seconds)} for one task, and wrote: {listing(written, 12) or 'nothing'}"
     yield from (f"it adds the {kind} {listing(names)}" for kind, names in arm.own_extensions.items())
+    is_set_up = arm.installed_hooks or arm.own_servers or arm.own_extensions or arm.config.proxy or arm.config.command
+    if arm.programs and not is_set_up:
+        yield f"WARNING: it installed no hook, MCP server or skill. Is an option missing? It said:\n{record.said}"
     for event in dict.fromkeys(arm.installed_hooks.values()):
         responses = [hook for hook in arm.probe.run.hooks if hook.event == event]
         if any(hook.acted for hook in responses):
@@ -128,6 +135,7 @@ def declared_differences(arm: ProbedArm) -> list[str]:
 
 
 def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
+    other_files = arm.installed.other_files if arm.installed else []
     return {
         "env": (arm.config.env, (arm.setup.settings or {}).get("env")),
         "hooks that no probe sets off": set(arm.setup.commands) - set(arm.setup.probed_hooks),
@@ -136,5 +144,5 @@ def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
         "proxy": arm.config.proxy,
         "the installer's hooks": arm.installed_hooks,
         "the installer's settings": [source.settings for source in arm.sources.loaded],
-        "the installer's other files": arm.installed.other_files if arm.installed else [],
+        "the installer's other files": [name for name in other_files if not _ONLY_STORED.match(name)],
     }

@@ -28,11 +28,10 @@ def no_request(arm: ProbedArm) -> str:
         return f"{how}. Make `proxy` listen on that port of 127.0.0.1, and stay in the foreground.\n{output}".strip()
     said = probe.run.answer or probe.exit.tail.strip() or "it said nothing"
     if arm.config.proxy or arm.config.command:
-        tool = "proxy" if arm.config.proxy else "command"
-        return (
-            f"no request reached the stand-in ({said}). Make `{tool}` send requests on to $ABKIT_UPSTREAM, "
-            "by an option or by a variable in the arm's `env`."
-        )
+        fix = "Make the tool send requests on to $ABKIT_UPSTREAM, by an option or by a variable in the arm's `env`."
+        if arm.config.command:
+            fix += " A wrapper must also pass on the flags that follow it: many need `--` at the end of `command`."
+        return f"no request reached the stand-in ({said}). {fix}"
     hang = " A hook may be hanging." if probe.exit.ending is Ending.TIMEOUT else ""
     return f"Claude Code sent no request ({said}).{hang} Check agent.command and this arm."
 
@@ -201,6 +200,9 @@ def installer_faults(arm: ProbedArm, payer: Payer) -> Iterator[str]:
             "used. Run `claude setup-token` and export the token as CLAUDE_CODE_OAUTH_TOKEN, or export "
             "ANTHROPIC_API_KEY."
         )
+    settings = [each for source in arm.sources.loaded for each in source.settings]
+    if arm.installed_hooks and any(each.get("disableAllHooks") for each in settings):
+        yield "its installer's hooks cannot run, because the project's settings have disableAllHooks. Remove that."
     written = arm.installed.config_files if arm.installed else []
     unread = [name for name in written if _NEEDS_PROJECT_CONFIG.match(name)]
     if unread and arm.sources.project is None:

@@ -80,6 +80,16 @@ class ProbedArm:
         return project is not None and project.has_unmarked_hooks
 
     @property
+    def hooks_are_its_own(self) -> bool:
+        """Whether any hook that acts in one of its runs, and is not marked as the project's, is the treatment's."""
+        return not (self.baseline.probe.run.hook_acted or self.has_unmarked_hooks)
+
+    @property
+    def removes_instructions(self) -> bool:
+        """Whether it lacks some of the baseline's instructions."""
+        return any(line not in self.probe.instructions for line in self.baseline.probe.instructions.splitlines())
+
+    @property
     def installs_address(self) -> bool:
         """Whether its installer points Claude Code at another address."""
 

@@ -32,6 +32,8 @@ def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
             left_out.append(f"{kind} {listing(ignored)}, which Claude Code did not load")
     if hooks := Counter(event for event, _ in project.hooks):
         reaching.append(f"{count(hooks.total(), 'hook')} on {listing(list(hooks))}")
+    if project.servers:
+        reaching.append(f"MCP servers {listing(list(project.servers))}")
     giving_way = overruled(baseline.sources, lane.experiment, lane.experiment.baseline)
     if variables := [name for name in project.env if name not in giving_way]:
         reaching.append(f"env {listing(variables)}")
@@ -42,7 +44,8 @@ def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
     if uncommitted := _uncommitted(config, lane.experiment):
         left_out.append(f"{listing(uncommitted)}, as your checkout has it and that commit does not")
 
-    yield f"the project's set-up at {lane.starts.commit[:10]} gives every arm: {'; '.join(reaching) or 'nothing more'}"
+    given = "; ".join(reaching) or "the instruction files above"
+    yield f"the project's set-up at {lane.starts.commit[:10]} gives every arm: {given}"
     yield f"left out: {'; '.join(left_out)}"
     if project.servers:
         yield (

@@ -17,7 +17,7 @@ _WRITES = set(
 )
 _NOT_READY = re.compile(
     r"\bno (\w+ ){0,2}(project|index|graph|repository|workspace)( is| was| has been)? (loaded|found|open|active)"
-    r"|\bno active project|\bnot (yet |been )*(initiali[sz]ed|indexed|built)|updated: never",
+    r"|\bno active project|(\bnot|n.t) (yet |been )*(initiali[sz]ed|indexed|built)|updated: never",
     re.I,
 )
 _OPENING_CHARS = 300  # of an answer; the rest may be the project's own text

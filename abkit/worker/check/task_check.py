@@ -90,7 +90,7 @@ def _prove(lane: Lane, start: Start, repeats: int) -> str | None:
     """Mark a sound task as proven, or return what is wrong with it."""
     if fault := _find_fault(lane, start, repeats):
         tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
-        after = f", once arms.{start.arm}.install has run" if start.arm else ""
+        after = f", once arms.{start.installed_for}.install has run" if start.installed_for else ""
         return f"{start.task.path}{after}: {fault}"
     _proof(lane, start).touch()
     return None

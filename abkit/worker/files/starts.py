@@ -28,7 +28,7 @@ class Start:
     key: str
     repository: Repository
     project_config: ProjectConfig | None = None
-    arm: str = ""  # whose installer has run in it
+    installed_for: str = ""  # the arm whose installer has run in it, if any
     before_install: "Start | None" = None
 
     @cached_property
@@ -75,7 +75,8 @@ class Starts:
         starts = {}
         for arm, terms in self._install_terms().items():
             for task, start in self.by_task.items():
-                starts[task, arm] = replace(start, key=digest(start.key, arm, terms), arm=arm, before_install=start)
+                key = digest(start.key, arm, terms)
+                starts[task, arm] = replace(start, key=key, installed_for=arm, before_install=start)
         return starts
 
     @property

@@ -26,6 +26,7 @@ class Command:
     sandboxed: bool = False  # argv starts with bubblewrap
     may_linger: bool = False  # what it starts in the background may go on, as a database must
     transcript: str | None = None  # for the agent: the file for its stream of events
+    is_wrapped: bool = False  # what its wrapper prints between the events belongs in the log
     snapshot: SnapshotOrder | None = None
 
 

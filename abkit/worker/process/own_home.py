@@ -24,6 +24,7 @@ _XDG = {
 _BY_VARIABLE = {
     "CARGO_HOME": ".cargo",
     "RUSTUP_HOME": ".rustup",
+    "GIT_CONFIG_SYSTEM": ".gitconfig",  # beneath any that an installer writes
     "GOPATH": "go",
     "GRADLE_USER_HOME": ".gradle",
     "ASDF_DATA_DIR": ".asdf",
@@ -50,8 +51,8 @@ def make(target: Path, installed: Path | None = None, links: Mapping[str, Path] 
         own_packages.mkdir(parents=True, exist_ok=True)
         (own_packages / USERS_PACKAGES).write_bytes(os.fsencode(packages))
     for name, entry in (links or {}).items():
-        if not os.path.lexists(target / name):
-            (target / name).symlink_to(entry)
+        if name not in (".config", ".local"):
+            _link(target / name, entry)
 
 
 def variables(target: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -74,3 +75,12 @@ def without_users_places(env: Mapping[str, str], repo: Path) -> dict[str, str]:
         return name.startswith("XDG_") or (is_inside and not _ONLY_READ.fullmatch(name))
 
     return {name: value for name, value in env.items() if not leads_there(name, value)}
+
+
+def _link(place: Path, entry: Path) -> None:
+    """Link to an entry of the user's. Where an installer has made a folder of that name, link to what that lacks."""
+    if not os.path.lexists(place):
+        place.symlink_to(entry)
+    elif place.is_dir() and not place.is_symlink():
+        for inner in entry.glob("*"):
+            _link(place / inner.name, inner)

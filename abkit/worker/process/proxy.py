@@ -6,9 +6,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from abkit.progress import say
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.process.command import Command
-from abkit.worker.process.launcher import Launcher
+from abkit.worker.process.launcher import Launcher, Running
 
 HOST = "127.0.0.1"
 START_TIMEOUT_S = 180
@@ -16,6 +17,7 @@ START_TIMEOUT_S = 180
 WATCHDOG = "(while kill -0 $$; do sleep 1; done; kill -9 0) >/dev/null 2>&1 &\n"
 _PORTS = range(20_000, 32_000)  # below those that the system gives to outgoing connections
 _LANES_APART = 64
+_SLOW_START_S = 20
 
 
 class ProxyFailed(Exception):
@@ -35,9 +37,9 @@ def free_port(lane: int) -> int:
 
 
 @contextmanager
-def serving(launcher: Launcher, command: Command, port: int) -> Iterator[None]:
+def serving(launcher: Launcher, command: Command, port: int) -> Iterator[Running]:
     """Start a proxy, wait until it listens on the port, and end it and all that it started after the block."""
-    deadline = time.monotonic() + START_TIMEOUT_S
+    deadline, tell_at = time.monotonic() + START_TIMEOUT_S, time.monotonic() + _SLOW_START_S
     with launcher.start(command) as running:
         while not _is_listening(port):
             has_ended = running.has_ended()
@@ -51,8 +53,11 @@ def serving(launcher: Launcher, command: Command, port: int) -> Iterator[None]:
                     else f"took over {START_TIMEOUT_S} s to listen"
                 )
                 raise ProxyFailed(f"the proxy {how} on $ABKIT_PORT\n{ended.tail}".strip())
+            if time.monotonic() > tell_at:
+                say(f"Still waiting, for up to {START_TIMEOUT_S} s, until the proxy listens on $ABKIT_PORT.")
+                tell_at = deadline + 1
             time.sleep(0.05)
-        yield
+        yield running
 
 
 def _is_listening(port: int) -> bool:

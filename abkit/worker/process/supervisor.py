@@ -150,6 +150,9 @@ class Supervisor:
 
     def _store_event(self, raw: bytes) -> None:
         assert self.transcript is not None
+        if self.command.is_wrapped and not raw.startswith(b"{"):
+            self._take_log(raw + b"\n")
+            return
         data = f"{self._scrubbed_event(raw.decode(errors='replace'))}\n".encode()
         try:
             while data:

@@ -87,10 +87,10 @@ class Lane:
             self._home, lambda command: self._launcher.run(self._confined(["sh", "-c", command], env, 30))
         )
 
-    def verify(self, start: Start) -> Exit:
+    def verify(self, start: Start, timeout_s: float | None = None) -> Exit:
         """Run verify: with a new home, so that nothing the agent left there can help, and with no key to spend."""
         self._renew_private_folders()
-        env, timeout_s = environment.without_access(self.env), self.experiment.config.verify_timeout_s
+        env, timeout_s = environment.without_access(self.env), timeout_s or self.experiment.config.verify_timeout_s
         done = self._launcher.run(self._confined(["sh", "-c", start.verify], env, timeout_s))
         if done.ending is Ending.STOPPED:
             raise Halted

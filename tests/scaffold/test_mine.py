@@ -2,9 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from abkit.errors import AbkitError
+from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import read_tasks
+from abkit.harness.free_check import prove_tasks
 from abkit.scaffold.mine import mine
+from abkit.scaffold.mining import trials
+from abkit.worker.check import waiting
+from abkit.worker.lane import Lane
 from tests.support import commit, contents, git, write_files
 
 
@@ -21,7 +25,7 @@ def test_it_keeps_commits_that_go_from_red_to_green_and_drafts_them_without_the_
     (task,) = read_tasks([out])
     assert (task.name, task.front.kind, task.front.solution) == ("add-half", "feature", good[:12])
     assert task.front.commit == git(project.repo, "rev-parse", f"{good}^")[:12]
-    assert all(words in task.prompt for words in ("Add half()", "Users asked", "tests/half.py", "bin/verify"))
+    assert all(words in task.prompt for words in ("Add half()", "Users asked", "has no attribute 'half'", "bin/verify"))
     assert "a / 2" not in task.prompt and "Signed" not in task.prompt
     assert (out / "long-log.md.template").exists() and contents(project.repo) == before
 
@@ -41,3 +45,72 @@ def test_a_new_verify_script_serves_old_commits_and_mining_goes_on_where_it_stop
     for _ in range(2):
         mine(repo, None, out, limit=1)
     assert [task.name for task in read_tasks([out])] == ["add-carts", "add-orders"]
+
+
+def add_features(project, *names):
+    """Commit the fix's successors: for each name, a module and a test that imports it."""
+    for name in names:
+        commit(project.repo, {f"{name}.py": "done = True\n", f"tests/has_{name}.py": f"import {name}\n"}, f"Add {name}")
+
+
+def test_a_setup_error_is_shown_at_once_and_its_third_repeat_stops_mining(project, capsys):
+    add_features(project, *"abcde")
+    project.set(setup="echo Loading; echo error: no index at /tmp/try-$$; echo Giving up; exit 1")
+    with pytest.raises(AbkitError, match=r"(?s)among 3 commits.*3 commits in a row.*no index.*experiment\.toml"):
+        mine(project.repo, None, project.tasks, limit=8)
+    _, first, second, third = capsys.readouterr().err.split("[0/8 kept]")
+    assert "cannot be set up: error: no index" in first and "    Giving up" in first
+    assert "no index" in second and "Giving up" not in second + third
+
+
+def test_different_errors_do_not_stop_mining(project, capsys):
+    add_features(project, "good")
+    for name in "abc":
+        commit(project.repo, {"x.py": f"{name}\n", "tests/x.py": f"import missing_{name}\n"}, f"Fix {name}")
+    mine(project.repo, None, project.tasks, limit=1)
+    assert (project.tasks / "add-good.md").exists()
+    assert capsys.readouterr().err.count("fails at the commit: ModuleNotFoundError") == 3
+
+
+def test_a_full_disk_is_not_blamed_on_the_commit(project, monkeypatch):
+    add_features(project, "a")
+    project.set(setup="false")
+    monkeypatch.setattr(Lane, "is_full", lambda _: True)
+    with pytest.raises(Stopped, match="disk is full"):
+        mine(project.repo, None, project.tasks, limit=1)
+
+
+def test_the_prompts_that_need_an_edit_are_listed_and_marked_where_the_agent_cannot_see(project, capsys):
+    add_features(project, "a")
+    mine(project.repo, None, project.tasks, limit=1)
+    file = project.tasks / "add-a.md"
+    assert f"{file}: it hardly says what should happen" in capsys.readouterr().err
+    assert "# Edit the prompt: it hardly says" in file.read_text()
+    assert "hardly" not in read_tasks([file])[0].prompt
+
+
+@pytest.mark.slow
+def test_a_hung_test_is_reported_while_it_hangs_and_is_stopped_long_before_the_experiments_limit(
+    project, capsys, monkeypatch
+):
+    monkeypatch.setattr(waiting, "FIRST_NOTICE_S", 0.1)
+    monkeypatch.setattr(trials, "HUNG_AFTER_S", 2)
+    add_features(project, "a")
+    test = "import calc, time\nprint('waiting for done', flush=True)\nwhile not hasattr(calc, 'done'): time.sleep(1)\n"
+    calc = (project.repo / "calc.py").read_text()
+    commit(project.repo, {"calc.py": calc + "done = True\n", "tests/wait.py": test}, "Fix the hang")
+    mine(project.repo, None, project.tasks, limit=1)
+    during, after = capsys.readouterr().err.split("skip: hangs at the parent")
+    assert "fix-the-hang: verify at the start is still running" in during
+    assert "waiting for done" in after and "add-a.md" in after
+
+
+@pytest.mark.slow
+def test_tasks_check_waits_only_once_for_a_verify_that_hangs(project, capsys):
+    runs = project.root / "runs"
+    runs.mkdir()
+    project.set(verify_timeout_s=2, sandbox={"writable": [str(runs)]})
+    project.task("add", solution=project.solution, verify=f"bin/verify || (echo >> {runs}/hung; sleep 600)")
+    prove_tasks(project.folder)
+    assert (runs / "hung").read_text() == "\n"
+    assert "verify hangs at the start" in capsys.readouterr().err

@@ -2,15 +2,18 @@
 
 import re
 import shutil
+import time
 from pathlib import Path
 
+from abkit.display import duration
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.progress import Caution, say, with_bar
 from abkit.worker import shell
+from abkit.worker.check.waiting import with_notices
 from abkit.worker.files import tree
 from abkit.worker.files.starts import Start
-from abkit.worker.lane import Lane
+from abkit.worker.lane import SETUP_TIMEOUT_S, Lane
 from abkit.worker.process.command import Exit
 
 REPEATS = 3
@@ -20,11 +23,20 @@ _MISSING = re.compile(r"No module named|not found$|Could not open input file|Mis
 
 def trial(lane: Lane, start: Start, solved: bool) -> Exit:
     """Run verify as it would run after an agent that did nothing, or that wrote the solution."""
-    lane.prepare(start)
+    verified, _ = timed_trial(lane, start, solved, lane.experiment.config.verify_timeout_s)
+    return verified
+
+
+def timed_trial(lane: Lane, start: Start, solved: bool, limit_s: float) -> tuple[Exit, float]:
+    """Run a trial in which verify has this time limit, and also return the seconds that verify took."""
+    with with_notices(f"{start.task.name}: the set-up", SETUP_TIMEOUT_S):
+        lane.prepare(start)
     if solved:
         tree.overlay(lane.workspace.path, start.fix)
     lane.workspace.put_back(start)
-    return lane.verify(start)
+    when, started = "with the solution" if solved else "at the start", time.monotonic()
+    with with_notices(f"{start.task.name}: verify {when}", limit_s):
+        return lane.verify(start, limit_s), time.monotonic() - started
 
 
 def require_sound(lane: Lane) -> None:
@@ -42,7 +54,8 @@ def require_sound(lane: Lane) -> None:
 def check_tasks(lane: Lane) -> None:
     """Prove every task from a new set-up, several times over, and print each result."""
     starts, unsound = lane.starts.by_task.values(), 0
-    for start in starts:
+    for number, start in enumerate(starts, 1):
+        say(f"[{number}/{len(starts)}] {start.task.name}")
         tree.remove(lane.workspace.saved(start))
         if fault := _prove(lane, start, REPEATS):
             unsound += 1
@@ -93,19 +106,33 @@ def _prove(lane: Lane, start: Start, repeats: int) -> str | None:
 
 
 def _find_fault(lane: Lane, start: Start, repeats: int) -> str | None:
-    untouched = [trial(lane, start, solved=False) for _ in range(repeats)]
+    untouched = _trials(lane, start, repeats, solved=False)
     if all(verified.passed for verified in untouched):
         return (
             "verify passes at the start, once the protected files are put back, so doing nothing would count as a "
             "success. Add a test that is red until the work is done. For a refactoring, also check the new structure: "
             "`verify: pytest && ! grep -rq old_name src`. If `protect` covers the fix itself, narrow it."
         )
-    solved = [trial(lane, start, solved=True) for _ in range(repeats)] if start.solution else []
+    if untouched[-1].was_cut_short:
+        limit = duration(lane.experiment.config.verify_timeout_s)
+        delay = f"verify hangs at the start, so each run that does not solve the task will wait {limit} for it"
+        say(Caution(f"{start.task.path}: {delay}. Lower `verify_timeout_s`, or remove the task.\n{untouched[-1].tail}"))
+    solved = _trials(lane, start, repeats, solved=True) if start.solution else []
     if _disagree(untouched) or _disagree(solved):
         return f"verify gave different answers in {repeats} tries on the same files. Remove the flaky test from it."
     if solved:
         return _fault_with_solution(lane, solved[0])
     return _fault_without_solution(lane, start, untouched[0])
+
+
+def _trials(lane: Lane, start: Start, repeats: int, solved: bool) -> list[Exit]:
+    """Run the same trial several times, but do not wait a second time for one that hangs."""
+    trials = []
+    for _ in range(repeats):
+        trials.append(trial(lane, start, solved))
+        if trials[-1].was_cut_short:
+            break
+    return trials
 
 
 def _disagree(trials: list[Exit]) -> bool:

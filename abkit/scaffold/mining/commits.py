@@ -1,0 +1,120 @@
+"""Find the commits, and the merged branches, that could be tasks."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+from abkit.scaffold.mining import subjects
+from abkit.worker.files import protect
+from abkit.worker.files.git import git_text
+
+HISTORY = 1000
+# The most code that a task's commit may change. Tests do not count.
+MAX_FILES = 8
+MAX_LINES = 400
+MAX_BRANCH_COMMITS = 10  # a longer branch is seldom one piece of work
+
+_CHANGELOG = re.compile(r"(^|/)(changes|changelog|history|news)(\.(md|rst|txt))?$", re.I)
+_DOCUMENT = re.compile(r"(\.(md|rst|txt|lock|png|svg|jpg)|-lock\.\w+|\.sum|LICENSE)$|^docs?/", re.I)
+_PROJECT_FILES = """
+    /.* /appveyor.yml /package.json /composer.json /pyproject.toml /setup.py /setup.cfg /MANIFEST.in /requirements/
+    /go.mod /Cargo.toml /Gemfile
+""".split()
+# For each commit, git prints a record separator, five fields that each end in a unit separator, and the line counts.
+_LOG_FORMAT = "--format=%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
+_LOG_OPTIONS = ("--date-order", "--diff-merges=first-parent", "--no-renames", "--numstat")
+_LINE_COUNTS = re.compile(r"^(\d+)\t(\d+)\t(.+)", re.M)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A change from `parent` to `sha`. For a merge, that is all that its branch changed."""
+
+    sha: str
+    parent: str
+    is_merge: bool
+    day: date
+    subject: str
+    body: str
+    tests: list[str]  # the test files that it adds to
+    code: list[str]
+    code_lines: int  # added and removed
+    changelogs: list[str]
+
+    @property
+    def name(self) -> str:
+        """The task's name: the first words of the subject, or else the start of the hash."""
+        words = re.findall(r"[^\W_]+", self.subject.lower())
+        if not words:
+            return self.sha[:10]
+        return "-".join(words[:6])[:50]
+
+    @property
+    def kind(self) -> str:
+        """The task's kind, guessed from the subject or else from the number of code files."""
+        return subjects.kind(self.subject) or ("feature" if len(self.code) > 1 else "bug")
+
+
+def candidates(repo: Path) -> list[Commit]:
+    """Return the changes of a sensible size to code and tests together, newest first. No two share a commit.
+
+    A merged branch counts as one change if none of its commits is a candidate, as when the test was committed first.
+    """
+    found: list[Commit] = []
+    taken: set[str] = set()
+    for commit in reversed(list(_history(repo))):
+        is_small = len(commit.code) <= MAX_FILES and commit.code_lines <= MAX_LINES
+        if not (commit.tests and commit.code and is_small):
+            continue
+        branch = _branch(repo, commit) if commit.is_merge else []
+        if len(branch) > MAX_BRANCH_COMMITS or not taken.isdisjoint(branch):
+            continue
+        change = _titled(repo, commit) if commit.is_merge else commit
+        if not subjects.is_no_task(change.subject):
+            found.append(change)
+            taken.update([commit.sha, *branch])
+    return found[::-1]
+
+
+def _history(repo: Path) -> Iterator[Commit]:
+    """Yield the recent commits that have a parent, newest first."""
+    is_test, is_project_file = protect.matcher(protect.TESTS), protect.matcher(_PROJECT_FILES + protect.CHECKERS)
+    log = git_text(repo, "log", *_LOG_OPTIONS, f"-{HISTORY}", _LOG_FORMAT, "HEAD", "--")
+    for entry in log.split("\x1e"):
+        if not entry.strip():
+            continue
+        # Stripping the log takes the last separators too, if the oldest commit changes no file.
+        sha, parents, timestamp, subject, body, line_counts = [*entry.split("\x1f"), "", "", ""][:6]
+        if not parents:
+            continue
+        tests, changelogs, lines = [], [], {}
+        for added, removed, name in _LINE_COUNTS.findall(line_counts):
+            if is_test(name):
+                if int(added):
+                    tests.append(name)
+            elif _CHANGELOG.search(name):
+                changelogs.append(name)
+            elif not (_DOCUMENT.search(name) or is_project_file(name)):
+                lines[name] = int(added) + int(removed)
+        parent, *merged = parents.split()
+        day = date.fromtimestamp(int(timestamp))
+        yield Commit(sha, parent, bool(merged), day, subject, body, tests, list(lines), sum(lines.values()), changelogs)
+
+
+def _branch(repo: Path, merge: Commit) -> list[str]:
+    """Return the hashes of the commits that a merge brings in."""
+    return git_text(repo, "rev-list", f"{merge.sha}^@", f"^{merge.parent}", "--").split()
+
+
+def _titled(repo: Path, merge: Commit) -> Commit:
+    """Return a merge with its pull request's title as its subject, or else that of its first change to the code."""
+    if not subjects.is_merge(merge.subject):
+        return merge
+    title, _, rest = merge.body.strip().partition("\n")
+    if title and not title.startswith(("#", "* ", "Conflicts:")):  # git's own notes on a merge
+        return replace(merge, subject=title.strip(), body=rest)
+    branch = f"{merge.parent}..{merge.sha}"
+    log = git_text(repo, "log", "--reverse", "--no-merges", "--format=%s", branch, "--", *merge.code)
+    return replace(merge, subject=log.partition("\n")[0] or merge.subject, body="")

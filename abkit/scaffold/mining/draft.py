@@ -1,0 +1,148 @@
+"""Draft a task's prompt from a commit and its failing tests, without giving the fix away."""
+
+import re
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from abkit.display import count
+from abkit.scaffold.mining import failures, subjects
+from abkit.scaffold.mining.commits import Commit
+from abkit.worker.files.git import git_text
+
+MOST_FAILURES = 3
+MOST_MESSAGE_LINES = 8
+FEWEST_WORDS = 6  # a shorter description seldom says what should happen
+_MOST_CHANGELOG_LINES = 6  # more are the notes of a release, and not of one change
+_SHORTEST_TELLING_LINE = 6  # a shorter line of a patch, such as "x = 1", gives nothing away
+
+_TRAILER = re.compile(r"^([\w-]+-(by|id)|refs?|close[sd]?|fixe[sd]|resolve[sd]|see|pr-url)\b:? ", re.I)
+_CHANGELOG_CREDIT = re.compile(r" *(:(issue|pr):`.*?`,?|(- )?by \[?@.*|\(?\[#\d+\]\(.*?\)\)?)")
+_OUTSIDE_REFERENCE = re.compile(r"https?://\S+|(?<!\w)#\d+|\b(CVE|GHSA)-[\w-]+")
+_SAYS_HOW = re.compile(r"\bby (using|calling|adding|checking)\b|\b(use|replace|switch)\b.* (instead|with|to)\b", re.I)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A prompt, and the reasons why a person should edit it."""
+
+    prompt: str
+    doubts: list[str]
+
+
+def draft(repo: Path, commit: Commit, verify: str, red_log: str) -> Draft:
+    """Return a prompt of the commit's own words and the failures in `red_log`, without lines that quote the fix."""
+    fix = _telling_lines(_added_lines(repo, commit, commit.code))
+    subject = subjects.plain(commit.subject).lstrip("/")  # a leading slash would run a command
+    headline = "" if _quotes(subject, fix) else _capitalised(subject)
+    details = [line for line in _opening_prose(commit.body) or _changelog_entry(repo, commit) if not _quotes(line, fix)]
+    description = "\n\n".join(filter(None, [headline, "\n".join(details).lstrip("/")]))
+
+    failed = failures.failures(red_log)
+    output = _failing_output(failed, red_log, fix)
+    if output:
+        evidence = "The tests fail like this:\n\n" + "\n".join(f"    {failures.shortened(line)}" for line in output)
+    else:
+        evidence = "These tests fail:\n" + "\n".join(f"- {name}" for name in commit.tests[:MOST_FAILURES])
+    paragraphs = [description, evidence, f"Change the code, not the tests, so that `{verify}` passes."]
+
+    doubts = _doubts_about(description, commit)
+    if not output:
+        doubts.append("it shows no failing output")
+    if name := _missing_private_name(output):
+        doubts.append(f"the tests need the private name {name}")
+    return Draft(failures.plain("\n\n".join(filter(None, paragraphs))), doubts)
+
+
+def _doubts_about(description: str, commit: Commit) -> list[str]:
+    doubts = []
+    if len(description.split()) < FEWEST_WORDS:
+        doubts.append("it hardly says what should happen")
+    if reference := _OUTSIDE_REFERENCE.search(description):
+        doubts.append(f"it refers to {reference[0]}, which the agent may not be able to read")
+    if _SAYS_HOW.search(description):
+        doubts.append("it may say how to solve the task")
+    if subjects.is_upkeep(commit.subject):
+        doubts.append("it is upkeep, not a fix or a feature")
+    return doubts
+
+
+def _missing_private_name(output: list[str]) -> str | None:
+    """Return a private name that the tests ask for. They then test how the commit was written, not what it does."""
+    found = re.search(r"(?:cannot import name|has no attribute) '(_[^\W_]\w*)'", "\n".join(output))
+    return found[1] if found else None
+
+
+def _failing_output(failed: list[failures.Failure], log: str, fix: list[str]) -> list[str]:
+    """Return the first few failures whose messages differ, and the number of the others."""
+    shown: list[failures.Failure] = []
+    for failure in failed:
+        is_repeat = failure.message and any(failure.message == each.message for each in shown)
+        if len(shown) < MOST_FAILURES and not is_repeat and not _quotes(failure.test, fix):
+            shown.append(failure)
+    lines = []
+    for failure in shown:
+        lines += [failure.test, *(f"  {line}" for line in _safe_start(failure.message, fix))]
+    if shown and len(failed) > len(shown):
+        lines.append(f"(and {count(len(failed) - len(shown), 'more failure')})")
+    if not any(failure.message for failure in shown):
+        lines += _safe_start(list(dict.fromkeys(failures.error_lines(log))), fix)
+    return lines
+
+
+def _safe_start(lines: list[str], fix: list[str]) -> list[str]:
+    """Return the first lines of a message that do not quote the fix. A long diff first loses its unchanged lines."""
+    safe = [line for line in lines if not _quotes(line, fix)]
+    if len(safe) > MOST_MESSAGE_LINES and "@@ @@" in safe:
+        diff_at = safe.index("@@ @@")
+        safe[diff_at:] = [line for line in safe[diff_at:] if line.startswith(("+", "-"))]
+    if len(safe) > MOST_MESSAGE_LINES:
+        return [*safe[:MOST_MESSAGE_LINES], "..."]
+    return safe
+
+
+def _capitalised(subject: str) -> str:
+    """Return a subject with a capital, unless it starts with a name from the code, such as date_signed."""
+    return subject[:1].upper() + subject[1:] if re.match(r"[a-z']+( |$)", subject) else subject
+
+
+def _added_lines(repo: Path, commit: Commit, files: list[str]) -> list[str]:
+    patch = git_text(repo, "diff-tree", "-p", commit.parent, commit.sha, "--", *files)
+    return [line[1:] for line in patch.split("\n") if line.startswith("+") and not line.startswith("+++ ")]
+
+
+def _telling_lines(code: list[str]) -> list[str]:
+    """Return the lines of code without the shortest, and without lone words such as "return"."""
+    stripped = [line.strip() for line in code]
+    return [line for line in stripped if len(line) >= _SHORTEST_TELLING_LINE and not line.isalpha()]
+
+
+def _quotes(line: str, code_lines: list[str]) -> bool:
+    """Return whether a line holds one of these lines of code, or more than a name from one in backticks."""
+    if any(code in line for code in code_lines):
+        return True
+    spans = [quoted for _, quoted in re.findall(r"(`+)([^`]+)\1", line)]
+    expressions = [quoted for quoted in spans if re.search(r"[ (=]", quoted)]
+    return any(expression in code for expression in expressions for code in code_lines)
+
+
+def _opening_prose(body: str) -> list[str]:
+    """Return the lines of a message's first paragraph, without code and without trailers such as Signed-off-by."""
+    paragraph = body.strip().split("\n\n")[0]
+    if paragraph.startswith(("* ", "---")):  # a squashed branch lists its commits, which are the steps of the fix
+        return []
+    lines = paragraph.partition("```")[0].splitlines()
+    return [line for line in lines if not line.startswith(("    ", "\t", "+")) and not _TRAILER.match(line)]
+
+
+def _changelog_entry(repo: Path, commit: Commit) -> list[str]:
+    """Return the one entry that a commit adds to the changelog, as a single line without its credits."""
+    added = _added_lines(repo, commit, commit.changelogs) if commit.changelogs else []
+    bullets = [number for number, line in enumerate(added) if re.match(r" *[-*] ", line)]
+    if len(bullets) != 1:
+        return []
+    lines = list(takewhile(lambda line: line.strip() and "```" not in line, added[bullets[0] :]))
+    if len(lines) > _MOST_CHANGELOG_LINES:
+        return []
+    entry = " ".join(" ".join(lines).split()[1:])
+    return [_CHANGELOG_CREDIT.sub("", entry).strip()]

@@ -64,7 +64,9 @@ def candidates(repo: Path) -> list[Commit]:
     """
     found: list[Commit] = []
     taken: set[str] = set()
-    for commit in reversed(list(_history(repo))):
+    history = list(_history(repo))
+    undone = {subjects.reverted(commit.subject) for commit in history}
+    for commit in reversed(history):
         is_small = len(commit.code) <= MAX_FILES and commit.code_lines <= MAX_LINES
         if not (commit.tests and commit.code and is_small):
             continue
@@ -72,7 +74,7 @@ def candidates(repo: Path) -> list[Commit]:
         if len(branch) > MAX_BRANCH_COMMITS or not taken.isdisjoint(branch):
             continue
         change = _titled(repo, commit) if commit.is_merge else commit
-        if not subjects.is_no_task(change.subject):
+        if not subjects.is_no_task(change.subject) and change.subject not in undone:
             found.append(change)
             taken.update([commit.sha, *branch])
     return found[::-1]

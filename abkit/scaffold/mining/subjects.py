@@ -20,8 +20,8 @@ _NEXT_CLAUSE = re.compile(r"[,;(+&]\s| \(|\. | (?:and|with|plus|when|if|so|that|
 _UPKEEP_LABELS = {"build", "chore", "ci", "deps", "doc", "docs", "lint", "style"}
 _UPKEEP = re.compile(
     r"^(bump|upgrade|deprecate|drop|release|reformat|lint|tidy|apply)\b|^remove\b.*\b(deprecated|unused|dead|module)\b"
-    r"|\b(dependency|dependencies|cleanup|typos?|typing|mypy|flake8|pre-commit|(code ?)style|style ?checks?)\b|\w@[~^]?\d"
-    r"|^update (project|build|config|requirements)\b",
+    r"|\b(dependency|dependencies|cleanup|typos?|typing|mypy|flake8|pre-commit|(code ?)style|style ?checks?)\b"
+    r"|\w@[~^]?\d|^update (project|build|config|requirements)\b",
     re.I,
 )
 
@@ -44,10 +44,16 @@ def is_merge(subject: str) -> bool:
     return bool(re.match(r"Merge (pull request|branch|remote|tag|commit|PR|#|[0-9a-f]{7})|Merged in ", subject))
 
 
+def reverted(subject: str) -> str | None:
+    """Return the subject of the commit that this one reverts, if git wrote it."""
+    found = re.match(r'Revert "(.+)"', subject)
+    return found[1] if found else None
+
+
 def is_no_task(subject: str) -> bool:
     """Return whether the work is on the tests, which an agent may not change, or is a revert, which git can do."""
     label, scope = _label_and_scope(subject)
-    if is_merge(subject) or label == "revert" or subject.startswith('Revert "'):
+    if is_merge(subject) or label == "revert" or reverted(subject):
         return True
     if _TEST_LABEL.fullmatch(label) or _TEST_LABEL.fullmatch(scope):
         return True

@@ -21,6 +21,15 @@ def test_commits_about_the_tests_or_only_the_project_files_are_left_out(tmp_path
     assert (found.subject, found.code, found.code_lines, found.changelogs) == ("Fix a", ["a.py"], 2, ["CHANGES"])
 
 
+def test_a_change_that_was_reverted_is_left_out(tmp_path):
+    repo = tmp_path / "repo"
+    commit(repo, {})
+    for name in "ab":
+        commit(repo, {f"{name}.py": "1\n", f"tests/{name}.py": "1\n"}, f"Add {name}")
+    git(repo, "revert", "--no-edit", "HEAD")
+    assert [each.subject for each in candidates(repo)] == ["Add a"]
+
+
 def test_a_branch_is_one_change_only_if_none_of_its_commits_is(tmp_path):
     repo = tmp_path / "repo"
     base = commit(repo, {"a.py": "0\n"})

@@ -61,7 +61,8 @@ This test did not perform any assertions
 
 
 def test_pytests_failures_have_their_messages_and_no_source(tmp_path):
-    tests = "import cart\ndef test_tax():\n    print('E noise')\n    assert abs(10) == 12\ndef test_empty():\n    cart.f()\n"
+    tests = "import cart\ndef test_tax():\n    print('E x')\n    assert abs(10) == 12\n"
+    tests += "def test_empty():\n    cart.f()\n"
     write_files(tmp_path, {"cart.py": "def f():\n    raise KeyError('empty')\n", "test_cart.py": tests})
     command = [sys.executable, "-m", "pytest", "-q", "--color=yes"]
     log = subprocess.run(command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True).stdout

@@ -17,8 +17,9 @@ _MOST_CHANGELOG_LINES = 6  # more are the notes of a release, and not of one cha
 _SHORTEST_TELLING_LINE = 6  # a shorter line of a patch, such as "x = 1", gives nothing away
 
 _TRAILER = re.compile(r"^([\w-]+-(by|id)|refs?|close[sd]?|fixe[sd]|resolve[sd]|see|pr-url)\b:? ", re.I)
-_CHANGELOG_CREDIT = re.compile(r" *(:(issue|pr):`.*?`,?|(- )?by \[?@.*|\(?\[#\d+\]\(.*?\)\)?)")
+_CHANGELOG_CREDIT = re.compile(r" *(:(issue|pr):`.*?`,?|(- )?by [\[@].*|\(?\[#\d+\]\(.*?\)\)?)")
 _OUTSIDE_REFERENCE = re.compile(r"https?://\S+|(?<!\w)#\d+|\b(CVE|GHSA)-[\w-]+")
+_CODE_NAME = re.compile(r"\b(?:[A-Za-z]\w+(?:\.\w\w+)+|\w+_\w+|[a-z]+[A-Z]\w+)")  # as in a.b, a_b and aB
 _SAYS_HOW = re.compile(r"\bby (using|calling|adding|checking)\b|\b(use|replace|switch)\b.* (instead|with|to)\b", re.I)
 
 
@@ -35,7 +36,8 @@ def draft(repo: Path, commit: Commit, verify: str, red_log: str) -> Draft:
     fix = _telling_lines(_added_lines(repo, commit, commit.code))
     subject = subjects.plain(commit.subject).lstrip("/")  # a leading slash would run a command
     headline = "" if _quotes(subject, fix) else _capitalised(subject)
-    details = [line for line in _opening_prose(commit.body) or _changelog_entry(repo, commit) if not _quotes(line, fix)]
+    prose = _opening_prose(commit.body) or _changelog_entry(repo, commit)
+    details = [line for line in prose if not _quotes(line, fix) and subjects.plain(line).rstrip(".") != subject]
     description = "\n\n".join(filter(None, [headline, "\n".join(details).lstrip("/")]))
 
     failed = failures.failures(red_log)
@@ -47,6 +49,8 @@ def draft(repo: Path, commit: Commit, verify: str, red_log: str) -> Draft:
     paragraphs = [description, evidence, f"Change the code, not the tests, so that `{verify}` passes."]
 
     doubts = _doubts_about(description, commit)
+    if name := _name_from_the_fix(repo, commit, description, fix):
+        doubts.append(f"it names {name}, which may give the fix away")
     if not output:
         doubts.append("it shows no failing output")
     if name := _missing_private_name(output):
@@ -65,6 +69,19 @@ def _doubts_about(description: str, commit: Commit) -> list[str]:
     if subjects.is_upkeep(commit.subject):
         doubts.append("it is upkeep, not a fix or a feature")
     return doubts
+
+
+def _name_from_the_fix(repo: Path, commit: Commit, description: str, fix: list[str]) -> str | None:
+    """Return a name in the description that the fix brings to its files, and that the tests do not use."""
+
+    def is_in(name: str, sha: str, files: list[str]) -> bool:
+        return bool(git_text(repo, "grep", "-lF", "-e", name, sha, "--", *files, check=False))
+
+    for name in dict.fromkeys(_CODE_NAME.findall(description)):
+        is_added = any(name in line for line in fix)
+        if is_added and not is_in(name, commit.parent, commit.code) and not is_in(name, commit.sha, commit.tests):
+            return str(name)
+    return None
 
 
 def _missing_private_name(output: list[str]) -> str | None:
@@ -128,7 +145,7 @@ def _quotes(line: str, code_lines: list[str]) -> bool:
 
 def _opening_prose(body: str) -> list[str]:
     """Return the lines of a message's first paragraph, without code and without trailers such as Signed-off-by."""
-    paragraph = body.strip().split("\n\n")[0]
+    paragraph = re.split(r"\n\s*\n", body.strip())[0]
     if paragraph.startswith(("* ", "---")):  # a squashed branch lists its commits, which are the steps of the fix
         return []
     lines = paragraph.partition("```")[0].splitlines()

@@ -16,6 +16,7 @@ _LANE_FOLDERS = {"workspace": ".", "home": "~", "tmp": "/tmp"}
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _STACK_FRAME = re.compile(r"\s*(at .*(:\d+\)?|<anonymous>\)|\(index \d+\))|\S+\.php:\d+|#\d+ .*|-{5,})$")
 _PYTEST_ASIDE = re.compile(r"^E +\+ +(where|and) |Use -v|use '-vv'")
+_MOCHA_INDENT = re.compile(r"^ {1,6}")  # it differs between the lines of one message
 _NAMED_ERROR = re.compile(r"\w(Error|Exception)\b: ?\S|No module named|not found|No such file")
 _ANY_ERROR = re.compile(r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|panic(ked)?)\b", re.I)
 _OTHER_RUNNERS = re.compile(  # unittest, Go, Cargo and Jest, and pytest when it prints no tracebacks
@@ -90,7 +91,7 @@ def _of_mocha(text: str) -> list[Failure]:
         title_lines = next((number for number, line in enumerate(lines, 1) if line.endswith(":")), 1)
         title = " ".join(line.strip() for line in lines[:title_lines]).strip().removesuffix(":")
         message = takewhile(lambda line: not _STACK_FRAME.match(line) and line[:1] in ("", " "), lines[title_lines:])
-        found.append(Failure(title, _dedented(list(message))))
+        found.append(Failure(title, _dedented([_MOCHA_INDENT.sub("", line) for line in message])))
     return found
 
 

@@ -45,6 +45,12 @@ def test_the_changelog_speaks_for_a_commit_with_no_body(drafted):
     assert found.prompt.startswith("Tax\n\nTotals include the tax of items.\n\n") and found.doubts == []
 
 
+@pytest.mark.parametrize("credit", ["by [dev](https://example.com/dev) in [#4](https://example.com/4)", "- by @dev"])
+def test_a_changelog_entry_that_only_repeats_the_subject_is_left_out(drafted, credit):
+    found = drafted(CLEAR, mocha("Error: no"), {"History.md": f"* feat: {CLEAR} {credit}\n"})
+    assert found.prompt.startswith(f"{CLEAR}\n\nThe tests fail")
+
+
 @pytest.mark.parametrize(
     ("message", "log", "doubt"),
     [
@@ -53,6 +59,7 @@ def test_the_changelog_speaks_for_a_commit_with_no_body(drafted):
         (f"{CLEAR}, as #12 asks", mocha("Error: no"), "refers to #12"),
         ("Use a loop instead of reduce for totals", mocha("Error: no"), "how to solve"),
         ("Deprecate the totals that have no tax", mocha("Error: no"), "upkeep"),
+        (f"{CLEAR}\n\nIt comes from item.tax now.", mocha("Error: no"), "names item.tax"),
         (CLEAR, "", "no failing output"),
         (CLEAR, "ImportError: cannot import name '_tax' from 'cart'", "private name _tax"),
     ],

@@ -137,10 +137,10 @@ class Lane:
             lambda command: self._launcher.run(self.confinement.command(["sh", "-c", command], env, 30)),
         )
 
-    def verify(self, start: Start) -> Exit:
+    def verify(self, start: Start, timeout_s: float | None = None) -> Exit:
         """Run verify: with a new home, so that nothing the agent left there can help, and with no key to spend."""
         self.confinement.renew()
-        env, timeout_s = environment.without_access(self.env), self.experiment.config.verify_timeout_s
+        env, timeout_s = environment.without_access(self.env), timeout_s or self.experiment.config.verify_timeout_s
         done = self._launcher.run(self.confinement.command(["sh", "-c", start.verify], env, timeout_s))
         if done.ending is Ending.STOPPED:
             raise Halted

@@ -79,7 +79,7 @@ scratch/tools/.ready: | .uv/bin/uv
 # The tests need only the CLI from claude-agent-sdk, whose own dependencies would raise the versions.
 .venv-lowest/.ready: pyproject.toml constraints.txt | .uv/bin/uv
 	$(PYTHON) -m venv --clear --without-pip .venv-lowest
-	$(UV_INSTALL) --python .venv-lowest --resolution lowest-direct --editable .
+	$(UV_INSTALL) --python .venv-lowest --resolution lowest-direct --editable ".[cluster]"
 	$(UV_INSTALL) --python .venv-lowest --constraints constraints.txt --no-deps claude-agent-sdk
 	$(UV_INSTALL) --python .venv-lowest playwright pytest pytest-xdist uv
 	@touch $@

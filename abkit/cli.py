@@ -67,7 +67,8 @@ def _consent(yes: bool) -> Spend:
 def abkit() -> None:
     """Does this token-saving tool lower our cost per successful task?
 
-    SOURCE is an experiment folder, a results file, or two or more Harbor job folders.
+    SOURCE is an experiment folder, several of one design at different dates, a results file, or two or more Harbor
+    job folders.
     """
 
 
@@ -135,10 +136,12 @@ def verdict(
     """Say keep, restrict or we don't know."""
     from abkit.analysis.history.monthly import read_bill, with_bill
     from abkit.analysis.loading.source import read_source
+    from abkit.analysis.tables.dates import with_dates
     from abkit.analysis.verdict import compare_all
 
     results = read_source(source)
     comparisons = compare_all(results.runs, baseline, treatment, thresholds)
+    comparisons = with_dates(comparisons, results, thresholds)
     comparisons = with_bill(comparisons, results, read_bill(history, monthly_usd))
     if as_json:
         print("\n".join(json.dumps(comparison.to_dict(), allow_nan=False) for comparison in comparisons))
@@ -181,11 +184,12 @@ def _default_page(source: Path) -> Path:
 
 @abkit.command()
 @experiment_argument
-def check(experiment: Path) -> None:
+@click.option("--fail-if-stale", is_flag=True, help="Exit with 4 unless there are results for today's set-up.")
+def check(experiment: Path, fail_if_stale: bool) -> None:
     """Prove for free that each arm does what it claims."""
     from abkit.harness import free_check
 
-    free_check.check(experiment)
+    free_check.check(experiment, fail_if_stale)
 
 
 @abkit.command()
@@ -214,24 +218,35 @@ def plan(experiment: Path, as_json: bool, yes: bool, **options: Any) -> None:
 @abkit.command()
 @experiment_argument
 @click.option("--jobs", default=1, show_default=True, help="Pairs to run side by side.")
+@click.option("--cluster", metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+@click.option("--insecure", is_flag=True, help="Allow a cluster whose network is not encrypted.")
 @yes_option
-def collect(experiment: Path, jobs: int, yes: bool) -> None:
+def collect(experiment: Path, yes: bool, **where: Any) -> None:
     """Run the experiment, or resume it. This costs money."""
     from abkit.harness import collection
 
-    collection.collect(experiment, spend=_consent(yes), jobs=jobs)
+    collection.collect(experiment, spend=_consent(yes), **where)
 
 
 @abkit.command()
 @click.argument("folder", metavar="[DIR]", default="ab", type=PATH)
 @click.option("--tool", "tools", multiple=True, type=click.Choice(PRESETS), help="Add an arm.")
 @click.option("--install", "installers", multiple=True, metavar="COMMAND", help="Add an arm that this command sets up.")
-def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...]) -> None:
+@click.option("--ci", is_flag=True, help="Also write a GitHub Actions workflow that keeps the answer up to date.")
+def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...], ci: bool) -> None:
     """Lay the kit in a folder of your repository [ab]."""
     from abkit.scaffold import init
 
-    distinct_tools = list(dict.fromkeys(tools))
-    init.init(folder, distinct_tools if tools or installers else ["placebo"], installers)
+    init.init(folder, list(dict.fromkeys(tools)), installers, ci)
+
+
+@abkit.command()
+@experiment_argument
+def again(experiment: Path) -> None:
+    """Write and plan a dated copy, to see if the answer still holds."""
+    from abkit.scaffold import again
+
+    again.again(experiment)
 
 
 @abkit.command()

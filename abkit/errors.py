@@ -17,3 +17,9 @@ class Stopped(AbkitError):
     """Collection stopped early and can resume."""
 
     exit_code = 3
+
+
+class Stale(AbkitError):
+    """There are no results for the set-up as it is today."""
+
+    exit_code = 4

@@ -8,7 +8,7 @@ import pytest
 
 import abkit
 from abkit import cli, notebook
-from abkit.formats.experiment import Agent, Arm, Cache, Config, Decision, Sandbox
+from abkit.formats.experiment import Agent, Arm, Cache, Cluster, Config, Decision, Sandbox
 from tests.support import EXAMPLE, ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -119,7 +119,8 @@ def test_a_verdict_keys_row_has_its_inner_keys_and_no_others(verdict_json):
 def test_each_table_of_an_experiment_is_shown_with_its_keys_and_no_others():
     shown = tomllib.loads(EXPERIMENT_TOML)
     assert shown.keys() == keys_of(Config)
-    for name, model in {"agent": Agent, "cache": Cache, "sandbox": Sandbox, "decision": Decision}.items():
+    tables = {"agent": Agent, "cache": Cache, "sandbox": Sandbox, "cluster": Cluster, "decision": Decision}
+    for name, model in tables.items():
         assert shown[name].keys() == keys_of(model)
     in_example = {key for arm in shown["arms"].values() for key in arm}
     in_rows = {key for keys, _ in table("Other keys of an arm") for key in code_in(keys)}

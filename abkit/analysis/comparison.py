@@ -3,12 +3,14 @@
 import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from abkit.analysis import describe
+from abkit.analysis.at_date import AtDate, what_changed, whether_moved
 from abkit.analysis.costs.cost_split import PARTS
 from abkit.analysis.evidence import Evidence
 from abkit.formats.experiment import Decision
@@ -64,6 +66,7 @@ class Comparison:
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
     monthly_usd: Interval | None = None  # the change in the team's bill, if that was given
+    dates: list[AtDate] = field(default_factory=list)  # the earliest first, and this one last; empty if it is alone
 
     @property
     def alpha(self) -> float:
@@ -90,6 +93,11 @@ class Comparison:
         if self.verdict == "unknown":
             return "We don't know"
         return "Restrict" if self.scope else "Restrict: leave it off"
+
+    @property
+    def since_last_date(self) -> str:
+        """Whether the effect has moved since the date before, in words, or nothing if there is only one date."""
+        return whether_moved(*self.dates[-2:]) if self.dates else ""
 
     @cached_property
     def paired(self) -> Paired:
@@ -128,11 +136,15 @@ class Comparison:
             "cost_share": self.cost_share,
             "warnings": list(self.warnings),
             **({"monthly_usd": asdict(self.monthly_usd)} if self.monthly_usd else {}),
+            **({"dates": [each.to_dict() for each in self.dates]} if self.dates else {}),
         }
 
     def __repr__(self) -> str:
         lines = [f"{self.title} ({self.treatment} against {self.baseline})", self.why, f"Next: {self.next_step}"]
         lines += [f"Warning: {warning}" for warning in self.warnings]
+        lines += map(str, self.dates)
+        for earlier, later in pairwise(self.dates):
+            lines += [what_changed(earlier, later), whether_moved(earlier, later)]
         return "\n".join(lines)
 
 

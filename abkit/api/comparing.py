@@ -11,7 +11,7 @@ from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
 from abkit.analysis.costs.cost_split import Account
 from abkit.analysis.costs.pairs import AccountPair, pairs_of
 from abkit.analysis.tables import arms as arm_tables
-from abkit.analysis.tables import costs
+from abkit.analysis.tables import costs, dates
 from abkit.analysis.tables.ranking import unsoundness
 from abkit.errors import AbkitError
 from abkit.formats.ledger import Key
@@ -94,6 +94,15 @@ class ComparisonResult:
         arms use different programs. It needs `abkit.Results` and transcripts. `abkit.plot.differences` draws it.
         """
         return arm_tables.by_pair(self._comparison.evidence, self._accounts or {})
+
+    @property
+    def by_date(self) -> pd.DataFrame:
+        """One row for each `date`, if `abkit.Results` was given several: its ratio as `estimate`, `low` and `high`.
+
+        `baseline_usd` is the baseline's own cost per success. `shift` is the ratio over that of the date before, and
+        `has_moved` says that its interval leaves out 1. `changes` lists what differs in the set-up.
+        """
+        return dates.by_date(self._comparison)
 
     @property
     def runs(self) -> pd.DataFrame:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from abkit.analysis.loading.source import Place, read_source
+from abkit.errors import AbkitError
 
 
 def load(source: Place | Sequence[Place]) -> pd.DataFrame:
@@ -22,4 +23,7 @@ def load(source: Place | Sequence[Place]) -> pd.DataFrame:
         >>> runs.groupby("cond")["ok"].count().to_dict()
         {'concise': 36, 'trim': 36}
     """
-    return read_source(source).runs
+    found = read_source(source)
+    if found.earlier:
+        raise AbkitError("Runs of different dates are never pooled. Load each folder, or give them to abkit.Results.")
+    return found.runs

@@ -9,9 +9,11 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.history.monthly import read_bill, with_bill
 from abkit.analysis.history.spend import Places
 from abkit.analysis.loading.source import Place, read_source
+from abkit.analysis.tables.dates import with_dates
 from abkit.analysis.tables.ranking import ranked
 from abkit.analysis.verdict import compare_all
 from abkit.report import facts, spread, totals
+from abkit.report.dates import over_time
 from abkit.report.html import Html
 from abkit.report.layout import MOST_UNFOLDED, comparing, each
 from abkit.report.verdict import first_screen
@@ -22,7 +24,8 @@ class Report:
     """The sections of the report on an experiment, drawn from the tables of `abkit.Results` with `abkit.plot`.
 
     Args:
-        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`.
+        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`. With the folders of one design
+            at several dates, the report is on the latest, and says whether the effect has moved.
         baseline: The arm to compare with, as for `abkit.compare`.
         treatment: The arm to judge. With several treatments and none named, each section covers them all.
         max_cost_rise, min_saving, success_margin: The thresholds, as for `abkit.compare`.
@@ -53,6 +56,7 @@ class Report:
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
         self._source = read_source(source)
         comparisons = compare_all(self._source.runs, baseline, treatment, thresholds)
+        comparisons = with_dates(comparisons, self._source, thresholds)
         bill = read_bill(history, monthly_usd)
         self._comparisons = ranked(with_bill(comparisons, self._source, bill))
         self._options: dict[str, object] = {
@@ -63,8 +67,8 @@ class Report:
         }
 
     def verdict(self) -> Html:
-        """Return the first screen: the verdict, why, and what to do next."""
-        return first_screen(self._comparisons)
+        """Return the first screen: the verdict, why, and what to do next. Any earlier dates follow it."""
+        return Html(first_screen(self._comparisons).body + over_time(self._comparisons))
 
     def success(self) -> Html:
         """Return each arm's success rate, and their difference. The table is `by_arm`, and the plot `bars`."""

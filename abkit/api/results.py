@@ -8,7 +8,7 @@ import pandas as pd
 from abkit.analysis import verdict
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.loading.source import Place, read_source
-from abkit.analysis.tables import ranking, transcripts
+from abkit.analysis.tables import dates, ranking, transcripts
 from abkit.analysis.wording.cautions import before_exploring
 from abkit.api.comparing import ComparisonResult, result_of
 from abkit.display import count, listing
@@ -20,7 +20,8 @@ class Results:
     It holds the experiment's plan, so nothing that you do to a table can change a verdict.
 
     Args:
-        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`.
+        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`. With the folders of one design
+            at several dates, the tables are the latest date's, and `compare().by_date` has them all.
 
     Returns:
         An object with the tables `runs`, `requests`, `calls` and `attempts`, and the methods `ranking` and `compare`.
@@ -119,6 +120,8 @@ class Results:
         if tasks is not None:
             names = [tasks] if isinstance(tasks, str) else [str(task) for task in tasks]
             found = verdict.compare_on_tasks(self._source.runs, names, found.baseline, found.treatment, thresholds)
+        else:
+            (found,) = dates.with_dates([found], self._source, thresholds)
         return result_of(found, self._source.accounts)
 
     def __repr__(self) -> str:

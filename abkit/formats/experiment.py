@@ -97,6 +97,12 @@ class Sandbox(Table):
     writable: Paths = []
 
 
+class Cluster(Table):
+    """The table [cluster]: how long to wait for a worker that has gone away."""
+
+    grace_s: float = Field(default=600, ge=2)
+
+
 class Decision(Table):
     """The verdict's thresholds, as fractions: 0.05 is 5%."""
 
@@ -162,6 +168,7 @@ class Config(Table):
     agent: Agent = Agent()
     cache: Cache = Cache()
     sandbox: Sandbox = Sandbox()
+    cluster: Cluster = Cluster()
     decision: Decision = Decision()
     arms: dict[str, Arm]
 

@@ -1,5 +1,6 @@
 """Read and write plan.json: what was decided before the first measured run."""
 
+import re
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,6 +11,8 @@ from abkit.formats.schema import Stored, read_stored, write_stored
 from abkit.formats.text import FORMAT
 
 NAME = "plan.json"
+
+Fingerprint = dict[str, str]
 
 # What shows in a paid run that a treatment acted: a hook's answer, a call of its tool, or just that it was set up.
 ActsBy = Literal["hook", "call", "setup", "unseen", "nothing"]
@@ -52,7 +55,7 @@ class Plan(Stored):
     sandboxed: bool = False
     payer: str = ""
     notional: bool = False  # a subscription pays, so the dollars are list prices and no bill
-    fingerprint: dict[str, str] = {}  # all that must not change, by the name a user knows it by
+    fingerprint: Fingerprint = {}  # all that must not change, by the name a user knows it by
 
     @model_validator(mode="after")
     def _looks_rise(self) -> Self:
@@ -74,3 +77,23 @@ def read_plan(folder: Path) -> Plan | None:
 def write_plan(folder: Path, plan: Plan) -> None:
     """Write the folder's plan.json."""
     write_stored(folder / NAME, plan)
+
+
+def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[str]:
+    """Return each difference in words. Unless `whole`, `now` is only a part of the fingerprint."""
+    keys = {**now, **frozen} if whole else now
+    differing = [key for key in keys if frozen.get(key) != now.get(key)]
+    return list(dict.fromkeys(_change(key, frozen.get(key), now.get(key)) for key in differing))
+
+
+def _change(key: str, before: str | None, after: str | None) -> str:
+    owner = key.rpartition(": ")[0] or key  # the task or the arm
+    if (before is None or after is None) and "install" in key.rpartition(": ")[2]:
+        owner = key  # an arm can gain or lose these
+    if before is None:
+        return f"{owner} was added"
+    if after is None:
+        return f"{owner} was removed"
+    if re.fullmatch(r"[0-9a-f]{12}", after):
+        return f"{key} changed"
+    return f"{key} changed from {before or 'none'} to {after or 'none'}"

@@ -14,6 +14,7 @@ from abkit.formats.text import FORMAT, MB, read_text
 
 NAME = "ledger.jsonl"
 RUN, PILOT, WARM_UP = "run", "pilot", "warm-up"
+STAYED_AWAY = "its worker stayed away"  # a reason for a void attempt
 
 Key = tuple[str, int, str]  # task, repetition, arm
 
@@ -38,6 +39,11 @@ class Attempt:
     design: str = ""  # of a pilot run: a hash of what its cost depends on
     loss_was_shown: bool = False  # its work is gone, and the user has been told
     row: dict[str, Any] | None = None  # as in results.csv
+    # The rest is for an attempt on a cluster.
+    worker: str = ""
+    place: str = ""  # where its work is kept
+    worst_usd: float = 0  # its cost from when it is lost until it is found
+    lost_at: float | None = None
 
     @property
     def key(self) -> Key:

@@ -1,6 +1,8 @@
 """Collect an experiment: look by look, until every treatment has its verdict."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,6 +14,8 @@ from abkit.formats.frozen_plan import Plan, write_plan
 from abkit.formats.ledger import RUN
 from abkit.formats.table import results
 from abkit.harness.budget import OutOfBudget
+from abkit.harness.cluster.dispatch import ClusterRunner
+from abkit.harness.cluster.session import on_cluster
 from abkit.harness.free_check import passed_check
 from abkit.harness.order import Pair, pairs_left, runs_in
 from abkit.harness.quote import agrees_to_pay, cautions, quote
@@ -20,34 +24,51 @@ from abkit.harness.session import Session, open_session
 from abkit.progress import say
 from abkit.stats.sequential import looks_for, schedule
 from abkit.stats.verdict_rule import MIN_PAIRS
-from abkit.worker.protocol import Check
-
-MAX_JOBS = 32
+from abkit.worker.protocol import MAX_LANES, Check
 
 
-def collect(experiment: str | Path, *, spend: Spend = False, jobs: int = 1) -> None:
+def collect(
+    experiment: str | Path, *, spend: Spend = False, jobs: int = 1, cluster: Any = None, insecure: bool = False
+) -> None:
     """Check the experiment for free and show its price. Then, only if `spend` is or returns True, run or resume it."""
-    if not isinstance(jobs, int) or not 1 <= jobs <= MAX_JOBS:
-        raise AbkitError(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_JOBS}.")
-    with open_session(experiment) as session:
-        config, store = session.experiment.config, session.store
-        if jobs > 1 and config.cache.regime == "cold":
+    if not isinstance(jobs, int) or not 1 <= jobs <= MAX_LANES:
+        raise AbkitError(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_LANES}.")
+    if cluster is not None and jobs > 1:
+        raise AbkitError("On a cluster, each worker's --nthreads says how many pairs it runs at once. Leave jobs out.")
+    with open_session(experiment) as local:
+        if (jobs > 1 or cluster is not None) and local.experiment.config.cache.regime == "cold":
             raise AbkitError(
-                f"{session.experiment.file}: lanes would warm each other's cache. Use one job with a cold regime."
+                f"{local.experiment.file}: lanes would warm each other's cache. Use one job with a cold regime."
             )
-        plan = _plan_in_force(session)
-        if plan:
-            is_complete = not _pairs_left(session, plan)
-            session.require_unchanged(with_installation=not is_complete)
-            if is_complete:
-                runs = count(len(store.rows[RUN]), "run")
-                say(f"Collection is complete: {runs}, {dollars(store.spent_usd())} spent in all.")
-                return
-        check = passed_check(session)
-        plan = plan or session.design.freeze(check, config.reps)
-        _show_price(session, check, plan)
-        if agrees_to_pay(session, RUN, spend):
-            _run_looks(session, check, plan, jobs)
+        if cluster is None:
+            _collect(local, spend, lambda check: Runner(local, check, local.design.site.start_workers(jobs), RUN))
+            return
+        with on_cluster(local, cluster, insecure) as (session, site):
+            _collect(session, spend, lambda check: ClusterRunner(session, check, site))
+
+
+def _collect(session: Session, spend: Spend, make_runner: Callable[[Check], Runner | ClusterRunner]) -> None:
+    store, plan = session.store, _plan_in_force(session)
+    # The machine that froze a plan need not be like the workers, whose versions are held to it as they are admitted.
+    takes_workers_word = session.is_on_cluster and not session.has_begun
+    if plan:
+        is_complete = not _pairs_left(session, plan)
+        session.require_unchanged(with_installation=not (is_complete or takes_workers_word))
+        if is_complete:
+            runs = count(len(store.rows[RUN]), "run")
+            say(f"Collection is complete: {runs}, {dollars(store.spent_usd())} spent in all.")
+            if session.is_on_cluster:
+                session.design.site.clear()
+            return
+    check = passed_check(session)
+    if plan is None:
+        plan = session.design.freeze(check, session.experiment.config.reps)
+    elif takes_workers_word:
+        frozen = session.design.freeze(check, plan.reps, plan.effect)
+        plan = frozen.model_copy(update={"decision": plan.decision, "frozen_at": plan.frozen_at})
+    _show_price(session, check, plan)
+    if agrees_to_pay(session, RUN, spend):
+        _run_looks(session, make_runner(check), plan)
 
 
 def _plan_in_force(session: Session) -> Plan | None:
@@ -85,9 +106,8 @@ def _show_price(session: Session, check: Check, plan: Plan) -> None:
         say("This extends the experiment. That is recorded, and its intervals will be wider.")
 
 
-def _run_looks(session: Session, check: Check, plan: Plan, jobs: int) -> None:
+def _run_looks(session: Session, runner: Runner | ClusterRunner, plan: Plan) -> None:
     site, store = session.design.site, session.store
-    runner = Runner(session, check, site.start_workers(jobs), RUN)
     write_plan(store.folder, plan)
     try:
         for look, _ in schedule(plan):

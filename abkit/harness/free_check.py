@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from abkit.errors import AbkitError
-from abkit.harness.freezing import fingerprint
+from abkit.display import listing
+from abkit.errors import AbkitError, Stale
+from abkit.formats.frozen_plan import changes
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
 from abkit.worker.protocol import Check
@@ -27,13 +28,13 @@ def passed_check(session: Session, show: Callable[[Message], None] = say) -> Che
     return check
 
 
-def check(place: str | Path) -> None:
+def check(place: str | Path, fail_if_stale: bool = False) -> None:
     """Check the arms and the tasks, and say whether the stored results still describe them."""
     with open_session(place) as session:
-        design = session.design
-        if session.plan and session.has_begun:
-            for change in fingerprint.changes(session.plan.fingerprint, design.fingerprint(), whole=False):
-                print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
+        design, plan = session.design, session.plan if session.has_begun else None
+        stale = changes(plan.fingerprint, design.fingerprint(), whole=False) if plan else []
+        for change in stale:
+            print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         found = passed_check(session, show=print)
         print(f"Tasks: all {len(design.tasks)} fail at the start, and pass with their solution where they have one.")
         sandbox = "on" if design.installation.sandboxed else "off, so the agent runs with your rights"
@@ -41,6 +42,10 @@ def check(place: str | Path) -> None:
         if found.sandbox_problem:
             print(found.sandbox_problem)
         print("The check passed, and nothing was spent.")
+        if fail_if_stale and not plan:
+            raise Stale(f"{place}: there are no results yet. Run `abkit collect {place}`.")
+        if fail_if_stale and stale:
+            raise Stale(f"{place}: the results are stale, since {listing(stale)}. Run `abkit again {place}`.")
 
 
 def prove_tasks(place: str | Path) -> None:

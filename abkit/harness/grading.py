@@ -9,6 +9,7 @@ from abkit.formats.ledger import RUN, Attempt
 from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store
 from abkit.worker.protocol import Graded
+from abkit.worker.remote.disk import disk_of
 
 SPLIT_S = 600  # a longer pause between the runs of a pair, beyond the wait for a cold cache, is flagged
 
@@ -17,7 +18,7 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
     """Store the row and the files of a graded attempt."""
     experiment, run = design.experiment, store.transcript(attempt)
     flags = graded.grade.flags
-    if attempt.purpose == RUN and _pause_before(attempt, store) > SPLIT_S + experiment.config.cache.pause_s:
+    if attempt.purpose == RUN and _is_split(attempt, store, SPLIT_S + experiment.config.cache.pause_s):
         flags.append("split")
     if attempt.outcome == "interrupted" and experiment.config.arms[attempt.arm].proxy:
         flags.append("proxy_crashed")
@@ -33,16 +34,12 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
     store.record(attempt, graded, row | graded.claims)
 
 
-def _pause_before(attempt: Attempt, store: Store) -> float:
-    """Return the seconds since the pair's previous run ended, or 0 for its first run."""
-    ends = [
-        other.ended or 0
-        for other in store.attempts()
-        if (other.purpose, other.task, other.rep) == (attempt.purpose, attempt.task, attempt.rep)
-        and other.id < attempt.id
-        and not other.void
-    ]
-    return attempt.started - max(ends, default=attempt.started)
+def _is_split(attempt: Attempt, store: Store, longest_pause_s: float) -> bool:
+    """Return whether a run came long after its pair's previous one, or ran on another machine."""
+    earlier = [other for other in store.of_pair(attempt) if other.purpose == RUN and other.id < attempt.id]
+    counting = [other for other in earlier if not other.void]
+    pause_s = attempt.started - max((other.ended or 0 for other in counting), default=attempt.started)
+    return pause_s > longest_pause_s or any(disk_of(other.place) != disk_of(attempt.place) for other in counting)
 
 
 def _baseline_acted(design: Design, run: Transcript) -> bool | None:

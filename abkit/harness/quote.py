@@ -1,5 +1,6 @@
 """Tell the user what they are about to pay, who pays, and what the money cannot buy. Then ask."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
@@ -8,7 +9,7 @@ from abkit.consent import Spend, agrees
 from abkit.display import count, dollars, duration, listing
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.experiment import Experiment
-from abkit.formats.ledger import RUN, Attempt
+from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
 from abkit.harness.session import Session
@@ -74,7 +75,10 @@ def cautions(experiment: Experiment, reps: int) -> Iterator[Caution]:
 
 def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
     """Show any finished runs that were lost, and ask. Only on a yes do they make way to be run again."""
-    store, lost = session.store, session.store.ungraded(purpose)
+    store = session.store
+    lost = [attempt for attempt in store.ungraded(purpose) if not (attempt.place and session.is_on_cluster)]
+    if away := [attempt for attempt in lost if attempt.place]:
+        _mention_cluster(session, away)
     if lost:
         is_news = not all(attempt.loss_was_shown for attempt in lost)
         say(_loss(lost))
@@ -84,9 +88,20 @@ def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
     if not agrees(spend):
         return False
     for attempt in lost:
-        store.void(attempt, "its files are gone")
-        session.design.site.worker(attempt.lane).forget(job_of(attempt))
+        store.void(attempt, STAYED_AWAY if attempt.place else "its files are gone")
+        if not attempt.place:
+            session.design.site.worker(attempt.lane).forget(job_of(attempt))
     return True
+
+
+def _mention_cluster(session: Session, away: list[Attempt]) -> None:
+    """Say that a cluster may have some runs, and stop if their grace period is not over."""
+    workers = listing(sorted({attempt.worker for attempt in away}))
+    said = f"{count(len(away), 'run')} may be waiting on {workers}. To fetch that work, collect with --cluster."
+    last_seen = max(attempt.lost_at or attempt.ended or 0 for attempt in away)
+    if (left_s := last_seen + session.experiment.config.cluster.grace_s - time.time()) > 0:
+        raise Stopped(f"{said} To pay for it again here, wait {duration(left_s)}.")
+    say(Caution(said))
 
 
 def _loss(lost: list[Attempt]) -> Caution:

@@ -13,7 +13,7 @@ from abkit.formats.table import results
 from abkit.harness import grading, voids
 from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store, job_of
-from abkit.worker.protocol import Site
+from abkit.worker.protocol import Site, Worker
 
 MAX_PILOT_REPS = 20
 
@@ -42,20 +42,30 @@ def _adopt(store: Store, purpose: str, keys: list[Key], since: float) -> None:
 
 
 def settle_open_attempts(store: Store, site: Site) -> None:
-    """Enter the cost of each attempt that was cut off. One whose agent had not finished is void."""
+    """Enter the cost of each attempt that was cut off. On a cluster, that is its worst case until it is fetched."""
     for attempt in store.attempts():
-        if attempt.outcome:
+        if attempt.outcome or attempt.lost_at:
             continue
-        worker = site.worker(attempt.lane)
-        if finished := worker.recall(job_of(attempt)):
-            attempt = store.keep_transcript(attempt, finished)
-        run = store.transcript(attempt)
-        if attempt.purpose == WARM_UP or run.outcome in ("completed", "limit"):
-            store.settle(attempt, run, run.outcome)
-        elif verify_log.read_grade(store.artifact_path(attempt, verify_log.SUFFIX)):
-            store.settle(attempt, run, "limit")  # it was graded, so it had run out of time; this ledger is an old one
+        if attempt.place:
+            store.lose(attempt)
         else:
-            store.settle(attempt, run, run.outcome, void=run.cause or voids.STOPPED)
+            settle_open_attempt(store, site.worker(attempt.lane), attempt)
+
+
+def settle_open_attempt(store: Store, worker: Worker, attempt: Attempt) -> Attempt:
+    """Enter the cost of an attempt that was cut off, from what a worker has kept. It is void unless it had finished."""
+    if finished := worker.recall(job_of(attempt)):
+        attempt = store.keep_transcript(attempt, finished)
+    run = store.transcript(attempt)
+    if attempt.purpose == WARM_UP:
+        return store.settle(attempt, run, run.outcome)
+    if run.outcome in ("completed", "limit"):
+        return store.settle(attempt, run, run.outcome, attempt.void)
+    if not attempt.place and verify_log.read_grade(store.artifact_path(attempt, verify_log.SUFFIX)):
+        return store.settle(
+            attempt, run, "limit"
+        )  # it was graded, so it had run out of time; this ledger is an old one
+    return store.settle(attempt, run, run.outcome, void=attempt.void or run.cause or voids.STOPPED)
 
 
 def grade_finished_runs(design: Design, store: Store, arms: Mapping[str, PlannedArm]) -> None:
@@ -69,13 +79,14 @@ def grade_finished_runs(design: Design, store: Store, arms: Mapping[str, Planned
 
 
 def _can_be_graded(attempt: Attempt, design: Design, store: Store, arms: Mapping[str, PlannedArm]) -> bool:
-    return attempt.task in design.tasks and attempt.arm in arms and store.transcript_path(attempt).exists()
+    is_known = attempt.task in design.tasks and attempt.arm in arms
+    return is_known and not attempt.place and store.transcript_path(attempt).exists()
 
 
 def release_stored_jobs(store: Store, site: Site) -> None:
     """Let the workers forget whatever a crash left with them, and the store now has."""
     ungraded = {attempt.id for attempt in (*store.ungraded(RUN), *store.ungraded(PILOT))}
-    for number in {attempt.lane for attempt in store.attempts()}:
+    for number in {attempt.lane for attempt in store.attempts() if not attempt.place}:
         worker = site.worker(number)
         kept = worker.kept_bookings()
         for attempt in store.attempts():

@@ -2,13 +2,15 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 
 from abkit.claude.transcript import Transcript
-from abkit.errors import Stopped
+from abkit.errors import AbkitError, Stopped
+from abkit.formats import frozen_plan
 from abkit.formats.experiment import TTL_SECONDS
 from abkit.formats.ledger import PILOT, WARM_UP, Attempt
 from abkit.harness import grading, voids
@@ -18,7 +20,7 @@ from abkit.harness.pauses import Pauses
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import Caution, RunsBar, say
-from abkit.worker.ending import Ending, Halted
+from abkit.worker.ending import Away, Ending, Halted
 from abkit.worker.protocol import Check, Worker
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
@@ -38,61 +40,90 @@ class _Ended:
         return f"{self.attempt.void}: {self.run.answer[:200]}".rstrip(": ")
 
 
+class KeepsFailing(Stopped):
+    """Every attempt at one run was void."""
+
+
 class Runner:
-    """Runs measured pairs, or a pilot's, with one thread for each worker."""
+    """Runs measured pairs, or a pilot's, with one thread for each lane of this machine."""
 
     def __init__(self, session: Session, check: Check, workers: list[Worker], purpose: str) -> None:
-        self._session, self._check, self._workers, self._purpose = session, check, workers, purpose
-        self._design, self._store, self._budget = session.design, session.store, session.budget
-        self._arms = self._design.planned_arms(check)
-        self._last_request: dict[tuple[int, str], float] = {}  # by worker and arm
-        self._bar = RunsBar(self._store.spent_usd, self._budget.limit_usd)
+        self._workers, self._runner = workers, PairRunner(session, check, purpose)
         self._winding_down = threading.Event()  # no new pair starts
-        self._interrupted = threading.Event()  # nothing starts
 
     def run(self, pairs: list[Pair], runs_left: int) -> None:
         """Run these pairs. `runs_left` also counts the runs of later looks, for the progress bar.
 
         A worker that must stop lets the others finish their pairs. An interrupt stops them all at once.
         """
-        done = len(self._store.rows[self._purpose])
-        self._pauses = Pauses(self._store, self._purpose, self._arms, total=done + runs_left)
         queue = iter(pairs)
         self._winding_down.clear()
-        with self._bar.counting(done, done + runs_left) as count_run, ThreadPoolExecutor(len(self._workers)) as pool:
+        with self._runner.counting(runs_left), ThreadPoolExecutor(len(self._workers)) as pool:
             try:
                 # The context tells a notebook's kernel which cell a thread's messages belong to.
-                futures = [
-                    pool.submit(copy_context().run, self._work, worker, queue, count_run) for worker in self._workers
-                ]
+                futures = [pool.submit(copy_context().run, self._work, worker, queue) for worker in self._workers]
                 wait(futures, return_when=FIRST_EXCEPTION)
                 self._winding_down.set()
                 wait(futures)
             except BaseException:
                 self._winding_down.set()
-                self._interrupted.set()
-                self._design.site.stop()
+                self._runner.interrupt()
                 raise
             for future in futures:
                 future.result()
 
-    def _work(self, worker: Worker, queue: Iterator[Pair], count_run: Callable[[], None]) -> None:
+    def _work(self, worker: Worker, queue: Iterator[Pair]) -> None:
         while not self._winding_down.is_set() and (pair := next(queue, None)):
-            self._require_same_installation(worker)
-            try:
-                self._run_pair(worker, pair, count_run)
-            finally:
-                self._budget.release(worker.number)
-            self._pauses.stop_if_due()
+            self._runner.run_pair(worker, pair)
+            self._runner.pauses.stop_if_due()
 
-    def _run_pair(self, worker: Worker, pair: Pair, count_run: Callable[[], None]) -> None:
+
+class PairRunner:
+    """Runs one pair on one worker, for any number of threads at once."""
+
+    def __init__(self, session: Session, check: Check, purpose: str) -> None:
+        self._session, self._check, self._purpose = session, check, purpose
+        self._design, self._store, self._budget = session.design, session.store, session.budget
+        self.arms = self._design.planned_arms(check)
+        self._last_request: dict[tuple[int, str], float] = {}  # by worker and arm
+        self._bar = RunsBar(self._store.spent_usd, self._budget.limit_usd)
+        self._interrupted = threading.Event()  # nothing starts
+
+    @contextmanager
+    def counting(self, runs_left: int) -> Iterator[None]:
+        """Show progress, and watch for a reason to pause, while this many runs are still to do."""
+        done = len(self._store.rows[self._purpose])
+        self.pauses = Pauses(self._store, self._purpose, self.arms, total=done + runs_left)
+        with self._bar.counting(done, done + runs_left) as self.count_run:
+            yield
+
+    def interrupt(self) -> None:
+        """Stop all that is running, and start nothing more."""
+        self._interrupted.set()
+        self._design.site.stop()
+
+    def run_pair(self, worker: Worker, pair: Pair) -> None:
         """The collection loop: for each run, reserve its money, run it, grade it and store it."""
-        for index, run in enumerate(pair.runs):
-            attempt = self._run_until_it_counts(worker, pair, run, rest_of_pair=pair.runs[index:])
-            graded = worker.grade(job_of(attempt))
-            grading.record(self._design, self._store, self._arms, attempt, graded)
-            worker.forget(job_of(attempt))
-            count_run()
+        self._require_same_installation(worker)
+        try:
+            for index, run in enumerate(pair.runs):
+                attempt = self._run_until_it_counts(worker, pair, run, rest_of_pair=pair.runs[index:])
+                with self._lost_if_away(attempt):
+                    graded = worker.grade(job_of(attempt))
+                grading.record(self._design, self._store, self.arms, attempt, graded)
+                self.count_run()
+                worker.forget(job_of(attempt))
+        finally:
+            self._budget.release(worker.number)
+
+    @contextmanager
+    def _lost_if_away(self, attempt: Attempt) -> Iterator[None]:
+        try:
+            yield
+        except (Away, AbkitError):
+            if attempt.place:
+                self._store.lose(attempt)
+            raise
 
     def _run_until_it_counts(
         self, worker: Worker, pair: Pair, run: PlannedRun, rest_of_pair: list[PlannedRun]
@@ -105,7 +136,7 @@ class Runner:
             if not ended.attempt.void:
                 return ended.attempt
             if not pauses:
-                raise Stopped(
+                raise KeepsFailing(
                     f"{len(BACK_OFF_S) + 1} attempts in a row failed ({ended.failure}). Run the command again later."
                 )
             say(f"An attempt is void ({ended.failure}). Trying again in {pauses[0]:.0f} s.")
@@ -133,8 +164,10 @@ class Runner:
         if self._interrupted.is_set():
             raise Halted
         pilot_hash = self._design.pilot_hashes[pair.task] if purpose == PILOT else ""
-        attempt = store.book(purpose, (pair.task, pair.rep, arm), planned.position, worker.number, pilot_hash)
-        finished = worker.run(job_of(attempt))
+        worst_usd = self._session.worst_case(arm, self._check)
+        attempt = store.book(purpose, (pair.task, pair.rep, arm), planned.position, worker, worst_usd, pilot_hash)
+        with self._lost_if_away(attempt):
+            finished = worker.run(job_of(attempt))
 
         attempt = store.keep_transcript(attempt, finished)
         run = store.transcript(attempt)
@@ -153,7 +186,7 @@ class Runner:
 
     def _require_same_installation(self, worker: Worker) -> None:
         checked, now = self._design.installation, worker.installation()
-        if changes := fingerprint.changes(fingerprint.of_installation(checked), fingerprint.of_installation(now)):
+        if changes := frozen_plan.changes(fingerprint.of_installation(checked), fingerprint.of_installation(now)):
             raise voids.changed_meanwhile("; ".join(changes))
 
     def _sleep(self, seconds: float) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from abkit.claude.prices import price_of
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
+from abkit.formats import frozen_plan
 from abkit.formats.experiment import Experiment, read_experiment
 from abkit.formats.frozen_plan import Plan, PlannedArm, read_plan
 from abkit.formats.ledger import RUN
@@ -32,6 +33,7 @@ class Session:
     store: Store
     budget: Budget
     plan: Plan | None  # the frozen plan, if anything rests on it
+    is_on_cluster: bool = False
 
     @property
     def experiment(self) -> Experiment:
@@ -45,15 +47,14 @@ class Session:
     def worst_case(self, arm: str, check: Check) -> float:
         """Return the most that one run of an arm can cost."""
         price = price_of(self.experiment.model_of(arm), self.store.prices)
-        dearest = max((attempt.cost_usd or 0 for attempt in self.store.attempts()), default=0)
-        return worst_case(self.experiment.config, price, check.arms[arm].tokens, dearest)
+        return worst_case(self.experiment.config, price, check.arms[arm].tokens, self.store.dearest_usd)
 
     def require_unchanged(self, with_installation: bool) -> None:
         """Raise an error if the design departs from the plan. What is installed matters only if more is to be run."""
         if not (self.plan and self.plan.fingerprint):
             return
         now = self.design.fingerprint(with_installation)
-        changes = fingerprint.changes(self.plan.fingerprint, now, whole=with_installation)
+        changes = frozen_plan.changes(self.plan.fingerprint, now, whole=with_installation)
         if not changes:
             return
         if len(changes) > MOST_CHANGES_SHOWN:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from abkit.formats.frozen_plan import read_plan
 from abkit.formats.ledger import (
     PILOT,
     RUN,
+    STAYED_AWAY,
     WARM_UP,
     Attempt,
     Key,
@@ -24,7 +26,8 @@ from abkit.formats.ledger import (
 from abkit.formats.table import results
 from abkit.formats.table.columns import Row
 from abkit.formats.text import write_bytes, write_text
-from abkit.worker.protocol import Finished, Graded, Job
+from abkit.harness.order import Pair
+from abkit.worker.protocol import Finished, Graded, Job, Worker
 
 
 class Store:
@@ -32,8 +35,14 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.prices = folder, read_prices(folder)
-        self._attempts = read_ledger(folder)
         self._lock = threading.RLock()
+        self._attempts: dict[int, Attempt] = {}
+        self._ids_by_pair: dict[tuple[str, int], set[int]] = defaultdict(set)
+        self._booked_usd = self.dearest_usd = 0.0
+        self._last_id = 0
+        self._table_states: dict[str, results.Written] = {}  # by purpose
+        for attempt in read_ledger(folder).values():
+            self._remember(attempt)
         self._read_rows()
 
     def attempts(self) -> list[Attempt]:
@@ -45,9 +54,23 @@ class Store:
         counting = [attempt for attempt in self.attempts() if attempt.purpose == purpose and not attempt.void]
         return [attempt for attempt in counting if attempt.key not in self.rows[purpose]]
 
+    def now(self, attempt: Attempt) -> Attempt:
+        """Return an attempt's latest state."""
+        return self._attempts[attempt.id]
+
+    def of_pair(self, member: Attempt | Pair) -> list[Attempt]:
+        """Return the attempts at one repetition of one task, the earliest first."""
+        with self._lock:
+            return [self._attempts[number] for number in sorted(self._ids_by_pair[member.task, member.rep])]
+
+    def away(self) -> list[Attempt]:
+        """Return the attempts on a cluster whose cost or grade has yet to come home."""
+        ungraded = {attempt.id for attempt in self.ungraded(RUN)}
+        return [each for each in self.attempts() if each.place and (not each.outcome or each.id in ungraded)]
+
     def spent_usd(self) -> float:
         """Return the cost of every attempt, and of any row that the ledger has lost."""
-        return self._unbooked_usd + sum(attempt.cost_usd or 0 for attempt in self.attempts())
+        return self._unbooked_usd + self._booked_usd
 
     def home(self, purpose: str) -> Path:
         """Return the folder of the results with this purpose."""
@@ -66,13 +89,26 @@ class Store:
         path = self.transcript_path(attempt)
         return parse(path, prices=self.prices) if path.exists() else Transcript()
 
-    def book(self, purpose: str, key: Key, position: int, worker: int, design: str = "") -> Attempt:
+    def book(
+        self, purpose: str, key: Key, position: int, worker: Worker, worst_usd: float, design: str = ""
+    ) -> Attempt:
         """Enter an attempt in the ledger, before its agent starts."""
         with self._lock:
-            attempt = Attempt(self._next_id(), purpose, *key, position, worker, round(time.time(), 2), design=design)
+            attempt = Attempt(self._last_id + 1, purpose, *key, position, worker.number, round(time.time(), 2))
+            attempt = replace(attempt, design=design)
+            if worker.place:
+                attempt = replace(attempt, worker=worker.name, place=worker.place, worst_usd=round(worst_usd, 4))
             if purpose != WARM_UP:
                 self._move_earlier_files_aside(attempt)
             return self._write(attempt)
+
+    def lose(self, attempt: Attempt) -> None:
+        """Enter that an attempt's worker cannot be reached. If its cost is not known, it counts at its worst case."""
+        attempt = replace(self.now(attempt), lost_at=round(time.time(), 2))
+        if not attempt.outcome:
+            void = STAYED_AWAY if attempt.purpose == WARM_UP else attempt.void  # nothing waits for a warm-up
+            attempt = replace(attempt, cost_usd=attempt.worst_usd, cost_estimated=True, void=void)
+        self._write(attempt)
 
     def keep_transcript(self, attempt: Attempt, finished: Finished) -> Attempt:
         """Store the transcript that a worker has returned, and return the attempt with the time that it ended."""
@@ -103,7 +139,11 @@ class Store:
         with self._lock:
             self._write(replace(attempt, row=row))
             self.rows[attempt.purpose] = self.rows[attempt.purpose] | {attempt.key: row}
-            self._write_table(attempt.purpose)
+            path, written = self.home(attempt.purpose) / results.NAME, self._table_states.get(attempt.purpose)
+            if written and (appended := results.append_result(path, row, written)):
+                self._table_states[attempt.purpose] = appended
+            else:
+                self._write_table(attempt.purpose)
 
     def void(self, attempt: Attempt, reason: str) -> None:
         """Make way for an attempt to be run again. Its spend stays in the ledger, and so does its row."""
@@ -130,7 +170,7 @@ class Store:
         """Enter a finished run that only its files tell of."""
         ended = run.last_request_at or 0
         started = round(ended - (run.duration_ms or 0) / 1000, 2)
-        attempt = Attempt(self._next_id(), purpose, *key, position=0, lane=1, started=started, ended=ended)
+        attempt = Attempt(self._last_id + 1, purpose, *key, position=0, lane=1, started=started, ended=ended)
         self.settle(attempt, run, run.outcome)
 
     def rebuild_tables(self) -> list[str]:
@@ -173,14 +213,21 @@ class Store:
     def _write(self, attempt: Attempt) -> Attempt:
         with self._lock:
             append_ledger(self.folder, attempt)
-            self._attempts[attempt.id] = attempt
+            self._remember(attempt)
         return attempt
 
-    def _write_table(self, purpose: str) -> None:
-        results.write_results(self.home(purpose) / results.NAME, list(self.rows[purpose].values()))
+    def _remember(self, attempt: Attempt) -> None:
+        """Keep an attempt's state, and the sums that would otherwise take a pass over thousands for each run."""
+        before = self._attempts.get(attempt.id)
+        self._booked_usd += (attempt.cost_usd or 0) - ((before and before.cost_usd) or 0)
+        if attempt.outcome:
+            self.dearest_usd = max(self.dearest_usd, attempt.cost_usd or 0)
+        self._attempts[attempt.id], self._last_id = attempt, max(self._last_id, attempt.id)
+        self._ids_by_pair[attempt.task, attempt.rep].add(attempt.id)
 
-    def _next_id(self) -> int:
-        return max(self._attempts, default=0) + 1
+    def _write_table(self, purpose: str) -> None:
+        rows = list(self.rows[purpose].values())
+        self._table_states[purpose] = results.write_results(self.home(purpose) / results.NAME, rows)
 
 
 def job_of(attempt: Attempt) -> Job:

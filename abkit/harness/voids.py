@@ -18,6 +18,14 @@ _CURES = {
 }
 
 
+class AtUsageLimit(Stopped):
+    """A subscription may not be used until `resets_at`, if that is known."""
+
+    def __init__(self, message: str, resets_at: float | None) -> None:
+        super().__init__(message)
+        self.resets_at = resets_at
+
+
 @dataclass(frozen=True)
 class Void:
     """Why an attempt does not count."""
@@ -48,9 +56,8 @@ def find_void(run: Transcript, finished: Finished, checked_version: str) -> Void
     if finished.ending is Ending.PROXY_CRASHED:  # that is the tool's failure, and must not be tried until it passes
         return None if run.requests else Void(finished.log)
     if run.cause in _CURES:
-        return Void(
-            run.cause, Stopped(f"{_cure(run)}, and run the command again: it resumes. The CLI said: {run.answer}")
-        )
+        said = f"{_cure(run)}, and run the command again: it resumes. The CLI said: {run.answer}"
+        return Void(run.cause, AtUsageLimit(said, run.resets_at) if run.cause == "usage_limit" else Stopped(said))
     if run.cause:
         return Void(run.cause)
     if not (run.requests or run.cost_usd):

@@ -17,7 +17,7 @@ from abkit.analysis.wording.cautions import about_flags
 from abkit.display import change, count, dollars, duration, listing, percent
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.judgements import read_review
-from abkit.formats.ledger import RUN, Attempt, read_ledger
+from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt, read_ledger
 from abkit.report.html import render
 
 Fact = tuple[str, str]
@@ -51,6 +51,8 @@ def checks(source: Source, comparison: Comparison) -> Iterator[Fact]:
     if attempts := _attempts(source):
         void = Counter(attempt.arm for attempt in attempts if attempt.void and attempt.purpose == RUN)
         yield "Void attempts, repeated", f"{', '.join(f'{void[arm]} in {arm}' for arm in evidence.arms)}."
+    if any(attempt.place for attempt in attempts):
+        yield "Lost with a worker", _lost(attempts)
     if (runs["outcome"] != "").any():
         stopped = runs[runs["outcome"].isin(["limit", "interrupted"])]
         yield "Stopped at a limit or cut off", f"{evidence.per_arm(stopped)}. They count." if len(stopped) else "None."
@@ -58,6 +60,17 @@ def checks(source: Source, comparison: Comparison) -> Iterator[Fact]:
         yield "Flags", " ".join(about_flags(evidence)) or "None raised."
     review = read_review(source.folder, evidence.arms) if source.folder else None
     yield "Quality of the diffs", review.tally() if review else "No blind review was done."
+
+
+def _lost(attempts: list[Attempt]) -> str:
+    repeated = [attempt for attempt in attempts if attempt.void == STAYED_AWAY and attempt.purpose == RUN]
+    said = "No run was paid for again."
+    if repeated:
+        usd = dollars(sum(attempt.cost_usd or 0 for attempt in repeated))
+        said = f"{count(len(repeated), 'run')}, booked at {usd}, had to be paid for again."
+    if unknown := [attempt for attempt in attempts if attempt.lost_at and not attempt.outcome]:
+        said += f" The spend has {count(len(unknown), 'attempt')} at the worst case, for lack of a true cost."
+    return said
 
 
 def _acted(treated: pd.DataFrame) -> str:
@@ -96,6 +109,8 @@ def provenance(source: Source, comparison: Comparison, options: dict[str, object
     yield f"Baseline, {comparison.baseline}", _arm(runs, comparison.baseline, plan)
     yield _treatment_title(source, comparison), _arm(runs, comparison.treatment, plan)
     yield "Claude Code", _distinct(runs["cli_version"]) or UNKNOWN
+    if "worker" in runs and (workers := runs["worker"].replace("", None).value_counts().sort_index()).any():
+        yield "Workers", listing([f"{name} ({count(number, 'run')})" for name, number in workers.items()], 12)
     yield "Dates", dates(runs) or UNKNOWN
     yield "Holds for", "These versions and dates only. `abkit check` says when the installed CLI or tool is another."
     if plan:

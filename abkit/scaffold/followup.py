@@ -20,9 +20,9 @@ from abkit.errors import AbkitError
 from abkit.formats.experiment import NAME, Experiment, read_experiment
 from abkit.formats.text import read_text, write_text
 from abkit.progress import say
+from abkit.scaffold.copying import copy_without_results
 from abkit.scaffold.presets import TEMPLATES
-from abkit.worker import outbox, rtk
-from abkit.worker.files.starts import STORED
+from abkit.worker import rtk
 
 SETTINGS = "restricted/settings.json"
 _SUFFIX = "-restricted"
@@ -45,7 +45,8 @@ def followup(place: Path, treatment: str | None) -> None:
             f"{place}: nothing to restrict. There is no scope, and no family to exclude beside one to keep."
         )
 
-    folder = _copy_without_results(experiment)
+    folder = experiment.folder.with_name(experiment.folder.name + _SUFFIX)
+    copy_without_results(experiment, folder)
     document: Any = tomlkit.parse(read_text(experiment.file))
     arms = document.unwrap()["arms"]
     arm, name = arms[comparison.treatment], comparison.treatment
@@ -63,19 +64,6 @@ def followup(place: Path, treatment: str | None) -> None:
     document["arms"] = {comparison.baseline: arms[comparison.baseline], name: arm}
     write_text(folder / NAME, tomlkit.dumps(document))
     print(f"Next: abkit check {shlex.quote(os.path.relpath(folder))}")
-
-
-def _copy_without_results(experiment: Experiment) -> Path:
-    """Copy the files that the user wrote for an experiment to the follow-up's folder, and return that folder."""
-    folder = experiment.folder.with_name(experiment.folder.name + _SUFFIX)
-    if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
-        raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
-
-    def results_in(parent: str, _names: list[str]) -> tuple[str, ...]:
-        return (*STORED, outbox.FOLDER) if Path(parent) == experiment.folder else ()
-
-    shutil.copytree(experiment.folder, folder, ignore=results_in)
-    return folder
 
 
 def _probes(kept: list[break_even.Family], excluded: dict[str, str]) -> list[str]:

@@ -13,18 +13,25 @@ from string import Template
 from abkit.errors import AbkitError
 from abkit.formats import experiment
 from abkit.formats.text import read_text
+from abkit.scaffold.again import DATE_SUFFIX
 from abkit.scaffold.detect import Project, detect
 from abkit.scaffold.notebooks import packaged
 from abkit.scaffold.presets import CONCISE, TEMPLATES, Preset, installing, preset
+from abkit.scaffold.workflow import workflow
 from abkit.worker.files.git import top_level
 
 NOTEBOOKS = ("screen", "plan", "collect", "explore", "review", "report")
 _RTK_INSTRUCTIONS = ("RTK.md", ".claude/RTK.md")
 
 
-def init(folder: Path, tools: list[str], installers: Sequence[str] = ()) -> None:
+def init(folder: Path, tools: list[str], installers: Sequence[str] = (), ci: bool = False) -> None:
     """Write the kit, with one arm for each tool and installer, and print the next command. No file is overwritten."""
     repo = _repository_of(folder)
+    if not (tools or installers):
+        if ci and (laid := _experiments_in(folder)):
+            _write_workflows(repo, laid)
+            return
+        tools = ["placebo"]
     presets = {tool: preset(tool, repo) for tool in tools}
     for name, arm in map(installing, installers):
         while name.casefold() in ("concise", *map(str.casefold, presets)):
@@ -58,7 +65,28 @@ def init(folder: Path, tools: list[str], installers: Sequence[str] = ()) -> None
     todos = [arm.todo.format(folder=experiment_folder) for arm in presets.values() if arm.todo]
     for warning in project.warnings + todos:
         print(f"WARNING: {warning}", file=sys.stderr)
+    if ci:
+        _write_workflows(repo, [experiment_folder])
     print(f"Next: {shlex.join(_next_command(repo, folder, experiment_folder))}")
+
+
+def _experiments_in(kit: Path) -> list[Path]:
+    """Return the folders of a kit's experiments, without their dated copies."""
+    folders = sorted(file.parent for file in kit.glob(f"data/*/{experiment.NAME}"))
+    return [folder for folder in folders if not DATE_SUFFIX.search(folder.name)]
+
+
+def _write_workflows(repo: Path, experiments: list[Path]) -> None:
+    for folder in experiments:
+        path, text = workflow(repo, folder, _install_source())
+        _write_if_missing(path, text)
+        print(f"The workflow for {folder} is {os.path.relpath(path)}.", file=sys.stderr)
+    source = "" if _install_source() else " Set ABKIT_SOURCE in it to abkit's git URL."
+    print(
+        "WARNING: once it is committed, a workflow can spend its experiment's budget_usd every month. It needs the "
+        f"secret ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN, and steps that install your toolchain.{source}",
+        file=sys.stderr,
+    )
 
 
 def _repository_of(folder: Path) -> Path:

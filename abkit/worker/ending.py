@@ -17,3 +17,7 @@ class Ending(StrEnum):
 
 class Halted(Exception):
     """Collection is stopping, and this worker must not go on."""
+
+
+class Away(Exception):
+    """A worker of a cluster cannot be reached, or has lost what it was doing. Its disk may still have the work."""

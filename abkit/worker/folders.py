@@ -41,20 +41,13 @@ def make_lanes_folder(experiment: Path) -> Path:
     return root
 
 
-def clear_lanes_folder(root: Path) -> None:
-    """Remove all that the lanes have built."""
-    for path in root.iterdir():
-        if path.name != _MADE_BY_US:
-            tree.remove(path)
-
-
 @contextmanager
 def locked(folder: Path, patience_s: float, why_busy: str) -> Iterator[int]:
     """Lock a folder, and yield the lock's handle. The system drops it when its holders die, so it is never stale."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         deadline = time.monotonic() + patience_s
-        while not _try_lock(handle):
+        while not try_lock(handle):
             if time.monotonic() > deadline:
                 raise AbkitError(f"{folder}: {why_busy}. Wait for it to end, or stop it.")
             time.sleep(0.05)
@@ -63,7 +56,8 @@ def locked(folder: Path, patience_s: float, why_busy: str) -> Iterator[int]:
         os.close(handle)
 
 
-def _try_lock(handle: int) -> bool:
+def try_lock(handle: int) -> bool:
+    """Lock an open file or folder, and return False at once if another holds it."""
     try:
         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

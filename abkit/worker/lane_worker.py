@@ -32,6 +32,8 @@ class _Notes:
 class LaneWorker:
     """A `Worker` that runs its jobs in one lane of this machine."""
 
+    name = place = ""
+
     def __init__(self, lane: Lane, outbox: Outbox) -> None:
         self.number, self._lane, self._outbox = lane.number, lane, outbox
 

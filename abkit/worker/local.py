@@ -21,21 +21,34 @@ from abkit.worker.machine import Machine
 from abkit.worker.outbox import Outbox
 from abkit.worker.process import sandbox
 from abkit.worker.process.launcher import Launcher
-from abkit.worker.protocol import Check, Inputs, Installed, Pins, Worker
+from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Pins, Worker
 
 
 class LocalLanes:
-    """A `Site` whose workers are lanes of this machine."""
+    """A `Site` whose workers are lanes of this machine.
 
-    def __init__(self, experiment: Experiment, pins: Pins, folder: Path, lock: int) -> None:
-        self.folder = folder
+    `locks` has a lock's handle for each lane that may be used, by its number. `keep_in` is where runs are kept until
+    they are stored, and `private` lists the repository's paths that no workspace may get, if they are known.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        pins: Pins,
+        folder: Path,
+        locks: dict[int, int],
+        keep_in: Path,
+        private: list[str] | None = None,
+    ) -> None:
+        self.folder, self._numbers = folder, list(locks)
         self.machine = Machine(experiment, pins, folder)
-        self.starts = Starts(experiment, folder / "snapshot", pins.commit, self.machine.install_terms)
-        self.outbox = Outbox(experiment.folder)
-        self._launcher = Launcher(self.machine.scrubber, lock)
+        self.starts = Starts(experiment, folder / "snapshot", pins.commit, self.machine.install_terms, private)
+        self.outbox = Outbox(keep_in)
+        self._launcher = Launcher(self.machine.scrubber, list(set(locks.values())))
 
-    def lane(self, number: int = 1) -> Lane:
-        """Return one lane, for work that involves no paid run."""
+    def lane(self, position: int = 1) -> Lane:
+        """Return the first lane or a later one, for work that involves no paid run."""
+        number = self._numbers[position - 1]
         return Lane(self.machine, self.starts, self._launcher, self.folder / f"lane-{number}", number)
 
     def inputs(self) -> Inputs:
@@ -94,7 +107,8 @@ class LocalLanes:
         self._launcher.halt()
 
     def clear(self) -> None:
-        folders.clear_lanes_folder(self.folder)
+        for name in ("snapshot", *(f"lane-{number}" for number in self._numbers)):
+            tree.remove(self.folder / name)
 
 
 def _require_same_installs(lanes: list[Lane]) -> None:
@@ -116,7 +130,8 @@ def open_lanes(experiment: Experiment, pins: Pins | None = None) -> Iterator[Loc
     """Yield this machine's lanes for an experiment, once the processes of any earlier command have gone."""
     folder = folders.make_lanes_folder(experiment.folder)
     with folders.locked(folder, 30, "an earlier run is still being stopped") as lock:
-        lanes = LocalLanes(experiment, pins or Pins(), folder, lock)
+        locks = dict.fromkeys(range(1, MAX_LANES + 1), lock)
+        lanes = LocalLanes(experiment, pins or Pins(), folder, locks, experiment.folder)
         try:
             yield lanes
         finally:

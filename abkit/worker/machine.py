@@ -18,9 +18,9 @@ from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.text import MB
 from abkit.scrub import Scrubber, secrets_in
-from abkit.worker import outbox, rtk, shell
+from abkit.worker import rtk, shell
 from abkit.worker.files import protect
-from abkit.worker.files.starts import STORED
+from abkit.worker.files.starts import own_files
 from abkit.worker.process import sandbox
 from abkit.worker.protocol import Installation, Pins
 
@@ -38,13 +38,17 @@ class Machine:
         self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
         self.wrappers_servers: dict[str, list[str]] = {}  # by arm: those that it adds as it starts, as the check saw
         self.scrubber = Scrubber(secrets_in(self._named_values()), self._own_paths(lanes_folder))
-        mode = experiment.config.sandbox.mode
-        self.sandboxed = mode != "off" and sandbox.bubblewrap() is not None
-        if mode == "required" and not self.sandboxed:
+
+    @cached_property
+    def sandboxed(self) -> bool:
+        """Whether commands run in the sandbox."""
+        mode = self.experiment.config.sandbox.mode
+        if mode == "required" and sandbox.bubblewrap() is None:
             raise AbkitError(
-                f'{experiment.file}: sandbox.mode is "required", and there can be no sandbox. {sandbox.problem()} '
+                f'{self.experiment.file}: sandbox.mode is "required", and there can be no sandbox. {sandbox.problem()} '
                 'In a container, set mode = "off".'
             )
+        return mode != "off" and sandbox.bubblewrap() is not None
 
     @cached_property
     def cli(self) -> list[str]:
@@ -122,11 +126,9 @@ class Machine:
 
     def _read_by(self, arm: str) -> list[Path]:
         """Return what an arm's installer may read: the files that it names, and the user's beside experiment.toml."""
-        folder, command = self.experiment.folder, str(self.experiment.config.arms[arm].install)
+        command = str(self.experiment.config.arms[arm].install)
         named = [path for path in shell.read_paths(command, self.arm_env(arm)) if path.is_file()]
-        if self.experiment.repo.is_relative_to(folder):
-            return named
-        return named + sorted(path for path in folder.glob("[!.]*") if path.name not in (*STORED, outbox.FOLDER))
+        return named + own_files(self.experiment)
 
     def _cli_version(self) -> str:
         said = self._first_line([*self.cli, "--version"], self.experiment.baseline, "agent.command")

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from abkit.worker.protocol import Job
 
-FOLDER = "pending"  # in the experiment's folder, which outlasts the workspaces
+FOLDER = "pending"  # in a folder that outlasts the workspaces: the experiment's, or on a cluster the worker's own
 
 
 class Outbox:
     """The folder of what the harness has yet to store. It exists only while a command runs, or after a crash."""
 
-    def __init__(self, experiment: Path) -> None:
-        self._folder = experiment / FOLDER
+    def __init__(self, parent: Path) -> None:
+        self._folder = parent / FOLDER
 
     def open(self) -> None:
         """Make the folder. Git ignores the snapshots in it, from which only known secrets are removed."""

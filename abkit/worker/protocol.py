@@ -14,6 +14,8 @@ from abkit.formats.frozen_plan import ActsBy
 from abkit.formats.verify_log import Grade
 from abkit.worker.ending import Ending
 
+MAX_LANES = 32  # in one process
+
 
 @dataclass(frozen=True)
 class Job:
@@ -120,7 +122,17 @@ class Check:
 class Worker(Protocol):
     """Runs one job at a time. It keeps a job's transcript and work, even through a crash, until told to forget it."""
 
-    number: int
+    @property
+    def number(self) -> int:
+        """What tells it from the site's other workers."""
+
+    @property
+    def name(self) -> str:
+        """The name of its process in a cluster. It is empty on the harness's own machine."""
+
+    @property
+    def place(self) -> str:
+        """Where in a cluster its jobs can be found after a crash. It is empty on the harness's own machine."""
 
     def installation(self) -> Installation:
         """Return what is installed now."""

@@ -81,6 +81,7 @@ class FakeSite:
 class FakeWorker:
     site: FakeSite
     number: int
+    name = place = ""
 
     def installation(self):
         nothing = dict.fromkeys(self.site.experiment.config.arms, "")

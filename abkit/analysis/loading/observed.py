@@ -46,6 +46,8 @@ def graded_row(attempt: Attempt, run: Transcript, *, ok: bool, kind: str, acted:
     row["duration_ms"] = run.duration_ms or round(1000 * seconds)
     if attempt.design:
         row["design"] = attempt.design
+    if attempt.worker:
+        row["worker"] = attempt.worker
     return row
 
 

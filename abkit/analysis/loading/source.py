@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,21 @@ class Source:
     runs: pd.DataFrame
     transcripts: dict[Key, Path]
     accounts: dict[Key, Account]
+    earlier: list["Source"] = field(default_factory=list)  # the same design at earlier dates, the earliest first
+
+    @property
+    def name(self) -> str:
+        return (self.folder or self.places[0]).resolve().name
+
+    @property
+    def began(self) -> str:
+        """When the first run started, or else when the plan was frozen, in ISO format. Empty if neither is known."""
+        started = set(self.runs["started"].dropna().astype(str)) - {""} if "started" in self.runs else set()
+        return min(started, default=self.plan.frozen_at if self.plan else "")
+
+    @property
+    def date(self) -> str:
+        return self.began[:10]
 
 
 @dataclass(frozen=True)
@@ -77,14 +93,14 @@ class _Transcripts:
         return warnings
 
 
-def load(source: Place | Sequence[Place]) -> pd.DataFrame:
-    """Return the runs of an experiment folder, a results file or a list of Harbor job folders, one row each."""
-    return read_source(source).runs
-
-
 def read_source(source: Place | Sequence[Place]) -> Source:
-    """Return all that is known of an experiment folder, a results file or a list of Harbor job folders."""
+    """Return all that is known of an experiment folder, a results file or a list of Harbor job folders.
+
+    Given several experiment folders, it returns the latest, with the others as its `earlier`.
+    """
     places = _existing_places(source)
+    if len(places) > 1 and any(map(_is_experiment, places)):
+        return _read_dates(places)
     stored = _read_results(places[0]) if len(places) == 1 else _read_harbor(places)
     transcripts = _complete_from_transcripts(stored)
     runs = _table([row for row, _ in stored.rows])
@@ -101,6 +117,38 @@ def _existing_places(source: Place | Sequence[Place]) -> list[Path]:
                 f"{place}: no such file or folder. Give an experiment folder, a results file or Harbor jobs."
             )
     return places
+
+
+def _is_experiment(place: Path) -> bool:
+    return not harbor.is_job(place) and any((place / name).exists() for name in (results.NAME, experiment.NAME))
+
+
+def _read_dates(places: list[Path]) -> Source:
+    if stray := [place for place in places if not _is_experiment(place)]:
+        raise AbkitError(f"{stray[0]}: not an experiment's folder. Give only such folders, or only Harbor jobs.")
+    sources = [read_source(place) for place in places]
+    for place, source in zip(places, sources, strict=True):
+        if not source.began:
+            raise AbkitError(f"{place}: its runs have no date. Add a column `started`, such as 2026-03-31.")
+        for kind, names in (("arms", _arms), ("tasks", _tasks)):
+            if differing := sorted(names(source) ^ names(sources[0])):
+                raise AbkitError(
+                    f"{places[0]} and {place} are not one design: they differ in the {kind} {listing(differing)}. "
+                    "Report on each alone. `abkit again` writes a copy that can be compared."
+                )
+    *earlier, latest = sources = sorted(sources, key=lambda source: source.began)
+    for one, other in combinations(sources, 2):
+        if one.began == other.began and one.runs["cost_usd"].equals(other.runs["cost_usd"]):
+            raise AbkitError(f"{one.places[0]} and {other.places[0]} hold the same runs. Give each date once.")
+    return replace(latest, places=[source.places[0] for source in sources], earlier=earlier)
+
+
+def _arms(source: Source) -> set[str]:
+    return set(source.plan.arms if source.plan else source.runs["cond"])
+
+
+def _tasks(source: Source) -> set[str]:
+    return set(source.plan.tasks if source.plan else source.runs["task"])
 
 
 def _read_harbor(jobs: list[Path]) -> _Stored:

@@ -24,6 +24,7 @@ _ATTEMPT = [
     "cost_estimated",
     "outcome",
     "void",
+    "worker",
 ]
 
 

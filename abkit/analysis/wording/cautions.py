@@ -23,7 +23,7 @@ FLAGS = {
     "subagent_model": "used a sub-agent on another model",
     "worktree": "used a sub-agent in its own worktree, where verify does not look",
     "verify_timeout": "reached verify's time limit and failed",
-    "split": "came long after the other run of the pair",
+    "split": "came long after the other run of the pair, or ran on another machine",
     "proxy_crashed": "ended when the proxy crashed, and count as far as they got",
     "unused": "never used the tool",
     "price_guessed": "used a model whose price the CLI had to guess",

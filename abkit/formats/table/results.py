@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from abkit.errors import AbkitError
 from abkit.formats.table import cells, columns, extra_rows
@@ -51,15 +51,39 @@ def read_results(path: Path) -> tuple[list[Row], list[str]]:
     return kept, warnings
 
 
-def write_results(path: Path, rows: Sequence[Row]) -> None:
+class Written(NamedTuple):
+    """A results file as abkit left it."""
+
+    names: list[str]
+    size: int
+    modified_ns: int
+
+
+def write_results(path: Path, rows: Sequence[Row]) -> Written:
     """Write the runs as CSV: the standard columns first, then all the others that any row has."""
     names = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    write_text(path, _as_csv([names, *([_cell(name, row.get(name)) for name in names] for row in rows)]))
+    return _state(path, names)
+
+
+def append_result(path: Path, row: Row, written: Written) -> Written | None:
+    """Add a run to the file. Returns None, and adds nothing, if the file has changed since or lacks a column."""
+    if not (path.exists() and _state(path, written.names) == written and row.keys() <= set(written.names)):
+        return None
+    with path.open("ab") as file:
+        file.write(_as_csv([[_cell(name, row.get(name)) for name in written.names]]).encode(errors="backslashreplace"))
+    return _state(path, written.names)
+
+
+def _state(path: Path, names: list[str]) -> Written:
+    info = path.stat()
+    return Written(names, info.st_size, info.st_mtime_ns)
+
+
+def _as_csv(lines: list[list[Any]]) -> str:
     out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(names)
-    for row in rows:
-        writer.writerow([_cell(name, row.get(name)) for name in names])
-    write_text(path, out.getvalue())
+    csv.writer(out, lineterminator="\n").writerows(lines)
+    return out.getvalue()
 
 
 def _cell(name: str, value: Any) -> Any:

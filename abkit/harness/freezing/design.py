@@ -7,9 +7,8 @@ from importlib.metadata import version
 
 from abkit.claude.arm_setup import Setup, read_setup
 from abkit.formats.experiment import Experiment
-from abkit.formats.frozen_plan import Plan, PlannedArm
+from abkit.formats.frozen_plan import Fingerprint, Plan, PlannedArm
 from abkit.harness.freezing import fingerprint
-from abkit.harness.freezing.fingerprint import Fingerprint
 from abkit.stats.sequential import looks_for
 from abkit.worker.protocol import Check, Installation, Installed, Site
 

@@ -1,21 +1,18 @@
-"""Describe all that must not change during an experiment, and say what has.
+"""Describe all that must not change during an experiment.
 
 The keys are stored in plan.json, so they must stay as they are. Anything that might hold a secret or a path is hashed.
 """
 
 import json
-import re
 from collections.abc import Mapping
 
 from abkit.claude import environment
 from abkit.claude.arm_setup import Setup
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
-from abkit.formats.frozen_plan import Plan
+from abkit.formats.frozen_plan import Fingerprint, Plan
 from abkit.formats.tasks import Task
 from abkit.worker.protocol import Inputs, Installation, Installed, Pins
-
-Fingerprint = dict[str, str]
 
 CLI_VERSION = "the version of Claude Code"
 # A fingerprint has these two keys only if there was such a thing to freeze.
@@ -104,23 +101,3 @@ def pins_of(plan: Plan | None, experiment: Experiment) -> Pins:
         without_model_variables=_MODEL_VARIABLES not in frozen,
         without_rtk_config=frozenset(arm for arm in config.arms if _RTK_CONFIG.format(arm=arm) not in frozen),
     )
-
-
-def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[str]:
-    """Return each difference in words. Unless `whole`, `now` is only a part of the fingerprint."""
-    keys = {**now, **frozen} if whole else now
-    differing = [key for key in keys if frozen.get(key) != now.get(key)]
-    return list(dict.fromkeys(_change(key, frozen.get(key), now.get(key)) for key in differing))
-
-
-def _change(key: str, before: str | None, after: str | None) -> str:
-    owner = key.rpartition(": ")[0] or key  # the task or the arm
-    if (before is None or after is None) and "install" in key.rpartition(": ")[2]:
-        owner = key  # an arm can gain or lose these
-    if before is None:
-        return f"{owner} was added"
-    if after is None:
-        return f"{owner} was removed"
-    if re.fullmatch(r"[0-9a-f]{12}", after):
-        return f"{key} changed"
-    return f"{key} changed from {before or 'none'} to {after or 'none'}"

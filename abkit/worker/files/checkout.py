@@ -39,6 +39,15 @@ def fetch(source: Path, commit: str, target: Path, *, shallow: bool) -> None:
         tree.remove(leftover)
 
 
+def copy_commits(source: Path, commits: list[str], target: Path, *, shallow: bool = False) -> None:
+    """Make a repository in an empty folder that has these commits, their history and its tags, and no checkout."""
+    init(target, _object_format(source))
+    depth = "--depth=1" if shallow else "--update-shallow"
+    with reading_from(source):
+        wanted = [f"{commit}:refs/heads/{commit}-kept" for commit in commits]
+        git(target, "fetch", "--quiet", "--no-write-fetch-head", _UPLOAD_ANY_COMMIT, depth, source, *wanted)
+
+
 def replace_history(folder: Path) -> None:
     """Replace a repository's history with one commit of the files that are now in its folder."""
     object_format = _object_format(folder)

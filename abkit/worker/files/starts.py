@@ -6,15 +6,25 @@ from functools import cached_property
 from pathlib import Path
 
 from abkit.errors import AbkitError
+from abkit.formats import cluster_id
 from abkit.formats import experiment as experiment_file
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
+from abkit.worker import outbox
 from abkit.worker.files import protect, tree
 from abkit.worker.files.project_config import ProjectConfig, read_project_config
 from abkit.worker.files.repository import Repository
 
 STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
+NOT_THE_USERS = (*STORED, outbox.FOLDER, cluster_id.NAME)
+
+
+def own_files(experiment: Experiment) -> list[Path]:
+    """Return the files and folders that the user has put beside experiment.toml, if it has a folder of its own."""
+    if experiment.repo.is_relative_to(experiment.folder):
+        return []
+    return sorted(path for path in experiment.folder.glob("[!.]*") if path.name not in NOT_THE_USERS)
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,9 @@ class Starts:
         scratch: Path,
         pinned_commit: str | None,
         install_terms: Callable[[], dict[str, str]],
+        private: list[str] | None = None,
     ) -> None:
+        self._private = private  # on a cluster, the harness says where in the repository its kit lies
         self._experiment, self._scratch, self._pinned_commit = experiment, scratch, pinned_commit
         self._install_terms = install_terms  # for each arm with an installer, a hash of all that its work depends on
 
@@ -114,6 +126,8 @@ class Starts:
         repo = self._experiment.repo
         if not repo.is_dir():
             raise AbkitError(f"{self._experiment.file}: repo names a file, {repo}. Give the repository's folder.")
+        if self._private is not None:
+            return Repository(repo, self._private, self._scratch)
         private = set(self.private_paths)
         outermost = [path for path in private if path.is_relative_to(repo) and private.isdisjoint(path.parents)]
         return Repository(repo, sorted(str(path.relative_to(repo)) for path in outermost), self._scratch)

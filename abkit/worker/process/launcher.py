@@ -53,9 +53,9 @@ class Running:
 class Launcher:
     """Runs commands for any number of threads."""
 
-    def __init__(self, scrubber: Scrubber, lock: int) -> None:
+    def __init__(self, scrubber: Scrubber, locks: list[int]) -> None:
         self._scrubber = scrubber
-        self._lock = lock  # supervisors inherit it, so the next command waits until they have gone
+        self._locks = locks  # supervisors inherit them, so the next command waits until they have gone
         self._is_halted = False
         self._pipes: set[IO[bytes]] = set()  # a supervisor interrupts its command when its pipe closes
         self._guard = threading.Lock()
@@ -82,7 +82,7 @@ class Launcher:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
-            pass_fds=[self._lock],
+            pass_fds=self._locks,
         ) as process:
             assert process.stdin and process.stdout
             running = Running(process.stdin, process.stdout, mark, command.cwd, orphans.started_at(process.pid))

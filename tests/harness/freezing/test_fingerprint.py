@@ -5,6 +5,7 @@ import pytest
 
 from abkit.formats.digest import digest
 from abkit.formats.experiment import read_experiment
+from abkit.formats.frozen_plan import changes
 from abkit.harness.freezing import fingerprint
 from abkit.harness.freezing.design import Design
 from abkit.worker.local import open_lanes
@@ -29,7 +30,7 @@ def frozen(project, monkeypatch, level="1", key="a" * 20, program="#!/bin/sh\n",
     ],
 )
 def test_all_that_shapes_an_arm_is_frozen_but_its_keys(project, monkeypatch, change, named):
-    assert fingerprint.changes(frozen(project, monkeypatch), frozen(project, monkeypatch, **change)) == named
+    assert changes(frozen(project, monkeypatch), frozen(project, monkeypatch, **change)) == named
 
 
 def frozen_parts(project, plan=None):
@@ -52,7 +53,7 @@ def test_the_users_models_and_an_arms_rtk_config_are_frozen(project, export):
     plan, given = frozen_parts(project)
     assert given == ("haiku-1", project.folder / "rtk/config.toml")
     choose(project, export, 2)
-    assert fingerprint.changes(plan, frozen_parts(project, plan)[0]) == [
+    assert changes(plan, frozen_parts(project, plan)[0]) == [
         "a model variable, such as ANTHROPIC_DEFAULT_HAIKU_MODEL, changed",
         "the RTK config of arm B changed",
     ]

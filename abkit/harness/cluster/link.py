@@ -1,0 +1,176 @@
+"""Call one worker of a Dask cluster, and notice when it has gone away."""
+
+import contextlib
+import pickle
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from abkit.errors import AbkitError
+from abkit.worker.ending import Away, Ending, Halted
+from abkit.worker.protocol import Finished, Graded, Installation, Job, Pins
+from abkit.worker.remote import host
+from abkit.worker.remote.bundle import Bundle
+from abkit.worker.remote.disk import disk_of
+from abkit.worker.remote.host import Description, Greeting
+
+_BEATS_PER_LEASE = 5
+_OTHER_ABKIT = b"other abkit"
+
+
+def _entry() -> Callable[..., bytes]:
+    """Return the function that Dask runs. Being nested, it is sent as code, so the scheduler needs no abkit."""
+    version, refusal = host.code_version(), _OTHER_ABKIT
+
+    def call_abkit(request: bytes, archive: bytes | None = None) -> bytes:
+        try:
+            from abkit.worker.remote import host
+        except ImportError:
+            return refusal
+        return host.answer(request, archive) if host.code_version() == version else refusal
+
+    return call_abkit
+
+
+class Link:
+    """The way to one Dask worker's Host. Once it has been lost it stays lost, and a new one takes its place."""
+
+    def __init__(self, client: Any, address: str, name: str, greeting: Greeting) -> None:
+        self.address, self.name, self.greeting = address, name, greeting
+        self.places: list[str] = []  # one for each lane, once it is open
+        self.is_stopping = False
+        self._client, self._token, self._entry = client, uuid.uuid4().hex[:12], _entry()
+        self._heard_at, self._lost = time.monotonic(), threading.Event()
+
+    @property
+    def disk(self) -> str:
+        return disk_of(self.places[0]) if self.places else ""
+
+    @property
+    def is_away(self) -> bool:
+        if time.monotonic() > self._heard_at + self.greeting.lease_s:
+            self.drop()
+        return self._lost.is_set()
+
+    def drop(self) -> None:
+        """Send no more signs of life, so that the worker stops its agents even if it cannot be told to."""
+        self._lost.set()
+
+    def open(self, bundle: Bundle, archive: Callable[[], bytes], pins: Pins) -> Description:
+        """Have the worker take its lanes, sending the bundle's files unless it has them."""
+        has_files = self.tell("greet", self.greeting)
+        self._heard_at = time.monotonic()
+        threading.Thread(target=self._beat, daemon=True).start()
+        data = None if has_files else archive()
+        with self._or_away():
+            sent = data and self._client.scatter(data, workers=[self.address], hash=False, direct=False)
+        description, self.places = self.call("open", bundle, pins, archive=sent)
+        return description
+
+    def call(self, name: str, *arguments: Any, archive: Any = None) -> Any:
+        """Run a method of the Host as a Dask task, on this worker alone."""
+        request, done = pickle.dumps((self._token, name, arguments)), threading.Event()
+        with self._or_away():
+            key = f"abkit-{uuid.uuid4().hex}"
+            future = self._client.submit(self._entry, request, archive, key=key, workers=[self.address], retries=0)
+            future.add_done_callback(lambda _: done.set())
+            patience_s = self.greeting.lease_s
+            while not self.is_away:
+                if done.wait(0.5):
+                    with contextlib.suppress(TimeoutError):
+                        answer = future.result(patience_s)
+                        break
+                    patience_s *= 2  # it may be large
+            else:
+                raise Away
+        return self._unpacked(answer)
+
+    def tell(self, name: str, *arguments: Any) -> Any:
+        """Run a quick method of the Host at once, however busy the worker's threads are."""
+        with self._or_away():
+            request = pickle.dumps((self._token, name, arguments))
+            answer = self._client.run(self._entry, request, workers=[self.address])[self.address]
+        return self._unpacked(answer)
+
+    def _beat(self) -> None:
+        with contextlib.suppress(Away):
+            while not self._lost.wait(self.greeting.lease_s / _BEATS_PER_LEASE):
+                self.tell("beat")
+                self._heard_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def _or_away(self) -> Iterator[None]:
+        if self._lost.is_set():
+            raise Away
+        try:
+            yield
+        except Exception:  # Dask has many errors for a worker, a scheduler or a network that has gone
+            self.drop()
+            raise Away from None
+
+    def _unpacked(self, answer: bytes) -> Any:
+        if answer == _OTHER_ABKIT:
+            raise AbkitError("it has another abkit than this one, or none. Install the same there, and restart it.")
+        value = pickle.loads(answer)
+        was_stopped = isinstance(value, Halted) or (isinstance(value, Finished) and value.ending is Ending.STOPPED)
+        if isinstance(value, Away) or (was_stopped and not self.is_stopping):
+            self.drop()
+            raise Away
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+
+@dataclass(frozen=True)
+class RemoteWorker:
+    """A `Worker` that is one lane of a Dask worker. Any of its calls may raise Away."""
+
+    link: Link
+    index: int
+    number: int
+
+    @property
+    def name(self) -> str:
+        return self.link.name
+
+    @property
+    def place(self) -> str:
+        return self.link.places[self.index]
+
+    def installation(self) -> Installation:
+        return self._call("installation")
+
+    def prepare(self, task: str, arm: str) -> None:
+        self._call("prepare", task, arm)
+
+    def run(self, job: Job) -> Finished:
+        try:
+            return replace(self._call("run", job), ended_at=time.time())  # the ledger goes by one clock
+        except AbkitError:
+            self.link.drop()  # nothing proves that no agent started, until its lane has been let go
+            raise
+
+    def grade(self, job: Job) -> Graded:
+        return self._call("grade", job)
+
+    def recall(self, job: Job) -> Finished | None:
+        return self._call("recall", job)
+
+    def regrade(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Graded]]:
+        return iter(self._call("regrade", jobs))
+
+    def kept_bookings(self) -> set[str]:
+        return self._call("kept_bookings")
+
+    def forget(self, job: Job) -> None:
+        self._call("forget", job)
+
+    def is_over(self, place: str) -> bool:
+        """Return whether all that ran at another place on this worker's disk has ended."""
+        return self.link.call("is_over", place)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        return self.link.call("of_worker", self.index, name, *arguments)

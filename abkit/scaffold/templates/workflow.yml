@@ -1,0 +1,126 @@
+# Measures an experiment again when its results are stale, and spends at most its budget_usd on each date.
+# It needs the secret ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN. Results and the page go to RESULTS_BRANCH.
+name: @TITLE@
+
+on:
+  schedule:
+    - cron: "17 3 1 * *" # monthly: may begin a new measurement
+    - cron: "47 3 * * 1" # weekly: only resumes one that was cut off
+  workflow_dispatch:
+
+permissions:
+  contents: write
+
+concurrency: @TITLE@ # never two at once
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  EXPERIMENT: @EXPERIMENT@
+  PAGE: @PAGE@
+  RESULTS_BRANCH: @BRANCH@
+  ABKIT_SOURCE: @SOURCE@ # abkit's git URL or wheel
+
+jobs:
+  measure:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # tasks start from old commits
+          submodules: recursive
+
+      - name: Restore the earlier results
+        run: |
+          git ls-remote origin "refs/heads/$RESULTS_BRANCH" >"$RUNNER_TEMP/found"
+          if [ -s "$RUNNER_TEMP/found" ]; then
+            git fetch --quiet origin "+refs/heads/$RESULTS_BRANCH:refs/abkit/results"
+            GIT_INDEX_FILE="$RUNNER_TEMP/index" sh -c 'git read-tree refs/abkit/results && git checkout-index --all --force'
+          fi
+          cat >"$RUNNER_TEMP/keep-results" <<'END'
+          set -euo pipefail
+          shopt -s nullglob
+          export GIT_INDEX_FILE="$RUNNER_TEMP/index-$$"
+          for path in "$EXPERIMENT"/{@STORED@} "$EXPERIMENT"-20??-??-??* "$PAGE"; do
+            if [ -e "$path" ]; then find "$path" ! -type d ! -name '*.tar' ! -name '*.tmp' -print0; fi
+          done | git update-index --add --remove -z --stdin
+          tree=$(git write-tree)
+          last=$(git rev-parse --quiet --verify refs/abkit/results || true)
+          if [ -z "$last" ] || [ "$tree" != "$(git rev-parse "$last^{tree}")" ]; then
+            last=$(git -c user.name=abkit -c user.email=abkit@users.noreply.github.com commit-tree -m Results ${last:+-p "$last"} "$tree")
+            git update-ref refs/abkit/results "$last"
+          fi
+          git push --quiet origin "$last:refs/heads/$RESULTS_BRANCH"
+          END
+          bash "$RUNNER_TEMP/keep-results" # proves, before anything is spent, that results can be kept
+
+      - name: Install abkit and the sandbox
+        run: |
+          command -v abkit || pipx install "${ABKIT_SOURCE:?Set ABKIT_SOURCE in this workflow.}"
+          if ! command -v bwrap; then
+            sudo apt-get update -qq && sudo apt-get install -y -qq bubblewrap
+            sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+          fi
+
+      # Add steps here that install your project's toolchain, and the tool that is tested.
+
+      - name: Install Claude Code
+        run: |
+          shopt -s nullglob
+          folders=("$EXPERIMENT" "$EXPERIMENT"-20??-??-??*)
+          latest=${folders[-1]} version=latest finished=false
+          if abkit verdict "$latest" --json >"$RUNNER_TEMP/verdict" && ! grep -q '"reason": "unfinished"' "$RUNNER_TEMP/verdict"; then
+            finished=true
+          elif [ -f "$latest/plan.json" ]; then
+            version=$(jq -r .cli_version "$latest/plan.json") # a collection must end with the version that it began with
+          fi
+          command -v claude || npm install --global "@anthropic-ai/claude-code@$version"
+          printf 'LATEST=%s\nFINISHED=%s\n' "$latest" "$finished" >>"$GITHUB_ENV"
+
+      - name: Collect, if the results are unfinished or stale
+        timeout-minutes: 330 # leaves time to keep the results
+        env:
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          CLAUDE_CODE_OAUTH_TOKEN: ${{ secrets.CLAUDE_CODE_OAUTH_TOKEN }}
+          ONLY_RESUME: ${{ github.event.schedule == '47 3 * * 1' }}
+        run: |
+          if [ "$FINISHED" = true ]; then
+            if [ "${ONLY_RESUME:-}" = true ]; then exit 0; fi
+            status=0
+            abkit check "$LATEST" --fail-if-stale || status=$?
+            if [ "$status" != 4 ]; then exit "$status"; fi
+            LATEST=$(abkit again "$LATEST")
+            echo "LATEST=$LATEST" >>"$GITHUB_ENV"
+          fi
+          abkit collect "$LATEST" --yes &
+          collector=$!
+          trap 'kill "$collector"; wait "$collector"' INT TERM
+          while kill -0 "$collector" 2>/dev/null; do # in case the machine itself is lost
+            sleep 1
+            if ((SECONDS > 300)); then SECONDS=0 && bash "$RUNNER_TEMP/keep-results" || true; fi
+          done
+          wait "$collector"
+
+      - name: Write the page and the summary, and keep the results
+        if: always() && env.LATEST != ''
+        run: |
+          shopt -s nullglob
+          trap 'bash "$RUNNER_TEMP/keep-results"' EXIT
+          if [ -d "$LATEST/pending" ]; then abkit check "$LATEST" || true; fi # grades a run that was cut off
+          measured=()
+          for folder in "$EXPERIMENT" "$EXPERIMENT"-20??-??-??*; do
+            if [ -f "$folder/results.csv" ]; then measured+=("$folder"); fi
+          done
+          if ((${#measured[@]})); then
+            abkit verdict "${measured[@]}" | fold -s -w 110 | sed 's/^/    /' >>"$GITHUB_STEP_SUMMARY"
+            abkit report "${measured[@]}" -o "$PAGE"
+          fi
+
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: report
+          path: ${{ env.PAGE }}
+          if-no-files-found: ignore

@@ -1,0 +1,188 @@
+"""Hold one experiment's lanes inside a worker of a cluster, for as long as the harness shows signs of life.
+
+Dask may run a task again, and ours cost money. So every call names the token of one Host, which dies with its process,
+and a Host starts each booking only once.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+import pickle
+import threading
+import time
+import traceback
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from abkit.errors import AbkitError, Stopped
+from abkit.worker.ending import Away, Halted
+from abkit.worker.local import LocalLanes
+from abkit.worker.protocol import Installation, Job, Pins, Worker
+from abkit.worker.remote import bundle
+from abkit.worker.remote.bundle import Bundle
+from abkit.worker.remote.disk import Disk
+
+ENTRY = "call_abkit"  # the name of the function that Dask is given
+_hosts: dict[str, "Host"] = {}  # by token
+_hosts_guard = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Greeting:
+    """The harness's first message to a worker."""
+
+    experiment_id: str
+    caller: str  # one harness and one worker; a new greeting from it ends what the last one began
+    lanes: int
+    lease_s: float
+    bundle_key: str
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a worker has installed."""
+
+    installation: Installation
+    model_variables: str | None
+
+
+class Host:
+    """One experiment's lanes in this process."""
+
+    def __init__(self, token: str, greeting: Greeting) -> None:
+        self.token, self.greeting, self.disk = token, greeting, Disk(greeting.experiment_id)
+        self._site: LocalLanes | None = None
+        self._workers: list[Worker] = []
+        self._held = contextlib.ExitStack()
+        self._started: set[str] = set()
+        self._calls, self._is_closed, self._heard_at = 0, False, time.monotonic()
+        self._changed = threading.Condition()
+        threading.Thread(target=self._close_when_unheard, daemon=True).start()
+
+    def serve(self, name: str, arguments: tuple[Any, ...]) -> Any:
+        """Run one of the methods below. What ends after the lease has lapsed stays on the disk, to be fetched."""
+        with self._changed:
+            if self._is_closed:
+                raise Away
+            self._calls += 1
+        try:
+            return getattr(self, name)(*arguments)
+        finally:
+            with self._changed:
+                self._calls -= 1
+                self._changed.notify_all()
+
+    def beat(self) -> None:
+        self._heard_at = time.monotonic()
+
+    def open(self, sent: Bundle, archive: bytes | None, pins: Pins) -> tuple[Description, list[str]]:
+        """Take some lanes, and return what is installed and each lane's place."""
+        folder = self.disk.bundle(sent.key)
+        if archive is not None:
+            bundle.unpack(archive, folder)
+        locks = self._held.enter_context(self.disk.lanes(self.greeting.lanes, self.token))
+        self._site = site = self.make_site(sent, folder, pins, locks)
+        self._workers = [site.worker(number) for number in range(1, len(locks) + 1)]
+        places = [self.disk.place(number, self.token) for number in locks]
+        return Description(self._workers[0].installation(), site.inputs().model_variables), places
+
+    def make_site(self, sent: Bundle, folder: Path, pins: Pins, locks: dict[int, int]) -> LocalLanes:
+        """Return the same lanes that a collection without a cluster has."""
+        return LocalLanes(sent.unpacked_in(folder), pins, self.disk.folder, locks, self.disk.folder, sent.private)
+
+    def of_site(self, name: str) -> Any:
+        """Call a method of the site."""
+        return getattr(self._site, name)()
+
+    def start_workers(self) -> None:
+        assert self._site
+        self._workers = self._site.start_workers(len(self._workers))
+
+    def of_worker(self, index: int, name: str, *arguments: Any) -> Any:
+        """Call a method of one lane's worker."""
+        if name == "run":
+            self._claim(*arguments)
+        answer = getattr(self._workers[index], name)(*arguments)
+        return list(answer) if name == "regrade" else answer
+
+    def is_over(self, place: str) -> bool:
+        return self.disk.is_over(place)
+
+    def stop(self) -> None:
+        if self._site:
+            self._site.stop()
+
+    def close(self, clear: bool = False) -> None:
+        """Stop the agents and refuse all further calls. With `clear`, also remove what is on the disk."""
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        self.stop()
+        if clear and self._site:
+            self._site.clear()
+            self._held.close()
+            self.disk.remove_if_unused()
+
+    def _claim(self, job: Job) -> None:
+        with self._changed:
+            if job.booking in self._started:
+                raise Away  # the harness will fetch what the first start left
+            self._started.add(job.booking)
+
+    def _close_when_unheard(self) -> None:
+        with self._changed:
+            while not self._is_closed and time.monotonic() < self._heard_at + self.greeting.lease_s:
+                self._changed.wait(0.2)
+        self.close()
+        with self._changed:
+            while not self._changed.wait_for(lambda: not self._calls, 1):
+                self.stop()  # the lanes may have been opened only now
+        self._held.close()
+        with _hosts_guard:
+            del _hosts[self.token]
+
+
+def answer(request: bytes, archive: bytes | None = None) -> bytes:
+    """Carry out a pickled request, and return the pickled result or error. Dask itself sees no abkit object."""
+    token, name, arguments = pickle.loads(request)
+    try:
+        if name == "greet":
+            return pickle.dumps(_greet(token, *arguments))
+        if name == "open":
+            arguments = (arguments[0], archive, *arguments[1:])
+        if host := _hosts.get(token):
+            return pickle.dumps(host.serve(name, arguments))
+        raise Away
+    except (AbkitError, Away, Halted) as error:
+        return pickle.dumps(error)
+    except OSError as error:
+        return pickle.dumps(Stopped(f"{error.filename or 'its disk'}: {error.strerror}. Put that right."))
+    except Exception:
+        return pickle.dumps(AbkitError(f"abkit failed there:\n{traceback.format_exc()}"))
+
+
+def _greet(token: str, greeting: Greeting) -> bool:
+    """Begin a Host, and return whether this disk has the bundle."""
+    logging.getLogger("distributed.worker").addFilter(_is_not_about_a_heartbeat)
+    with _hosts_guard:
+        for earlier in _hosts.values():
+            if earlier.greeting.caller == greeting.caller:
+                earlier.close()
+        host = _hosts[token] = Host(token, greeting)
+    return host.disk.bundle(greeting.bundle_key).is_dir()
+
+
+def _is_not_about_a_heartbeat(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.INFO or ENTRY not in record.getMessage()
+
+
+@cache
+def code_version() -> str:
+    """Return a hash of abkit's own code. A harness and its workers must have the same, release or not."""
+    package, hashed = Path(__file__).parents[2], hashlib.sha256()
+    for file in sorted(package.rglob("*.py")):
+        hashed.update(os.fsencode(file.relative_to(package)) + file.read_bytes())
+    return hashed.hexdigest()[:12]

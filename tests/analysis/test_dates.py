@@ -1,0 +1,92 @@
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import abkit
+from abkit.analysis.evidence import Evidence
+from abkit.formats.table.frame import tidy
+from abkit.stats import drift
+from abkit.stats.estimate import LogRatio
+from tests.support import EXAMPLE, cut_short, made_up_runs
+from tests.support import abkit as run_abkit
+
+
+def dated(parent, day, runs, version="1.0"):
+    (parent / day).mkdir()
+    runs.assign(started=f"{day}T10:00:00", cli_version=version).to_csv(parent / day / "results.csv", index=False)
+    return parent / day
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """A tool that saves 30% twice, and then nothing once the baseline has become half as dear again."""
+    dearer = made_up_runs(1.0, seed=3).eval("cost_usd = 1.5 * cost_usd")
+    return [
+        dated(tmp_path, "2026-01-05", made_up_runs(0.7, seed=1)),
+        dated(tmp_path, "2026-02-05", made_up_runs(0.7, seed=2)),
+        dated(tmp_path, "2026-03-05", dearer, version="2.0"),
+    ]
+
+
+def test_each_date_is_judged_alone_and_then_against_the_one_before(folders):
+    found = json.loads(run_abkit("verdict", *reversed(folders), "--json").stdout)
+    dates, alone = found.pop("dates"), [abkit.compare(abkit.load(folder)).to_dict() for folder in folders]
+    assert found == alone[-1] and [each["cost_ratio"] for each in dates] == [each["cost_ratio"] for each in alone]
+    assert [each["has_moved"] for each in dates] == [None, False, True]
+    assert dates[2]["shift"]["low"] < 1 / 0.7 < dates[2]["shift"]["high"]
+    assert dates[2]["baseline_shift"]["low"] < 1.5 < dates[2]["baseline_shift"]["high"]
+    assert dates[0]["baseline_usd"]["estimate"] == pytest.approx(alone[0]["arms"]["A"]["cost_per_success"])
+    assert [each["changes"] for each in dates] == [[], [], ["the version of Claude Code changed from 1.0 to 2.0"]]
+
+
+def test_the_report_and_the_tables_show_every_date(folders):
+    page = abkit.Report(folders).verdict().body
+    assert (
+        "The effect has moved since 2026-02-05" in page and "No move in the effect is proven since 2026-01-05" in page
+    )
+    results = abkit.Results(folders)
+    assert len(results.runs) == 96 and results.compare().by_date["verdict"].tolist()[:2] == ["keep", "keep"]
+    with pytest.raises(abkit.AbkitError, match="never pooled"):
+        abkit.load(folders)
+
+
+def test_an_unfinished_date_shows_no_effect(tmp_path):
+    later = shutil.copytree(EXAMPLE, tmp_path / "later")
+    cut_short(later, 20)
+    for name in ("results.csv", "ledger.jsonl"):
+        (later / name).write_text((later / name).read_text().replace("2026-", "2027-"))
+    last = abkit.Results([later, EXAMPLE]).compare().by_date.iloc[-1]
+    assert last["reason"] == "unfinished" and last[["estimate", "shift", "has_moved"]].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("runs", "message"),
+    [(made_up_runs(tasks=7), "differ in the tasks t7"), (made_up_runs(arms="AC"), "differ in the arms B and C")],
+)
+def test_two_designs_are_not_compared(folders, tmp_path, runs, message):
+    with pytest.raises(abkit.AbkitError, match=message):
+        abkit.Results([folders[0], dated(tmp_path, "2026-04-05", runs)])
+
+
+def test_one_date_given_twice_is_refused(folders):
+    with pytest.raises(abkit.AbkitError, match="hold the same runs"):
+        abkit.Results([folders[0], folders[0]])
+
+
+def test_the_interval_of_a_shift_is_welchs():
+    before, after = np.random.default_rng(0).normal(size=5), np.random.default_rng(1).normal(1, 3, size=12)
+    ratios = [LogRatio(each.mean(), each.var(ddof=1) / len(each), len(each) - 1) for each in (before, after)]
+    found, welch = drift.shift(*ratios).interval(0.05), stats.ttest_ind(after, before, equal_var=False)
+    assert (math.log(found.low), math.log(found.high)) == pytest.approx(welch.confidence_interval())
+
+
+def test_the_baselines_own_cost_ignores_the_treatment():
+    runs = tidy(made_up_runs(ok=lambda task, rep, arm: rep != 1 or task > 3))
+    other = runs.assign(cost_usd=runs["cost_usd"].where(runs["cond"] == "A", runs["rep"]))
+    costs = [drift.baseline_cost(Evidence(each, ("A", "B")).sample) for each in (runs, other)]
+    baseline = runs[runs["cond"] == "A"]
+    assert costs[0] == costs[1] and math.exp(costs[0].value) == pytest.approx(baseline["cost_usd"].sum() / 44)

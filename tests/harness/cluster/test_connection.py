@@ -1,0 +1,40 @@
+import sys
+
+import pytest
+
+import abkit
+from abkit.harness.cluster import connection
+from abkit.harness.cluster.connection import is_exposed
+
+
+@pytest.mark.parametrize(
+    "address", ["tcp://127.0.0.1:8786", "localhost:8786", "tcp://[::1]:1", "tls://big.example:8786"]
+)
+def test_loopback_and_tls_are_not_exposed(address):
+    assert not is_exposed(address)
+
+
+@pytest.mark.parametrize(
+    "address", ["tcp://192.0.2.1:1", "big.example:1", "ws://127.0.0.1.example:1", "tcp://0.0.0.0:1"]
+)
+def test_an_unencrypted_address_is_refused_before_any_connection(project, monkeypatch, address):
+    tried = []
+
+    def no_network(self, address, **_):
+        tried.append(address)
+        raise OSError("no network")
+
+    monkeypatch.setattr("distributed.Client.__init__", no_network)
+    monkeypatch.setattr("distributed.Client.__del__", lambda self: None)
+    with pytest.raises(abkit.AbkitError, match=r"not encrypted.*--insecure"):
+        abkit.collect(project.folder, cluster=address)
+    assert tried == []
+    with pytest.raises(abkit.AbkitError, match="no Dask scheduler answers"):
+        abkit.collect(project.folder, cluster=address, insecure=True)
+    assert tried == [address]
+
+
+def test_without_dask_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    with pytest.raises(abkit.AbkitError, match=r"abkit\[cluster\]"), connection.connected("localhost:1", False):
+        pass

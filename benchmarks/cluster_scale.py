@@ -1,4 +1,4 @@
-"""How busy one harness keeps 8 Dask workers of 25 threads, through 10,000 runs of a fake agent that sleeps 10 s."""
+"""How busy one harness keeps 8 Dask workers of 25 threads, through 10,000 runs of a fake agent that sleeps 20 s."""
 
 import resource
 import time
@@ -10,7 +10,7 @@ from tests.cluster import Cluster
 from tests.harness.fake_site import FakeSite, Run
 from tests.support import Project, abkit
 
-WORKERS, THREADS, TASKS, REPS, RUN_S = 8, 25, 50, 100, 10
+WORKERS, THREADS, TASKS, REPS, RUN_S = 8, 25, 50, 100, 20
 
 
 def sleeping(job):

@@ -10,7 +10,7 @@ from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness import grading, recovery
 from abkit.harness.cluster.link import RemoteWorker
 from abkit.harness.session import Session
-from abkit.harness.store import job_of
+from abkit.harness.store import Store, job_of
 from abkit.progress import Caution, say
 from abkit.worker.ending import Away
 from abkit.worker.remote.disk import disk_of
@@ -36,10 +36,10 @@ def fetch(session: Session, arms: Mapping[str, PlannedArm], worker: RemoteWorker
 
 
 def fetch_all(session: Session, workers: list[RemoteWorker]) -> None:
-    """Fetch all that these workers have, before any run starts. Then let them forget what is stored."""
+    """Fetch all that these workers have, before any run starts."""
     store, arms = session.store, session.plan.arms if session.plan else {}
     give_up_at = time.monotonic() + _PATIENCE_S
-    for worker in {disk_of(worker.place): worker for worker in workers}.values():
+    for worker in _one_for_each_disk(workers):
         with contextlib.suppress(Away):
             for attempt in filter(lambda attempt: disk_of(attempt.place) == disk_of(worker.place), store.away()):
                 has_no_successor = all(other.void for other in store.of_pair(attempt) if _is_same_run(other, attempt))
@@ -47,10 +47,22 @@ def fetch_all(session: Session, workers: list[RemoteWorker]) -> None:
                     attempt = replace(attempt, void="")  # it was given up, but has not been paid for again
                 while not fetch(session, arms, worker, attempt) and time.monotonic() < give_up_at:
                     time.sleep(0.5)
-            stored = worker.kept_bookings() - {job_of(attempt).booking for attempt in store.away()}
-            for job in map(job_of, store.attempts()):
-                if job.booking in stored:
-                    worker.forget(job)
+
+
+def forget_stored(store: Store, workers: list[RemoteWorker]) -> None:
+    """Let these workers' disks forget each attempt that has come home."""
+    stored = {job.booking: job for job in map(job_of, store.attempts())}
+    for attempt in store.away():
+        del stored[job_of(attempt).booking]
+    for worker in _one_for_each_disk(workers):
+        with contextlib.suppress(Away):
+            while kept := worker.kept_bookings() & stored.keys():
+                for booking in kept:
+                    worker.forget(stored.pop(booking))
+
+
+def _one_for_each_disk(workers: list[RemoteWorker]) -> list[RemoteWorker]:
+    return list({disk_of(worker.place): worker for worker in workers}.values())
 
 
 def _is_same_run(one: Attempt, other: Attempt) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import queue
 import threading
 import time
 import uuid
@@ -42,6 +43,7 @@ class Link:
         self.address, self.name, self.greeting = address, name, greeting
         self.places: list[str] = []  # one for each lane, once it is open
         self.is_stopping = False
+        self.stored_jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()  # that the worker has yet to forget
         self._client, self._token, self._entry = client, uuid.uuid4().hex[:12], _entry()
         self._heard_at, self._lost = time.monotonic(), threading.Event()
 
@@ -166,11 +168,16 @@ class RemoteWorker:
         return self._call("kept_bookings")
 
     def forget(self, job: Job) -> None:
-        self._call("forget", job)
+        """Have the job forgotten with the worker's next call, which spares the scheduler a task for each run."""
+        self.link.stored_jobs.put(job)
 
     def is_over(self, place: str) -> bool:
         """Return whether all that ran at another place on this worker's disk has ended."""
         return self.link.call("is_over", place)
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        return self.link.call("of_worker", self.index, name, *arguments)
+        stored = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                stored.append(self.link.stored_jobs.get_nowait())
+        return self.link.call("of_worker", self.index, stored, name, *arguments)

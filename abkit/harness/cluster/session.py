@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from abkit.harness.cluster.connection import connected
-from abkit.harness.cluster.fetching import fetch_all
+from abkit.harness.cluster.fetching import fetch_all, forget_stored
 from abkit.harness.cluster.site import ClusterSite
 from abkit.harness.freezing.design import Design
 from abkit.harness.session import Session
@@ -24,3 +24,4 @@ def on_cluster(local: Session, cluster: Any, insecure: bool) -> Iterator[tuple[S
             local.require_unchanged(with_installation=False)
             fetch_all(session, site.first_lanes())
         yield session, site
+        forget_stored(local.store, site.open_lanes())

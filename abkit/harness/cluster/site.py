@@ -86,7 +86,12 @@ class ClusterSite:
 
     def first_lanes(self) -> list[RemoteWorker]:
         """Return one lane of each worker that is there from the start, for work that costs nothing."""
-        return [self._lanes_of[link][0] for link in self._present()]
+        self._present()
+        return self.open_lanes()
+
+    def open_lanes(self) -> list[RemoteWorker]:
+        """Return one lane of each worker that can be reached now."""
+        return [self._lanes_of[link][0] for link in list(self._links.values()) if link in self._lanes_of]
 
     def start_workers(self, count: int) -> list[Worker]:
         """Admit the workers that have passed the check, and from now on check and admit any that join."""

@@ -101,8 +101,10 @@ class Host:
         assert self._site
         self._workers = self._site.start_workers(len(self._workers))
 
-    def of_worker(self, index: int, name: str, *arguments: Any) -> Any:
-        """Call a method of one lane's worker."""
+    def of_worker(self, index: int, stored: list[Job], name: str, *arguments: Any) -> Any:
+        """Call a method of one lane's worker, once it has forgotten the jobs that the harness has stored."""
+        for job in stored:
+            self._workers[index].forget(job)
         if name == "run":
             self._claim(*arguments)
         answer = getattr(self._workers[index], name)(*arguments)

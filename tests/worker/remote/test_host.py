@@ -37,16 +37,16 @@ def opened(project):
 def test_a_replayed_booking_starts_no_second_agent(opened, serve):
     stand_in, job = serve(agent(FIX)), Job("0001-1", "add", "A")
     place = opened("first")
-    ask("first", "of_worker", 0, "prepare", "add", "A")
-    finished = ask("first", "of_worker", 0, "run", job)
-    assert isinstance(ask("first", "of_worker", 0, "run", job), Away) and not Disk("1").is_over(place)
+    ask("first", "of_worker", 0, [], "prepare", "add", "A")
+    finished = ask("first", "of_worker", 0, [], "run", job)
+    assert isinstance(ask("first", "of_worker", 0, [], "run", job), Away) and not Disk("1").is_over(place)
 
     opened("second")  # as after a restart
-    assert isinstance(ask("first", "of_worker", 0, "run", Job("0002-1", "add", "A")), Away)
+    assert isinstance(ask("first", "of_worker", 0, [], "run", Job("0002-1", "add", "A")), Away)
     assert sum(is_task(request) and not request.results for request in stand_in.seen) == 1
     wait_for(lambda: ask("second", "is_over", place))
-    assert ask("second", "of_worker", 0, "recall", job).transcript == finished.transcript
-    assert ask("second", "of_worker", 0, "regrade", [job])[0][1].grade.passed
+    assert ask("second", "of_worker", 0, [], "recall", job).transcript == finished.transcript
+    assert ask("second", "of_worker", 0, [], "regrade", [job])[0][1].grade.passed
 
 
 def test_workers_that_share_a_disk_get_different_lanes(opened):

@@ -17,7 +17,7 @@ from benchmarks.faults import BUILD
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from benchmarks.worlds import in_parallel
-from tests.cluster import Cluster
+from tests.cluster import Cluster, key_of
 from tests.support import FIX, Project, agent, is_task, wait_for
 
 KILLS, BUDGET_USD, WORKERS = 50, 40, ("one", "two")
@@ -73,7 +73,7 @@ class Trial:
         planned = [(task, rep, arm, True) for task in ("add", "sum") for rep in (1, 2) for arm in "AB"]
         thrown_away = [a for a in runs if a.void and a.outcome == "completed" and a not in again]
         is_explained = len(self.last_replies) <= len(planned) + len(again) + len(stopped) and not thrown_away
-        said = f"{len(again)} run" if again else "No run was paid for again"
+        said = f"{len(again)} run" if again else "No finished run was paid for again"
         return Counter(
             {
                 "attempts lost and found": sum(
@@ -137,12 +137,14 @@ def cut():
 
         def start_worker(name):
             space, stand_in = spaces[name]
-            cluster.start_workers(name, env=stand_in.env, prefix=["ip", "netns", "exec", space])
+            cluster.start_workers(
+                name, env=stand_in.env | {"ANTHROPIC_API_KEY": key_of(name)}, prefix=["ip", "netns", "exec", space]
+            )
 
         for name in WORKERS:
             start_worker(name)
         collector = trial.start()
-        wait_for(lambda: any("one" in reply.headers["x-api-key"].split("-") for reply in trial.last_replies), 180)
+        wait_for(lambda: any(reply.headers["x-api-key"] == key_of("one") for reply in trial.last_replies), 180)
         network.ip("link", "set", spaces["one"][0], "down")
         assert collector.wait(300) == 0
         before = trial.project.rows

@@ -56,6 +56,7 @@ _ROUTING = re.compile(
 _UNWANTED = re.compile(
     r"(CLAUDE|ANTHROPIC_|DISABLE_|FORCE_PROMPT|ENABLE_(PROMPT|TOOL)|BASH_|MAX_\w*TOKENS|MCP_|OTEL_|RTK_|CAVEMAN_|ABKIT_|JPY_)\w*"
     r"|GIT_(DIR|WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|COMMON_DIR|ALTERNATE\w+)|BASH_FUNC_.*|XDG_(CACHE|STATE)_HOME"
+    r"|DASK_(DISTRIBUTED__COMM__\w+|INTERNAL_INHERIT_CONFIG|SCHEDULER_ADDRESS)"
     r"|ENV|ZDOTDIR|API_TIMEOUT_MS|PYTHONPATH|VIRTUAL_ENV|UV_PROJECT\w*|MAKE\w*|MFLAGS|OLDPWD|PWD|MPLBACKEND|(CLI|FORCE_)COLOR\w*"
 )
 
@@ -68,6 +69,13 @@ def login_folder() -> Path:
 def is_access(name: str) -> bool:
     """Return whether a variable says who pays, or where the requests go."""
     return bool(_UNFROZEN_ACCESS.fullmatch(name) or _FROZEN_ACCESS.fullmatch(name))
+
+
+def is_key(name: str, value: str) -> bool:
+    """Return whether a variable holds what pays for runs: a key or a token, Anthropic's or a cloud's."""
+    if is_access(name):
+        return is_secret(name) and bool(value)
+    return bool(_ROUTING.match(name)) and _holds_secret(name, value)
 
 
 def inherited(experiment: Experiment, lane: int | None = None) -> dict[str, str]:

@@ -100,7 +100,7 @@ class Sandbox(Table):
 class Cluster(Table):
     """The table [cluster]: how long to wait for a worker that has gone away."""
 
-    grace_s: float = Field(default=600, ge=2)
+    grace_s: float = Field(default=600, ge=10)
 
 
 class Decision(Table):

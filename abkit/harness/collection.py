@@ -132,6 +132,9 @@ def _pairs_left(session: Session, plan: Plan) -> list[Pair]:
 
 def _stop_at_budget(session: Session, plan: Plan) -> None:
     """Record a final look on the whole AB-BA cycles that were done."""
+    if session.store.has_unconfirmed_costs(session.experiment.config.cluster.grace_s):
+        say("Some of that spend is the worst case of lost runs. It falls if their workers come back.")
+        return
     done = min(pair.rep for pair in _pairs_left(session, plan)) - 1
     was_planned_end = done in (plan.reps, *plan.extensions)
     whole = done if was_planned_end else done - done % 2

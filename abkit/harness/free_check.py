@@ -5,7 +5,7 @@ from pathlib import Path
 
 from abkit.display import listing
 from abkit.errors import AbkitError, Stale
-from abkit.formats.frozen_plan import changes
+from abkit.formats.frozen_plan import Fingerprint, Plan, changes
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
 from abkit.worker.protocol import Check
@@ -32,7 +32,7 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
     """Check the arms and the tasks, and say whether the stored results still describe them."""
     with open_session(place) as session:
         design, plan = session.design, session.plan if session.has_begun else None
-        stale = changes(plan.fingerprint, design.fingerprint(), whole=False) if plan else []
+        stale = _stale(plan, design.fingerprint()) if plan else []
         for change in stale:
             print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         found = passed_check(session, show=print)
@@ -46,6 +46,12 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
             raise Stale(f"{place}: there are no results yet. Run `abkit collect {place}`.")
         if fail_if_stale and stale:
             raise Stale(f"{place}: the results are stale, since {listing(stale)}. Run `abkit again {place}`.")
+
+
+def _stale(plan: Plan, now: Fingerprint) -> list[str]:
+    """Return what has changed since a plan's runs. A task that was written since takes nothing from them."""
+    of_old_tasks = {key: value for key, value in now.items() if key in plan.fingerprint or not key.startswith("task ")}
+    return changes(plan.fingerprint, of_old_tasks, whole=False)
 
 
 def prove_tasks(place: str | Path) -> None:

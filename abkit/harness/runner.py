@@ -49,7 +49,7 @@ class Runner:
 
     def __init__(self, session: Session, check: Check, workers: list[Worker], purpose: str) -> None:
         self._workers, self._runner = workers, PairRunner(session, check, purpose)
-        self._winding_down = threading.Event()  # no new pair starts
+        self._winding_down = self._runner.winding_down
 
     def run(self, pairs: list[Pair], runs_left: int) -> None:
         """Run these pairs. `runs_left` also counts the runs of later looks, for the progress bar.
@@ -57,7 +57,6 @@ class Runner:
         A worker that must stop lets the others finish their pairs. An interrupt stops them all at once.
         """
         queue = iter(pairs)
-        self._winding_down.clear()
         with self._runner.counting(runs_left), ThreadPoolExecutor(len(self._workers)) as pool:
             try:
                 # The context tells a notebook's kernel which cell a thread's messages belong to.
@@ -87,12 +86,14 @@ class PairRunner:
         self.arms = self._design.planned_arms(check)
         self._last_request: dict[tuple[int, str], float] = {}  # by worker and arm
         self._bar = RunsBar(self._store.spent_usd, self._budget.limit_usd)
+        self.winding_down = threading.Event()  # no new pair starts
         self._interrupted = threading.Event()  # nothing starts
 
     @contextmanager
     def counting(self, runs_left: int) -> Iterator[None]:
         """Show progress, and watch for a reason to pause, while this many runs are still to do."""
         done = len(self._store.rows[self._purpose])
+        self.winding_down.clear()
         self.pauses = Pauses(self._store, self._purpose, self.arms, total=done + runs_left)
         with self._bar.counting(done, done + runs_left) as self.count_run:
             yield
@@ -106,6 +107,9 @@ class PairRunner:
         """The collection loop: for each run, reserve its money, run it, grade it and store it."""
         self._require_same_installation(worker)
         try:
+            self._reserve(worker, pair.runs)
+            if self.winding_down.is_set():  # while this lane waited for money
+                return
             for index, run in enumerate(pair.runs):
                 attempt = self._run_until_it_counts(worker, pair, run, rest_of_pair=pair.runs[index:])
                 with self._lost_if_away(attempt):
@@ -130,8 +134,7 @@ class PairRunner:
     ) -> Attempt:
         pauses = list(BACK_OFF_S)
         while True:
-            worst_case = sum(self._session.worst_case(later.arm, self._check) for later in rest_of_pair)
-            self._budget.reserve(worker.number, worst_case)
+            self._reserve(worker, rest_of_pair)
             ended = self._try_once(worker, pair, run)
             if not ended.attempt.void:
                 return ended.attempt
@@ -141,6 +144,9 @@ class PairRunner:
                 )
             say(f"An attempt is void ({ended.failure}). Trying again in {pauses[0]:.0f} s.")
             self._sleep(pauses.pop(0))
+
+    def _reserve(self, worker: Worker, runs: list[PlannedRun]) -> None:
+        self._budget.reserve(worker.number, sum(self._session.worst_case(run.arm, self._check) for run in runs))
 
     def _try_once(self, worker: Worker, pair: Pair, run: PlannedRun) -> _Ended:
         """Prepare the workspace and the cache, and make one attempt. A void warm-up is returned in its place."""

@@ -110,6 +110,15 @@ class Store:
             attempt = replace(attempt, cost_usd=attempt.worst_usd, cost_estimated=True, void=void)
         self._write(attempt)
 
+    def await_again(self, attempt: Attempt) -> None:
+        """Let a lost attempt that was given up count after all, once it is fetched."""
+        self._write(replace(attempt, void=""))
+
+    def has_unconfirmed_costs(self, grace_s: float) -> bool:
+        """Return whether some of the spend is the worst case of a lost attempt that may yet come home."""
+        lost = [attempt for attempt in self.attempts() if attempt.lost_at and not attempt.outcome]
+        return any(not attempt.void or time.time() < (attempt.lost_at or 0) + grace_s for attempt in lost)
+
     def keep_transcript(self, attempt: Attempt, finished: Finished) -> Attempt:
         """Store the transcript that a worker has returned, and return the attempt with the time that it ended."""
         write_bytes(self.transcript_path(attempt), finished.transcript)

@@ -64,10 +64,13 @@ def checks(source: Source, comparison: Comparison) -> Iterator[Fact]:
 
 def _lost(attempts: list[Attempt]) -> str:
     repeated = [attempt for attempt in attempts if attempt.void == STAYED_AWAY and attempt.purpose == RUN]
-    said = "No run was paid for again."
+    said = "No finished run was paid for again."
     if repeated:
         usd = dollars(sum(attempt.cost_usd or 0 for attempt in repeated))
         said = f"{count(len(repeated), 'run')}, booked at {usd}, had to be paid for again."
+    cut_off = [attempt for attempt in attempts if attempt.lost_at and attempt.void and attempt.purpose == RUN]
+    if len(cut_off) > len(repeated):
+        said += f" {count(len(cut_off) - len(repeated), 'unfinished attempt')} had to be started again."
     if unknown := [attempt for attempt in attempts if attempt.lost_at and not attempt.outcome]:
         said += f" The spend has {count(len(unknown), 'attempt')} at the worst case, for lack of a true cost."
     return said

@@ -37,6 +37,7 @@ class Machine:
         self.model_variables = {} if pins.without_model_variables else environment.model_variables()
         self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
         self.wrappers_servers: dict[str, list[str]] = {}  # by arm: those that it adds as it starts, as the check saw
+        self.hidden_files: list[Path] = []  # from the sandbox, besides those that every machine hides
         self.scrubber = Scrubber(secrets_in(self._named_values()), self._own_paths(lanes_folder))
 
     @cached_property

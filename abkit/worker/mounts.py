@@ -25,6 +25,7 @@ def mount_rules(machine: Machine, starts: Starts, env: dict[str, str]) -> MountR
         folders.cache_folder(),
         folders.former_cache_folder(),
         *lent_login.places(env),
+        *machine.hidden_files,
     ]
     needed = [Path.home()]
     for arm in machine.setups:

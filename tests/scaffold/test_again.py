@@ -18,13 +18,13 @@ def test_a_dated_copy_has_the_same_tasks_and_todays_tool_and_needs_no_pilot(proj
     assert run_abkit("check", project.folder, "--fail-if-stale").returncode == 4
     abkit.collect(project.folder, spend=True)
     commit(project.repo, {"calc.py": "the branch moves on"})
+    project.task("written-since")
     assert run_abkit("check", project.folder, "--fail-if-stale").returncode == 0
     export({"TOOL": "2.0"})
     assert run_abkit("check", project.folder).returncode == 0
     stale = run_abkit("check", project.folder, "--fail-if-stale")
     assert stale.returncode == 4 and "from 1.0 to 2.0" in stale.stderr and "abkit again" in stale.stderr
 
-    project.task("written-since")
     before, paid = contents(project.folder), len(stand_in.seen)
     monkeypatch.chdir(project.folder.parent)
     for _ in range(2):  # until it is collected, the copy is the same one

@@ -59,7 +59,10 @@ def kept(origin):
 
 @pytest.mark.slow
 def test_it_spends_once_and_again_only_when_the_results_are_stale(origin, serve, machine, monkeypatch):
-    stand_in, head = serve(agent(FIX)), git(origin, "rev-parse", "main")
+    stand_in = serve(agent(FIX))
+    assert run_job(origin, only_resume=True)[0] and stand_in.seen == []
+    commit(origin, {"ab/data/placebo-2020-01-01/experiment.toml": "A copy whose plan was refused."})
+    head = git(origin, "rev-parse", "main")
     passed, summary = run_job(origin)
     assert passed and "(placebo against concise)" in summary and starts(stand_in) == 4
     assert {"ab/data/placebo/ledger.jsonl", "ab/reports/placebo.html"} <= set(kept(origin))

@@ -3,12 +3,13 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Container
 from dataclasses import dataclass
 
 from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.order import Pair
 from abkit.harness.store import Store
-from abkit.worker.remote.disk import disk_of
+from abkit.worker.remote.disk import disk_of, lane_of
 
 _RETRY_S = 1
 
@@ -22,7 +23,7 @@ class Item:
     disk: str = ""  # that it waits for
     deadline: float = 0
     not_before: float = 0
-    is_stuck: bool = False  # its disk is there, but its agent had not ended by the deadline
+    is_stuck: bool = False  # its disk is there, but could not give its attempt by the deadline
 
 
 class Agenda:
@@ -40,10 +41,19 @@ class Agenda:
                 self._add(pair, wait_s=0)
             self._add_corrections(store.away())
 
-    def take(self, disk: str, may_spend: bool) -> Item | None:
-        """Return work for a lane on this disk, or None if there is none for a moment. Each needs a `finish`."""
+    def take(self, place: str, held_lanes: Container[str], may_spend: bool) -> Item | None:
+        """Return work for the lane at a place, or None if there is none for a moment. Each needs a `finish`.
+
+        An attempt is for the lane where it ran. Another of that disk takes it only if that is not among `held_lanes`.
+        """
+
+        def is_for_it(item: Item) -> bool:
+            own_lane = lane_of(item.attempt.place) if item.attempt else ""
+            is_anothers = own_lane != lane_of(place) and own_lane in held_lanes
+            return item.disk == disk_of(place) and item.not_before < time.time() and not is_anothers
+
         with self._changed:
-            item = next((item for item in self._waiting if item.disk == disk and item.not_before < time.time()), None)
+            item = next(filter(is_for_it, self._waiting), None)
             if item:
                 self._waiting.remove(item)
             elif may_spend and self._free:
@@ -54,16 +64,17 @@ class Agenda:
             self._taken += 1
             return item
 
-    def finish(self, item: Item, *, was_fetched: bool, keeps_its_disk: bool) -> None:
+    def finish(self, item: Item, *, was_fetched: bool, worker_is_away: bool) -> None:
         """Take back whatever of an item is still to do."""
         with self._changed:
             self._taken -= 1
             if item.attempt and not was_fetched:
                 item.attempt, item.not_before = self._store.now(item.attempt), time.time() + _RETRY_S
-                item.is_stuck = not keeps_its_disk and time.time() > item.deadline
+                item.is_stuck = not worker_is_away and time.time() > item.deadline
                 self._waiting.append(item)
             elif item.pair:
-                self._add(item.pair, wait_s=self._grace_s if keeps_its_disk else None)
+                # A worker that is away may come back for the rest of its pair. One that is here has given it up.
+                self._add(item.pair, wait_s=self._grace_s if worker_is_away else None)
 
     def end_grace(self, disks: set[str]) -> list[Attempt]:
         """Free the pairs that have waited in vain, given the disks that are there. Returns the attempts given up."""

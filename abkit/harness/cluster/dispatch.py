@@ -13,7 +13,7 @@ from abkit.harness.budget import OutOfBudget
 from abkit.harness.cluster.agenda import Agenda, Item
 from abkit.harness.cluster.fetching import fetch
 from abkit.harness.cluster.link import Link, RemoteWorker
-from abkit.harness.cluster.site import ClusterSite
+from abkit.harness.cluster.site import ALL_GONE, ClusterSite
 from abkit.harness.order import Pair
 from abkit.harness.runner import KeepsFailing, PairRunner
 from abkit.harness.session import Session
@@ -21,9 +21,15 @@ from abkit.harness.voids import AtUsageLimit
 from abkit.progress import Caution, say
 from abkit.worker.ending import Away
 from abkit.worker.protocol import Check
+from abkit.worker.remote.disk import disk_of, lane_of
 
 UNKNOWN_RESET_S = 1800  # how long a worker at its usage limit sits out, if the API does not say
+MOST_LOSSES = 3  # of one pair's runs in one command; its task may be what kills the workers
 _POLL_S = 0.2
+
+
+class _PairsFault(Stopped):
+    """A pair would fail on any worker."""
 
 
 class ClusterRunner:
@@ -36,13 +42,13 @@ class ClusterRunner:
         self._failures: Counter[tuple[str, int]] = Counter()  # by pair: the workers that gave up on it
         self._missed: set[Link] = set()
         self._errors: list[BaseException] = []
-        self._winding_down = threading.Event()
+        self._winding_down, self._began = self._runner.winding_down, time.time()
+        self._held_lanes: set[str] = set()
         site.start_workers(1)
 
     def run(self, pairs: list[Pair], runs_left: int) -> None:
         """Run these pairs. `runs_left` also counts the runs of later looks, for the progress bar."""
         agenda, threads = Agenda(pairs, self._session.store, self._grace_s), dict[int, threading.Thread]()
-        self._winding_down.clear()
         with self._runner.counting(runs_left):
             try:
                 try:
@@ -64,7 +70,10 @@ class ClusterRunner:
     def _watch(self, agenda: Agenda, threads: dict[int, threading.Thread]) -> None:
         """Give each new lane a thread, and end grace periods, until all is done or nothing can go on."""
         had_workers_at = time.monotonic()
-        while not self._errors and not agenda.is_done(disks := self._site.disks()):
+        while not self._errors:
+            self._held_lanes = {lane_of(lane.place) for lane in self._site.open_lanes()}
+            if agenda.is_done(disks := set(map(disk_of, self._held_lanes))):
+                return
             lanes = self._site.lanes()
             for lane in lanes:
                 if lane.number not in threads:
@@ -80,7 +89,7 @@ class ClusterRunner:
             if disks:
                 had_workers_at = time.monotonic()
             elif time.monotonic() > had_workers_at + self._grace_s:
-                raise Stopped("Every worker has gone away. Start them again, and run the same command: it resumes.")
+                raise Stopped(ALL_GONE)
             time.sleep(_POLL_S)
 
     def _work(self, lane: RemoteWorker, agenda: Agenda) -> None:
@@ -88,7 +97,7 @@ class ClusterRunner:
             while not self._winding_down.is_set():
                 if lane.link.is_away:
                     raise Away
-                if item := agenda.take(lane.link.disk, self._may_spend(lane)):
+                if item := agenda.take(lane.place, self._held_lanes, self._may_spend(lane)):
                     self._do(item, lane, agenda)
                     self._runner.pauses.stop_if_due()
         except Away:
@@ -101,36 +110,48 @@ class ClusterRunner:
             self._winding_down.set()
 
     def _do(self, item: Item, lane: RemoteWorker, agenda: Agenda) -> None:
+        """Fetch and run an item. What would stop a collection on one machine mostly stops only this worker."""
         was_fetched = False
         try:
-            rows = len(agenda.rest_of(item.pair).runs) if item.pair else 0
+            runs_left = len(agenda.rest_of(item.pair).runs) if item.pair else 0
             was_fetched = item.attempt is None or fetch(self._session, self._runner.arms, lane, item.attempt)
             if was_fetched and item.pair:
                 rest = agenda.rest_of(item.pair)
-                if len(rest.runs) < rows:
+                if len(rest.runs) < runs_left:
                     self._runner.count_run()
                 if rest.runs and self._may_spend(lane):
-                    self._run_or_sit_out(lane, rest)
-        finally:
-            agenda.finish(item, was_fetched=was_fetched, keeps_its_disk=lane.link.is_away)
-
-    def _run_or_sit_out(self, lane: RemoteWorker, pair: Pair) -> None:
-        """Run a pair. What would stop a collection on one machine stops only this worker, unless it is the budget."""
-        try:
-            self._runner.run_pair(lane, pair)
+                    self._require_few_losses(rest)
+                    self._runner.run_pair(lane, rest)
         except OutOfBudget:
+            if not self._session.store.has_unconfirmed_costs(self._grace_s):
+                raise
+            self._winding_down.wait(1)  # money comes free if a lost worker comes back
+        except _PairsFault:
             raise
         except AbkitError as error:
-            if isinstance(error, KeepsFailing):
-                self._failures[pair.task, pair.rep] += 1
-                if self._failures[pair.task, pair.rep] > 1:  # so the fault is not one worker's
+            if isinstance(error, KeepsFailing) and item.pair:
+                self._failures[item.pair.task, item.pair.rep] += 1
+                if self._failures[item.pair.task, item.pair.rep] > 1:  # so the fault is not one worker's
                     raise
-            until = math.inf
-            if isinstance(error, AtUsageLimit):
-                until = max(error.resets_at or time.time() + UNKNOWN_RESET_S, time.time() + 60)
-            if self._may_spend(lane):
-                say(Caution(f"worker {lane.name} sits out, while any others go on. {error}"))
-            self._sitting_out[lane.name] = until, str(error)
+            self._sit_out(lane, error)
+        finally:
+            agenda.finish(item, was_fetched=was_fetched, worker_is_away=lane.link.is_away)
+
+    def _require_few_losses(self, pair: Pair) -> None:
+        recent = [attempt for attempt in self._session.store.of_pair(pair) if attempt.started > self._began]
+        if sum(bool(attempt.purpose == RUN and attempt.lost_at and attempt.void) for attempt in recent) >= MOST_LOSSES:
+            raise _PairsFault(
+                f"Stopped: {MOST_LOSSES} runs of task {pair.task} were each lost with their worker. See in the "
+                "workers' logs whether it takes too much memory. Then run the same command: it resumes."
+            )
+
+    def _sit_out(self, lane: RemoteWorker, error: AbkitError) -> None:
+        until = math.inf
+        if isinstance(error, AtUsageLimit):
+            until = max(error.resets_at or time.time() + UNKNOWN_RESET_S, time.time() + 60)
+        if self._may_spend(lane):
+            say(Caution(f"worker {lane.name} sits out, while any others go on. {error}"))
+        self._sitting_out[lane.name] = until, str(error)
 
     def _may_spend(self, lane: RemoteWorker) -> bool:
         until, _ = self._sitting_out.get(lane.name, (0, ""))

@@ -15,7 +15,7 @@ from abkit.worker.ending import Away, Ending, Halted
 from abkit.worker.protocol import Finished, Graded, Installation, Job, Pins
 from abkit.worker.remote import host
 from abkit.worker.remote.bundle import Bundle
-from abkit.worker.remote.disk import disk_of
+from abkit.worker.remote.disk import lane_of
 from abkit.worker.remote.host import Description, Greeting
 
 _BEATS_PER_LEASE = 5
@@ -26,12 +26,14 @@ def _entry() -> Callable[..., bytes]:
     """Return the function that Dask runs. Being nested, it is sent as code, so the scheduler needs no abkit."""
     version, refusal = host.code_version(), _OTHER_ABKIT
 
-    def call_abkit(request: bytes, archive: bytes | None = None) -> bytes:
+    def call_abkit(request: bytes, archive: bytes | None = None, dask_worker: Any = None) -> bytes:
         try:
             from abkit.worker.remote import host
         except ImportError:
             return refusal
-        return host.answer(request, archive) if host.code_version() == version else refusal
+        if host.code_version() != version:
+            return refusal
+        return host.answer(request, archive, dask_worker and dask_worker.security)
 
     return call_abkit
 
@@ -46,10 +48,6 @@ class Link:
         self.stored_jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()  # that the worker has yet to forget
         self._client, self._token, self._entry = client, uuid.uuid4().hex[:12], _entry()
         self._heard_at, self._lost = time.monotonic(), threading.Event()
-
-    @property
-    def disk(self) -> str:
-        return disk_of(self.places[0]) if self.places else ""
 
     @property
     def is_away(self) -> bool:
@@ -170,6 +168,12 @@ class RemoteWorker:
     def forget(self, job: Job) -> None:
         """Have the job forgotten with the worker's next call, which spares the scheduler a task for each run."""
         self.link.stored_jobs.put(job)
+
+    def regrade_at(self, place: str, job: Job) -> list[tuple[Job, Graded]] | None:
+        """Grade a job in the lane where it ran, whose path its work may hold. Returns None if that lane is busy."""
+        if lane_of(place) == lane_of(self.place):
+            return list(self.regrade([job]))
+        return self.link.call("regrade_at", place, job)
 
     def is_over(self, place: str) -> bool:
         """Return whether all that ran at another place on this worker's disk has ended."""

@@ -29,6 +29,7 @@ from abkit.worker.remote.host import Greeting
 
 LONGEST_LEASE_S = 20.0  # a worker that hears nothing for this long stops its agents
 FIRST_WORKER_S = 60
+ALL_GONE = "Every worker has gone away. Start them again, and run the same command: it resumes."
 _POLL_S = 1
 
 
@@ -85,13 +86,17 @@ class ClusterSite:
         return bool(self._workers_now())
 
     def first_lanes(self) -> list[RemoteWorker]:
-        """Return one lane of each worker that is there from the start, for work that costs nothing."""
+        """Return the lanes of the workers that are there from the start, for work that costs nothing."""
         self._present()
-        return self.open_lanes()
+        if lanes := self.open_lanes():
+            return lanes
+        raise Stopped(ALL_GONE)
 
     def open_lanes(self) -> list[RemoteWorker]:
-        """Return one lane of each worker that can be reached now."""
-        return [self._lanes_of[link][0] for link in list(self._links.values()) if link in self._lanes_of]
+        """Return the lanes of the workers that are admitted, or are being checked."""
+        return [
+            lane for link in list(self._links.values()) if not link.is_away for lane in self._lanes_of.get(link, ())
+        ]
 
     def start_workers(self, count: int) -> list[Worker]:
         """Admit the workers that have passed the check, and from now on check and admit any that join."""
@@ -109,10 +114,6 @@ class ClusterSite:
                 "Start the cluster again on the same machines, and run the same command: it resumes."
             )
         return [lane for lane in self._admitted if not lane.link.is_away]
-
-    def disks(self) -> set[str]:
-        """Return the disks of the workers that are admitted, or are being checked."""
-        return {link.disk for link in list(self._links.values()) if link.disk and not link.is_away}
 
     def stop(self) -> None:
         for link in self._links.values():
@@ -208,8 +209,13 @@ class ClusterSite:
         results, refusals = {}, []
         for link, future in futures.items():
             try:
+                while not wait([future], timeout=_POLL_S).done:
+                    if link.is_away:
+                        raise Away
                 results[link] = future.result()
             except Away:
+                if not self._admitted:
+                    say(Caution(f"worker {link.name} does not answer."))
                 self._forget(link)
             except AbkitError as error:
                 self._refusals[link.address] = refusal = f"worker {link.name} is refused: {self._at_home(error)}"
@@ -220,7 +226,7 @@ class ClusterSite:
             return results
         if refusals:
             raise AbkitError("\n".join(["No worker can be used, and nothing was spent.", *self._refusals.values()]))
-        raise Stopped("Every worker has gone away. Start them again, and run the same command.")
+        raise Stopped(ALL_GONE)
 
     def _forget(self, link: Link) -> None:
         link.drop()

@@ -15,6 +15,8 @@ from abkit.formats.tasks import Task
 from abkit.worker.protocol import Inputs, Installation, Installed, Pins
 
 CLI_VERSION = "the version of Claude Code"
+TOOL_VERSION = "arm {arm}: the tool's version"
+SANDBOX = "the sandbox"
 # A fingerprint has these two keys only if there was such a thing to freeze.
 _MODEL_VARIABLES = "a model variable, such as ANTHROPIC_DEFAULT_HAIKU_MODEL,"
 _RTK_CONFIG = "the RTK config of arm {arm}"
@@ -66,10 +68,10 @@ def of_installation(installed: Installation) -> Fingerprint:
     """Return the part that depends on the machine, and so can change under a running collection."""
     return {
         CLI_VERSION: installed.cli_version,
-        **{f"arm {arm}: the tool's version": version for arm, version in installed.tool_versions.items()},
+        **{TOOL_VERSION.format(arm=arm): version for arm, version in installed.tool_versions.items()},
         **{f"arm {arm}: a hook program or plugin": hashed for arm, hashed in installed.programs.items()},
         **{_RTK_CONFIG.format(arm=arm): hashed for arm, hashed in installed.rtk_configs.items()},
-        "the sandbox": "on" if installed.sandboxed else "off",
+        SANDBOX: "on" if installed.sandboxed else "off",
     }
 
 

@@ -69,8 +69,10 @@ jobs:
       - name: Install Claude Code
         run: |
           shopt -s nullglob
-          folders=("$EXPERIMENT" "$EXPERIMENT"-20??-??-??*)
-          latest=${folders[-1]} version=latest finished=false
+          latest=$EXPERIMENT version=latest finished=false
+          for folder in "$EXPERIMENT"-20??-??-??*; do # one with no plan was refused, and must not be paid for
+            if [ -f "$folder/plan.json" ]; then latest=$folder; fi
+          done
           if abkit verdict "$latest" --json >"$RUNNER_TEMP/verdict" && ! grep -q '"reason": "unfinished"' "$RUNNER_TEMP/verdict"; then
             finished=true
           elif [ -f "$latest/plan.json" ]; then
@@ -93,6 +95,8 @@ jobs:
             if [ "$status" != 4 ]; then exit "$status"; fi
             LATEST=$(abkit again "$LATEST")
             echo "LATEST=$LATEST" >>"$GITHUB_ENV"
+          elif [ "${ONLY_RESUME:-}" = true ] && [ ! -f "$LATEST/ledger.jsonl" ]; then
+            exit 0
           fi
           abkit collect "$LATEST" --yes &
           collector=$!

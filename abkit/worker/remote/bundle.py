@@ -15,7 +15,7 @@ from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Arm, Experiment
 from abkit.formats.text import MB, write_text
-from abkit.scrub import is_secret, secrets_in
+from abkit.scrub import secrets_in
 from abkit.worker.files import checkout, external, tree
 from abkit.worker.files.starts import Starts, own_files
 
@@ -127,10 +127,10 @@ def _refuse_keys(experiment: Experiment, files: dict[str, Path]) -> None:
     tables = [experiment.config.agent.env, *(arm.env for arm in experiment.config.arms.values())]
     tables += [(arm_setup.read_setup(experiment, arm).settings or {}).get("env", {}) for arm in experiment.config.arms]
     for name, value in (item for table in tables for item in table.items()):
-        if environment.is_access(name) and is_secret(name) and value and "$" not in str(value):
+        if environment.is_key(name, str(value)) and "$" not in str(value):
             raise AbkitError(f"{experiment.file}: an `env` gives {name} itself. {fix}")
 
-    own_keys = secrets_in((name, value) for name, value in os.environ.items() if environment.is_access(name))
+    own_keys = secrets_in((name, value) for name, value in os.environ.items() if environment.is_key(name, value))
     key = re.compile(b"|".join([rb"sk-ant-\w+-[\w-]{40,}", *(re.escape(os.fsencode(own)) for own in own_keys)]))
     for path in (experiment.file, *files.values()):
         for file in (path, *path.rglob("*")):

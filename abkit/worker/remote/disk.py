@@ -4,10 +4,9 @@ A *place* names where an attempt ran: the disk, the lane, and the token of the p
 """
 
 import contextlib
-import itertools
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from abkit.worker import folders, outbox
@@ -30,12 +29,12 @@ class Disk:
         return f"{self.id}/{lane}/{token}"
 
     @contextlib.contextmanager
-    def lanes(self, count: int, token: str) -> Iterator[dict[int, int]]:
-        """Lock the first lanes that are free, and yield each lock's handle by the lane's number."""
+    def lanes(self, numbers: Iterable[int], most: int, token: str) -> Iterator[dict[int, int]]:
+        """Lock the first of these lanes that are free, and yield each lock's handle by the lane's number."""
         locks: dict[int, int] = {}
         with contextlib.ExitStack() as held:
-            for number in itertools.count(1):
-                if len(locks) == count:
+            for number in numbers:
+                if len(locks) == most:
                     break
                 file = held.enter_context(self._lock_file(number).open("a"))
                 if folders.try_lock(file.fileno()):
@@ -66,3 +65,8 @@ class Disk:
 def disk_of(place: str) -> str:
     """Return the disk that a place is on. It is empty for a lane of the harness's own machine."""
     return place.partition("/")[0]
+
+
+def lane_of(place: str) -> str:
+    """Return a place without its token: one lane of one disk, whoever holds it."""
+    return place.rpartition("/")[0]

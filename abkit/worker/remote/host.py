@@ -6,6 +6,7 @@ and a Host starts each booking only once.
 
 import contextlib
 import hashlib
+import itertools
 import logging
 import os
 import pickle
@@ -13,14 +14,14 @@ import threading
 import time
 import traceback
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from abkit.errors import AbkitError, Stopped
 from abkit.worker.ending import Away, Halted
 from abkit.worker.local import LocalLanes
-from abkit.worker.protocol import Installation, Job, Pins, Worker
+from abkit.worker.protocol import Graded, Installation, Job, Pins, Worker
 from abkit.worker.remote import bundle
 from abkit.worker.remote.bundle import Bundle
 from abkit.worker.remote.disk import Disk
@@ -52,9 +53,11 @@ class Description:
 class Host:
     """One experiment's lanes in this process."""
 
-    def __init__(self, token: str, greeting: Greeting) -> None:
+    def __init__(self, token: str, greeting: Greeting, key_files: list[Path]) -> None:
         self.token, self.greeting, self.disk = token, greeting, Disk(greeting.experiment_id)
         self._site: LocalLanes | None = None
+        self._borrowed: list[LocalLanes] = []
+        self._key_files = key_files  # Dask's own, with which an agent could run anything on any worker
         self._workers: list[Worker] = []
         self._held = contextlib.ExitStack()
         self._started: set[str] = set()
@@ -83,15 +86,18 @@ class Host:
         folder = self.disk.bundle(sent.key)
         if archive is not None:
             bundle.unpack(archive, folder)
-        locks = self._held.enter_context(self.disk.lanes(self.greeting.lanes, self.token))
-        self._site = site = self.make_site(sent, folder, pins, locks)
+        locks = self._held.enter_context(self.disk.lanes(itertools.count(1), self.greeting.lanes, self.token))
+        self._site_with = partial(self.make_site, sent, folder, pins)
+        self._site = site = self._site_with(locks)
         self._workers = [site.worker(number) for number in range(1, len(locks) + 1)]
         places = [self.disk.place(number, self.token) for number in locks]
         return Description(self._workers[0].installation(), site.inputs().model_variables), places
 
     def make_site(self, sent: Bundle, folder: Path, pins: Pins, locks: dict[int, int]) -> LocalLanes:
         """Return the same lanes that a collection without a cluster has."""
-        return LocalLanes(sent.unpacked_in(folder), pins, self.disk.folder, locks, self.disk.folder, sent.private)
+        site = LocalLanes(sent.unpacked_in(folder), pins, self.disk.folder, locks, self.disk.folder, sent.private)
+        site.machine.hidden_files += self._key_files
+        return site
 
     def of_site(self, name: str) -> Any:
         """Call a method of the site."""
@@ -110,12 +116,20 @@ class Host:
         answer = getattr(self._workers[index], name)(*arguments)
         return list(answer) if name == "regrade" else answer
 
+    def regrade_at(self, place: str, job: Job) -> list[tuple[Job, Graded]] | None:
+        """Grade a job in the lane where it ran, which is not one of this Host's. Returns None if another holds it."""
+        with self.disk.lanes([int(place.split("/")[1])], 1, self.token) as locks:
+            if not locks:
+                return None
+            self._borrowed.append(site := self._site_with(locks))
+            return list(site.worker(1).regrade([job]))
+
     def is_over(self, place: str) -> bool:
         return self.disk.is_over(place)
 
     def stop(self) -> None:
-        if self._site:
-            self._site.stop()
+        for site in filter(None, [self._site, *self._borrowed]):
+            site.stop()
 
     def close(self, clear: bool = False) -> None:
         """Stop the agents and refuse all further calls. With `clear`, also remove what is on the disk."""
@@ -147,12 +161,12 @@ class Host:
             del _hosts[self.token]
 
 
-def answer(request: bytes, archive: bytes | None = None) -> bytes:
+def answer(request: bytes, archive: bytes | None = None, security: Any = None) -> bytes:
     """Carry out a pickled request, and return the pickled result or error. Dask itself sees no abkit object."""
     token, name, arguments = pickle.loads(request)
     try:
         if name == "greet":
-            return pickle.dumps(_greet(token, *arguments))
+            return pickle.dumps(_greet(token, arguments[0], security))
         if name == "open":
             arguments = (arguments[0], archive, *arguments[1:])
         if host := _hosts.get(token):
@@ -166,14 +180,15 @@ def answer(request: bytes, archive: bytes | None = None) -> bytes:
         return pickle.dumps(AbkitError(f"abkit failed there:\n{traceback.format_exc()}"))
 
 
-def _greet(token: str, greeting: Greeting) -> bool:
+def _greet(token: str, greeting: Greeting, security: Any) -> bool:
     """Begin a Host, and return whether this disk has the bundle."""
     logging.getLogger("distributed.worker").addFilter(_is_not_about_a_heartbeat)
+    keys = [getattr(security, f"tls_{role}_key", None) for role in ("worker", "client", "scheduler")]
     with _hosts_guard:
         for earlier in _hosts.values():
             if earlier.greeting.caller == greeting.caller:
                 earlier.close()
-        host = _hosts[token] = Host(token, greeting)
+        host = _hosts[token] = Host(token, greeting, [Path(key) for key in keys if key and os.path.isfile(key)])
     return host.disk.bundle(greeting.bundle_key).is_dir()
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import abkit
 from abkit.formats.ledger import RUN, STAYED_AWAY
+from tests.support import FIX, agent, wait_for
 from tests.support import abkit as run_abkit
-from tests.support import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,7 @@ def test_a_worker_that_comes_back_brings_its_finished_run(project, cluster, api,
         collecting.hold.unlink()
         assert collector.wait(120) == 0
     assert [row["ok"] for row in project.rows] == [True, True] and len(api.starts) == len(runs(project)) == 2
-    assert "No run was paid for again" in abkit.Report(project.folder).checks().body
+    assert "No finished run was paid for again" in abkit.Report(project.folder).checks().body
 
 
 @pytest.mark.parametrize("victim", ["harness", "scheduler"])
@@ -117,3 +117,46 @@ def test_a_lost_run_is_booked_at_its_worst_case_until_a_late_result_corrects_it(
     assert project.rows == rows and len(api.starts) == 3
     assert runs(project)[0].void == STAYED_AWAY and 0 < runs(project)[0].cost_usd < 0.1
     assert "1 run, booked at $0.0" in abkit.Report(project.folder).checks().body
+
+
+@pytest.mark.parametrize("threads", [2, 1], ids=["its lane is held", "its lane is free"])
+def test_a_fetched_run_is_graded_in_the_lane_whose_path_its_work_holds(project, cluster, api, collecting, threads):
+    api.model = agent(f"{FIX}; pwd > built-in")
+    project.set(verify=f'{project.config["verify"]} && grep -qx "$PWD" built-in', reps=2)
+    cluster.start_workers("one", threads=2)
+    with collecting():
+        wait_for(lambda: len([run for run in runs(project) if run.outcome]) == 2, seconds=120)
+    cluster.kill("one")
+    wait_for(lambda: not cluster.processes())
+    collecting.hold.unlink()
+    cluster.start_workers("one", threads=threads)
+    abkit.collect(project.folder, spend=True, cluster=cluster.address)
+    assert [row["ok"] for row in project.rows] == [True] * 4 and len(api.starts) == 4
+
+
+def test_a_worst_case_that_is_not_confirmed_does_not_end_the_experiment(project, cluster, api, collecting):
+    collecting.hold.unlink()
+    project.set(budget_usd=10, reps=2, cluster={"grace_s": 120})
+    api.hold_when = lambda request: True
+    cluster.start_workers("one", "two")
+    with collecting() as collector:
+        assert api.is_holding.wait(120)
+        cluster.kill(victim := runs(project)[0].worker)
+        wait_for(lambda: runs(project)[0].lost_at)
+        cluster.start_workers(victim)
+        assert collector.wait(120) == 0
+    assert len(project.rows) == 4 and sum(attempt.cost_usd for attempt in project.attempts) < 1
+
+
+def test_a_task_that_keeps_killing_its_worker_stops_the_collection(project, cluster, api, collecting):
+    project.set(cluster={"grace_s": 120})
+    api.hold_when = lambda request: True
+    cluster.start_workers("one")
+    with collecting() as collector:
+        for _ in range(3):
+            assert api.is_holding.wait(120)
+            cluster.kill("one")
+            api.is_holding.clear()
+            cluster.start_workers("one")
+        assert collector.wait(120) == 3
+    assert len(api.starts) == 3

@@ -1,7 +1,9 @@
 """Collection on real Dask processes, with the real CLI: who is admitted, what is sent, and what comes home."""
 
+import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -60,9 +62,9 @@ def test_a_worker_with_another_abkit_cli_or_tool_is_refused_by_name(project, clu
     cluster.start_workers("new-tool", env={"TOOL": "2.0"})
     cluster.start_workers("sound")
     done = run_abkit("collect", project.folder, "--yes", "--cluster", cluster.address)
-    for refusal in ("old-cli is refused: .*Claude Code changed from", "fork is refused: .*another abkit"):
+    for refusal in ("old-cli is refused: .*Claude Code is 2.0.1 there", "fork is refused: .*another abkit"):
         assert re.search(refusal, done.stderr)
-    assert re.search("new-tool is refused: .*from 1.0 to 2.0", done.stderr) and "Traceback" not in done.stderr
+    assert re.search("new-tool is refused: .* is 2.0 there, not 1.0", done.stderr) and "Traceback" not in done.stderr
     assert done.returncode == 0 and set(api.starts) == {key_of("sound")}
 
 
@@ -100,20 +102,20 @@ def test_a_worker_at_its_usage_limit_sits_out_while_the_others_go_on(project, cl
 def test_many_lanes_keep_the_budget_and_stop_at_a_planned_look(project, cluster, api):
     for name in "bcdefg":
         project.task(name)
-    project.set(reps=12, stop_early=True, budget_usd=0.6, agent={"max_budget_usd": 0.1})
+    project.set(reps=12, stop_early=True, budget_usd=0.45, agent={"max_budget_usd": 0.1})
     api.model = lambda request: (
         agent(FIX)(request) if "terse" not in request.text or not is_task(request) else Reply("No.")
     )
     cluster.start_workers("one", threads=3)
     with pytest.raises(abkit.AbkitError, match="Stopped at the budget"):
         abkit.collect(project.folder, spend=True, cluster=cluster.address)
-    assert 0.2 < sum(attempt.cost_usd for attempt in project.attempts) <= 0.6 and len(project.rows) % 2 == 0
+    assert 0.1 < sum(attempt.cost_usd for attempt in project.attempts) <= 0.45 and len(project.rows) % 2 == 0
     project.set(budget_usd=100)
     abkit.collect(project.folder, spend=True, cluster=cluster.address)
     assert len(project.rows) == 7 * 4 * 2 and abkit.compare(abkit.load(project.folder)).reason == "success_drops"
 
 
-def test_the_files_are_sent_once_and_over_tls(project, serve, api, tmp_path, export):
+def test_the_files_are_sent_once_and_over_tls(project, serve, api, sandbox, tmp_path, export):
     made = Security.temporary()
     write_files(tmp_path, {"cert.pem": made.tls_client_cert, "key.pem": made.tls_client_key})
     tls = {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(tmp_path / "cert.pem")}
@@ -124,6 +126,7 @@ def test_the_files_are_sent_once_and_over_tls(project, serve, api, tmp_path, exp
     export(tls)
     with Cluster(project.root, serve(api).env, protocol="tls", env=tls) as cluster:
         cluster.start_workers("one")
+        api.model = agent(f"env | grep -c DASK_DISTRIBUTED__COMM; cat {tmp_path}/key.pem; true", FIX)
         assert "nothing was spent" in run_abkit("collect", project.folder, "--cluster", cluster.address).stderr
         assert api.starts == []
         # A harness that cannot pack the files can only succeed if the worker still has them.
@@ -132,3 +135,16 @@ def test_the_files_are_sent_once_and_over_tls(project, serve, api, tmp_path, exp
             [sys.executable, "-c", script, "collect", project.folder, "--yes", "--cluster", cluster.address], check=True
         )
     assert [row["ok"] for row in project.rows] == [True, True]
+    assert '"stdout":"0' in project.stored_text and "[redacted]" not in project.stored_text
+
+
+def test_a_worker_that_is_frozen_or_has_no_sandbox_is_left_out(project, cluster, api, sandbox, tmp_path, capsys):
+    write_files(tmp_path, {"bin/bwrap": "#!/bin/sh\nexit 1\n"})
+    project.set(cluster={"grace_s": 20})
+    cluster.start_workers("bare", "bare-too", env={"PATH": f"{tmp_path}/bin:{os.environ['PATH']}"})
+    cluster.start_workers("frozen", "sound")
+    os.kill(cluster.running["frozen"].pid, signal.SIGSTOP)
+    abkit.collect(project.folder, spend=True, cluster=cluster.address)
+    shown = capsys.readouterr().err
+    assert "frozen does not answer" in shown and "bare is refused: the sandbox is off there" in shown
+    assert set(api.starts) == {key_of("sound")}

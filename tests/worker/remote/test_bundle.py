@@ -78,6 +78,7 @@ def test_a_kit_inside_the_repository_reaches_no_workspace_of_a_worker(project, i
     ("config", "files", "place"),
     [
         ({"agent": {"env": {"ANTHROPIC_AUTH_TOKEN": "written-out"}}}, {}, "experiment.toml"),
+        ({"agent": {"env": {"AWS_SECRET_ACCESS_KEY": "written-out-and-long"}}}, {}, "experiment.toml"),
         ({"copy": [".env"]}, {"repo/.env": "KEY=the-harnesss-own-key"}, r"\.env"),
         ({}, {"kit/data/trial/hook.sh": "export KEY=the-harnesss-own-key"}, r"hook\.sh"),
     ],

@@ -26,7 +26,7 @@ def _dates(comparison: Comparison) -> Markup:
     if shown["estimate"].notna().any():
         parts.append(figure.forest(f"Change in cost per successful task with {comparison.treatment}, by date", shown))
     rows = [[each.date, each.title, with_span(each.cost_ratio), _baseline_cost(each)] for each in dates]
-    parts.append(table(["Date", "Verdict", "Change", f"A success of {comparison.baseline} cost"], rows))
+    parts.append(table(["Date", "Verdict", "Change", "Baseline's cost per success"], rows))
     for earlier, later in reversed(list(pairwise(dates))):
         parts.append(paragraph(f"{what_changed(earlier, later)} {whether_moved(earlier, later)}"))
     return Markup().join(parts)

@@ -90,3 +90,8 @@ def test_the_baselines_own_cost_ignores_the_treatment():
     costs = [drift.baseline_cost(Evidence(each, ("A", "B")).sample) for each in (runs, other)]
     baseline = runs[runs["cond"] == "A"]
     assert costs[0] == costs[1] and math.exp(costs[0].value) == pytest.approx(baseline["cost_usd"].sum() / 44)
+
+
+def test_a_date_whose_order_would_be_a_guess_is_refused(folders, tmp_path):
+    with pytest.raises(abkit.AbkitError, match="dates in the form"):
+        abkit.Results([folders[0], dated(tmp_path, "04.05.2026", made_up_runs())])

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
@@ -128,8 +129,8 @@ def _read_dates(places: list[Path]) -> Source:
         raise AbkitError(f"{stray[0]}: not an experiment's folder. Give only such folders, or only Harbor jobs.")
     sources = [read_source(place) for place in places]
     for place, source in zip(places, sources, strict=True):
-        if not source.began:
-            raise AbkitError(f"{place}: its runs have no date. Add a column `started`, such as 2026-03-31.")
+        if not re.match(r"\d{4}-\d\d-\d\d", source.began):  # any other form could put the dates in the wrong order
+            raise AbkitError(f"{place}: its runs need a column `started`, with dates in the form 2026-03-31.")
         for kind, names in (("arms", _arms), ("tasks", _tasks)):
             if differing := sorted(names(source) ^ names(sources[0])):
                 raise AbkitError(

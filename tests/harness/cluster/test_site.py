@@ -126,7 +126,7 @@ def test_the_files_are_sent_once_and_over_tls(project, serve, api, sandbox, tmp_
     export(tls)
     with Cluster(project.root, serve(api).env, protocol="tls", env=tls) as cluster:
         cluster.start_workers("one")
-        api.model = agent(f"env | grep -c DASK_DISTRIBUTED__COMM; cat {tmp_path}/key.pem; true", FIX)
+        api.model = agent(f"env | grep -c DASK_DISTRIBUTED__COMM; cat {tmp_path}/ke[y].pem 2>/dev/null | wc -c", FIX)
         assert "nothing was spent" in run_abkit("collect", project.folder, "--cluster", cluster.address).stderr
         assert api.starts == []
         # A harness that cannot pack the files can only succeed if the worker still has them.
@@ -135,7 +135,7 @@ def test_the_files_are_sent_once_and_over_tls(project, serve, api, sandbox, tmp_
             [sys.executable, "-c", script, "collect", project.folder, "--yes", "--cluster", cluster.address], check=True
         )
     assert [row["ok"] for row in project.rows] == [True, True]
-    assert '"stdout":"0' in project.stored_text and "[redacted]" not in project.stored_text
+    assert r'"stdout":"0\n0"' in project.stored_text
 
 
 def test_a_worker_that_is_frozen_or_has_no_sandbox_is_left_out(project, cluster, api, sandbox, tmp_path, capsys):

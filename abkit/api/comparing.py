@@ -37,7 +37,7 @@ class ComparisonResult:
         why, next_step, warnings: The verdict in plain sentences.
 
     Its tables are DataFrames, and each has its own help: `overall`, `by_arm`, `by_task`, `by_pair`, `runs` and
-    `effort`, and from `abkit.Results`, `cost_split`, `backfires` and `break_even`. `abkit.plot` draws them.
+    `effort`, and from `abkit.Results`, `cost_split`, `backfires`, `break_even` and `by_date`. `abkit.plot` draws them.
     """
 
     verdict: str

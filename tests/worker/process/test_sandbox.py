@@ -4,8 +4,7 @@ import sys
 import pytest
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import read_experiment
-from abkit.worker.local import open_lanes
+from abkit.harness.free_check import check
 from abkit.worker.process import sandbox
 from tests.support import write_files
 
@@ -19,11 +18,8 @@ def test_a_bubblewrap_that_fails_shows_its_error(project, export):
     install_bwrap(project, export, "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
     project.set(sandbox={"mode": "required"})
     assert sandbox.bubblewrap() is None
-    with (
-        pytest.raises(AbkitError, match=r"installed, but fails .*uid map"),
-        open_lanes(read_experiment(project.folder)),
-    ):
-        pass
+    with pytest.raises(AbkitError, match=r"installed, but fails .*uid map"):
+        check(project.folder)
 
 
 def test_a_bubblewrap_that_works_is_no_problem(project, export):

@@ -116,7 +116,8 @@ def _explain(model: type[BaseModel], problem: Any, path: Path | str, text: str) 
     name = ".".join(keys)
     place = _place(path, text, keys)
     if problem["type"] == "extra_forbidden":
-        return f"{place}: unknown key {name!r}. {nearest(keys[-1], _keys_at(model, keys[:-1]))}"
+        fix = _where_it_belongs(model, keys[-1]) or nearest(keys[-1], _keys_at(model, keys[:-1]))
+        return f"{place}: unknown key {name!r}. {fix}"
     if problem["type"] == "missing":
         return f"{path}: {name} is missing. Add it."
     rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should")
@@ -140,6 +141,17 @@ def _place(path: Path | str, text: str, keys: list[str]) -> str:
         return str(path)
     line = text.count("\n", 0, position) + 1
     return f"{path}, line {line}"
+
+
+def _where_it_belongs(model: type[BaseModel], key: str) -> str:
+    """Return where to move a key that another table has. A line added to a TOML file lands in its last table."""
+    places = ["above the first [table]"] if key in _keys_at(model, []) else []
+    for table, field in model.model_fields.items():
+        has_free_names = typing.get_origin(field.annotation) is dict
+        content = typing.get_args(field.annotation)[1] if has_free_names else field.annotation
+        if hasattr(content, "model_fields") and key in _keys_at(content, []):
+            places.append(f"under [{table}.NAME]" if has_free_names else f"under [{table}]")
+    return f"It belongs {' or '.join(places)}." if places else ""
 
 
 def _keys_at(model: Any, parents: list[str]) -> list[str]:

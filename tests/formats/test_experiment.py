@@ -34,6 +34,9 @@ def test_a_file_written_on_windows_reads_like_a_clean_one(read, encoding):
     [
         ("placebo", "placeb", "line 7: unknown key 'arms.B.placeb'. Did you mean 'placebo'"),
         ("budget_usd", "budget", "line 4: unknown key 'budget'. Did you mean 'budget_usd'"),
+        ("= true", "= true\nreps = 4", r"line 8: unknown key 'arms.B.reps'. It belongs above the first \[table\]"),
+        ("= true", "= true\nproject_config = true", r"line 8: .* It belongs under \[agent\]\.$"),
+        ("= 5", '= 5\ninstall = "x"', r"line 5: .* It belongs under \[arms.NAME\]"),
         ("= 5", "= -5", "line 4: budget_usd is -5"),
         ("= 5", "= nan", "line 4: budget_usd is nan"),
         ("= 5", "= 5\ncommit = 1234e56", "line 5: commit is .* put it in quotes"),

@@ -255,6 +255,12 @@ def test_a_scope_is_given_whole_with_its_own_saving():
     assert re.search(r"only, cost per successful task fell (39|40|41)%", found["why"])
 
 
+def test_equal_costs_are_not_said_to_rise():
+    runs = made_up_runs(1.0)
+    runs.loc[runs.cond == "B", "cost_usd"] /= judged(runs)["cost_ratio"]["estimate"]
+    assert judged(runs)["why"].startswith("Cost per successful task came out the same (")
+
+
 def test_collection_gives_up_from_half_way_when_going_on_is_futile():
     runs = made_up_runs(noise=0.4)
     runs.loc[runs.cond == "B", "cost_usd"] *= 0.975 / judged(runs)["cost_ratio"]["estimate"]

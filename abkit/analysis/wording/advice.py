@@ -204,8 +204,9 @@ def _cost_moved(comparison: Comparison) -> str:
 def _moved(cost: Interval) -> str:
     """Return a ratio in words, such as "fell 20% (−25% to −15%)"."""
     ratio = cost.estimate or 1
-    direction = "fell" if ratio < 1 else "rose"
-    return f"{direction} {percent(abs(ratio - 1))} ({span(cost)})"
+    size, direction = percent(abs(ratio - 1)), "fell" if ratio < 1 else "rose"
+    moved = "came out the same" if size == percent(0) else f"{direction} {size}"
+    return f"{moved} ({span(cost)})"
 
 
 def _if_unproven(cost: Interval) -> list[str]:

@@ -39,6 +39,8 @@ def _whole_command(command: str) -> str:
         raise ValueError("Write a command, or remove the key")
     if re.search("(^|[ =])[“‘]", command):
         raise ValueError("Replace the curly quotes with straight ones")
+    if "\xa0" in command:  # as in a command copied from a web page. The shell would not split words there.
+        raise ValueError("Replace the non-breaking space with a plain one")
     return command
 
 

@@ -45,6 +45,8 @@ def test_a_file_written_on_windows_reads_like_a_clean_one(read, encoding):
         ("format = 1", "format = 2", "format is 2.*Upgrade"),
         ("my/tasks", "my\\tasks", "line 3: .*with / in place of"),
         ('"."', "“.”", "line 2.*curly quotes"),
+        ("placebo = true", 'install = "tool --name “x”"', "line 7: arms.B.install .*curly quotes"),
+        ("placebo = true", 'install = "tool\xa0init"', "line 7: arms.B.install .*non-breaking space"),
         ("my/tasks", "nowhere", "tasks names 'nowhere'"),
         ("[arms.A]\n", "", "needs two arms"),
         ("[arms.A]", '[arms."a/b"]', "rename 'a/b'"),

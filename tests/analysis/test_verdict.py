@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 
 import abkit
+from abkit.analysis.tables.arms import overall
 from abkit.analysis.verdict import compare_all
 from abkit.formats.frozen_plan import Plan
+from abkit.formats.table.frame import tidy
 from tests.support import EXAMPLE, made_up_runs
 
 
@@ -253,6 +255,17 @@ def test_a_scope_is_given_whole_with_its_own_saving():
     found = judged(made_up_runs(0.6, tasks=14, ok=lambda t, r, arm: arm == "A" or t > 3))
     assert len(found["scope"]) == 10 and all(task in found["next_step"] for task in found["scope"])
     assert re.search(r"only, cost per successful task fell (39|40|41)%", found["why"])
+
+
+def test_an_interval_for_new_tasks_that_is_narrow_by_chance_is_marked():
+    def label(runs):
+        return overall(compare_all(tidy(runs), None, None, {})[0])["tasks"][1]
+
+    runs = made_up_runs(0.8, noise=0.4)
+    assert label(runs) == "New tasks like these (rough)"
+    means = runs.groupby(["task", "cond"])["cost_usd"].transform("mean")
+    runs["cost_usd"] *= (1 + runs.index % 7 / 1000) / means  # every task has nearly the same ratio
+    assert label(runs) == "New tasks like these (too narrow to trust)"
 
 
 def test_equal_costs_are_not_said_to_rise():

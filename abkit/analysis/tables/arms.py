@@ -13,6 +13,7 @@ from abkit.analysis.costs.cost_split import Account, Charge
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.tables.metrics import COST, EFFORT, Metric
 from abkit.analysis.tables.ranking import unsoundness
+from abkit.analysis.wording.cautions import is_too_narrow_for_new_tasks
 from abkit.formats.ledger import Key
 from abkit.stats.estimate import Sample
 
@@ -26,13 +27,14 @@ _BY_TASK = [
 def overall(comparison: Comparison) -> pd.DataFrame:
     """Return the ratio of costs per success with its two intervals: for these tasks, and for new ones like them."""
     is_one_repetition = bool(comparison.tasks) and comparison.evidence.sample.mostly_lone
+    quality = "too narrow to trust" if is_too_narrow_for_new_tasks(comparison) else "rough"
     rows = [
         {
             "tasks": "These tasks",
             **asdict(comparison.cost_ratio),
             "note": "one repetition" if is_one_repetition else "",
         },
-        {"tasks": "New tasks like these (rough)", **asdict(comparison.cost_ratio_new_tasks), "note": ""},
+        {"tasks": f"New tasks like these ({quality})", **asdict(comparison.cost_ratio_new_tasks), "note": ""},
     ]
     return pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
 

@@ -200,6 +200,14 @@ def before_exploring(comparisons: list[Comparison]) -> list[str]:
     return cautions
 
 
+def is_too_narrow_for_new_tasks(comparison: Comparison) -> bool:
+    """Return whether that interval is under half as wide as the one for these tasks: a few tasks agreed by chance."""
+    these, new = comparison.cost_ratio, comparison.cost_ratio_new_tasks
+    if not (these.low and these.high and new.low and new.high):
+        return False
+    return math.log(new.high / new.low) < math.log(these.high / these.low) / 2
+
+
 def holds_for_new_tasks(comparison: Comparison) -> bool:
     """Return whether the interval for new tasks supports what the verdict says of cost, if it says anything."""
     new, decision = comparison.cost_ratio_new_tasks, comparison.decision

@@ -40,6 +40,13 @@ def test_the_verdict_gives_dollars_a_month_from_the_interval_for_new_tasks(histo
     assert "a bill of $2,000 a month" in abkit.Report(EXAMPLE, history=history, monthly_usd=2000).verdict().body
 
 
+def test_dollars_a_month_do_not_rest_on_an_interval_that_is_narrow_by_chance(judged):
+    runs = made_up_runs(noise=0.4)
+    runs["cost_usd"] *= (1 + runs.index % 7 / 1000) / runs.groupby(["task", "cond"])["cost_usd"].transform("mean")
+    found = judged(runs)
+    assert found.monthly_usd.low == pytest.approx(100 * (found.cost_ratio.low - 1))
+
+
 def test_only_a_keep_repays_the_experiment_and_unsound_evidence_gives_no_dollars(judged):
     assert "repay the experiment's $97.20 in about 2 months" in judged(made_up_runs(0.5, noise=1e-6)).next_step
     assert "repay" not in judged(made_up_runs(1.5)).next_step

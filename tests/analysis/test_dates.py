@@ -54,6 +54,14 @@ def test_the_report_and_the_tables_show_every_date(folders):
         abkit.load(folders)
 
 
+def test_two_collections_of_one_day_are_told_apart_by_their_times(folders, tmp_path):
+    evening = tmp_path / "evening"
+    evening.mkdir()
+    made_up_runs(seed=4).assign(started="2026-03-05T18:30:00").to_csv(evening / "results.csv", index=False)
+    dates = abkit.Results([*folders[1:], evening]).compare().by_date["date"]
+    assert dates.tolist() == ["2026-02-05", "2026-03-05 10:00", "2026-03-05 18:30"]
+
+
 def test_an_unfinished_date_shows_no_effect(tmp_path):
     later = shutil.copytree(EXAMPLE, tmp_path / "later")
     cut_short(later, 20)

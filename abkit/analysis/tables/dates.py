@@ -24,7 +24,7 @@ def with_dates(comparisons: list[Comparison], source: Source, thresholds: Thresh
     baseline, only = comparisons[0].baseline, comparisons[0].treatment if len(comparisons) == 1 else None
     earlier = [compare_all(each.runs, baseline, only, thresholds) for each in source.earlier]
     alpha = alpha_per_treatment(len(source.plan.arms) - 1 if source.plan else len(comparisons))
-    found = []
+    found, labels = [], _labels([*source.earlier, source])
     for latest in comparisons:
         own = [next(each for each in at_date if each.treatment == latest.treatment) for at_date in earlier]
         series = list(zip([*source.earlier, source], [*own, latest], strict=True))
@@ -32,7 +32,9 @@ def with_dates(comparisons: list[Comparison], source: Source, thresholds: Thresh
         for (before, previous), (after, comparison) in pairwise(series):
             at_date = replace(_at_date(after, comparison), changes=_changes(before, after))
             dates.append(_with_shift(at_date, previous, comparison, alpha))
-        found.append(replace(latest, dates=dates))
+        found.append(
+            replace(latest, dates=[replace(each, date=label) for each, label in zip(dates, labels, strict=True)])
+        )
     return found
 
 
@@ -55,6 +57,12 @@ def by_date(comparison: Comparison) -> pd.DataFrame:
         raise AbkitError("There is only one date. Give abkit.Results the folders of several, as `abkit again` writes.")
     table = pd.DataFrame(rows)
     return table.astype(dict.fromkeys(table.columns[4:-2], float) | {"has_moved": "boolean"})
+
+
+def _labels(sources: list[Source]) -> list[str]:
+    """Return each source's date, with its time where another has the same day."""
+    days = [source.date for source in sources]
+    return [each.began[:16].replace("T", " ") if days.count(each.date) > 1 else each.date for each in sources]
 
 
 def _at_date(source: Source, comparison: Comparison) -> AtDate:

@@ -109,9 +109,13 @@ class Probe:
 
     def changed_from(self, baseline: "Probe") -> list[str]:
         """Return the filtered calls whose result reached the model otherwise than in the baseline."""
-        unfiltered = {name: baseline.received.get(name) for name, call in baseline.calls.items() if not call.filtered}
+        unfiltered = {name: baseline._result(name) for name, call in baseline.calls.items() if not call.filtered}
         filtered = [name for name, call in self.calls.items() if call.filtered]
-        return [name for name in filtered if self.received.get(name) != unfiltered.get(name)]
+        return [name for name in filtered if self._result(name) != unfiltered.get(name)]
+
+    def _result(self, name: str) -> str | None:
+        """Return what the model received for a call, without its numbers: a test's time differs from run to run."""
+        return re.sub(r"\d+", "0", self.received[name]) if name in self.received else None
 
     def acted_on(self, baseline: "Probe") -> list[str]:
         """Return the calls that ran with a hook's input, or whose result a hook changed from the baseline's."""

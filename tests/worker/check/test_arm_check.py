@@ -112,6 +112,13 @@ def test_a_verify_that_may_only_lack_a_program_is_warned_of(project, capsys):
 
 
 @pytest.mark.slow
+def test_a_time_in_the_output_is_not_taken_for_a_change(project, capsys):
+    project.treat(hook(f"""grep -q '"date +%N"' && {rewriting("true; date +%N")}; true"""), probe=["date +%N"])
+    check(project.folder)
+    assert "WARNING: the model received the same results as in the baseline" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_a_rewrite_that_changes_no_result_is_warned_of(project, capsys):
     project.treat(hook(f"""grep -q '"ls"' && {rewriting("true; ls")}; true"""))
     check(project.folder)

@@ -115,6 +115,8 @@ class ClusterRunner:
         try:
             runs_left = len(agenda.rest_of(item.pair).runs) if item.pair else 0
             was_fetched = item.attempt is None or fetch(self._session, self._runner.arms, lane, item.attempt)
+            if was_fetched and item.attempt:
+                say(f"Worker {lane.name} has accounted for a lost run on {item.attempt.task}.")
             if was_fetched and item.pair:
                 rest = agenda.rest_of(item.pair)
                 if len(rest.runs) < runs_left:

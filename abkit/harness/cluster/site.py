@@ -11,6 +11,7 @@ from contextvars import copy_context
 from functools import cached_property
 from typing import Any
 
+from abkit.claude.login import Login
 from abkit.claude.payer import Payer
 from abkit.display import count, duration, listing
 from abkit.errors import AbkitError, Stopped
@@ -67,7 +68,8 @@ class ClusterSite:
         checks = self._on_each(lambda link: _passed(found[link]))
         payers: dict[str, list[str]] = {}
         for link, check in checks.items():
-            payers.setdefault(check.payer.name, []).append(link.name)
+            absent = " (not logged in now)" if check.payer.login is Login.ABSENT else ""
+            payers.setdefault(check.payer.name + absent, []).append(link.name)
         first = next(iter(checks.values()))
         name = "; ".join(f"{payer}, on {listing(names)}" for payer, names in payers.items())
         notional = all(check.payer.notional for check in checks.values())

@@ -79,6 +79,12 @@ def test_a_worker_that_fails_the_free_check_is_never_paid_for(project, cluster, 
     assert set(api.starts) == {key_of("sound")} and len(project.rows) == 4
 
 
+def test_a_worker_with_no_key_and_no_login_is_named_before_any_spend(project, cluster, capsys):
+    cluster.start_workers("keyless", env={"ANTHROPIC_API_KEY": ""})
+    abkit.collect(project.folder, cluster=cluster.address)
+    assert "(not logged in now), on keyless" in capsys.readouterr().err
+
+
 def test_a_worker_at_its_usage_limit_sits_out_while_the_others_go_on(project, cluster, api, capsys):
     limited = {key_of("spent")}
     headers = {

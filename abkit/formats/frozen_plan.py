@@ -40,6 +40,7 @@ class Plan(Stored):
     format: int = FORMAT
     frozen_at: str = ""
     effect: float | None = None  # the saving that `abkit plan` planned for; None if `collect` froze it
+    run_usd: float | None = None  # what `abkit plan` expected a run to cost
     reps: int = Field(gt=0)
     looks: list[PositiveInt] = Field(min_length=1)  # the numbers of repetitions after which a verdict may be given
     extensions: list[PositiveInt] = []  # the number of repetitions after each extension

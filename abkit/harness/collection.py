@@ -65,7 +65,9 @@ def _collect(session: Session, spend: Spend, make_runner: Callable[[Check], Runn
         plan = session.design.freeze(check, session.experiment.config.reps)
     elif takes_workers_word:
         frozen = session.design.freeze(check, plan.reps, plan.effect)
-        plan = frozen.model_copy(update={"decision": plan.decision, "frozen_at": plan.frozen_at})
+        plan = frozen.model_copy(
+            update={"decision": plan.decision, "frozen_at": plan.frozen_at, "run_usd": plan.run_usd}
+        )
     _show_price(session, check, plan)
     if agrees_to_pay(session, RUN, spend):
         _run_looks(session, make_runner(check), plan)

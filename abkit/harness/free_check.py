@@ -1,10 +1,12 @@
 """Prove the arms and the tasks before anything is paid for: `abkit check` and `abkit tasks check`."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 from abkit.display import listing
 from abkit.errors import AbkitError, Stale
+from abkit.formats import dated
 from abkit.formats.frozen_plan import Fingerprint, Plan, changes
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
@@ -41,11 +43,14 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
         print(f"Sandbox: {sandbox}. Who pays: {found.payer}")
         if found.sandbox_problem:
             print(found.sandbox_problem)
-        print("The check passed, and nothing was spent.")
         if fail_if_stale and not plan:
             raise Stale(f"{place}: there are no results yet. Run `abkit collect {place}`.")
         if fail_if_stale and stale:
-            raise Stale(f"{place}: the results are stale, since {listing(stale)}. Run `abkit again {place}`.")
+            fix = f"Run `abkit again {place}`."
+            if later := dated.later_copy(session.experiment.folder):
+                fix = f"There are later ones. Run `abkit check {os.path.relpath(later)} --fail-if-stale`."
+            raise Stale(f"{place}: the results are stale, since {listing(stale)}. {fix}")
+        print("The check passed, and nothing was spent.")
 
 
 def _stale(plan: Plan, now: Fingerprint) -> list[str]:

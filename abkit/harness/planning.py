@@ -57,13 +57,19 @@ def plan(
             tasks = pilot.choose_tasks(session.design.tasks, str(pilot_tasks))
             if not pilot.complete_pilot(session, check, tasks, pilot_reps, spend):
                 return None
-        forecast = _forecast(session, read_source(source) if source else _own_runs(session), effect, bill)
+        earlier = read_source(source) if source else _own_runs(session)
+        forecast = _forecast(session, earlier, effect, bill)
+        if other_model := _other_model(session, earlier):
+            forecast = replace(forecast, warnings=[*forecast.warnings, other_model])
         # A notebook draws the forecast that is returned, which is too late for a function that asks.
         if not in_notebook() or callable(spend):
             say(Columns(repr(forecast)))
         if not _offer_to_freeze(session, forecast, spend):
             return forecast
         frozen = session.design.freeze(check or passed_check(session), forecast.reps, effect)
+        if not other_model:
+            runs = frozen.reps * len(frozen.tasks) * len(frozen.arms)
+            frozen = frozen.model_copy(update={"run_usd": chosen_option(forecast).most_usd / runs})
         write_plan(session.store.folder, frozen)
         next_step = "the collect notebook." if in_notebook() else f"abkit collect {experiment}"
         say(f"Frozen in plan.json. Next: {next_step}")
@@ -127,6 +133,19 @@ def _forecast(session: Session, source: Source, effect: float, bill: Bill | None
         warning = f"The baseline never passed {', '.join(never_passed)}. Check those prompts."
         return replace(forecast, warnings=[*forecast.warnings, warning])
     return forecast
+
+
+def _other_model(session: Session, source: Source) -> str:
+    """Return a warning if the runs were planned with another model than the baseline has now."""
+    if source.plan is None:
+        return ""
+    before, now = next(iter(source.plan.arms.values())).model, session.experiment.model_of(session.experiment.baseline)
+    if not before or before == now:
+        return ""
+    return (
+        f"These dollars are those of {before}. The experiment uses {now}, which has another price and may act "
+        "otherwise. For a sound forecast, plan from a pilot."
+    )
 
 
 def _basis(runs: pd.DataFrame, arm: str, tasks: list[str], has_repeats: bool) -> str:

@@ -13,7 +13,7 @@ from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
 from abkit.harness.session import Session
-from abkit.harness.store import Store, job_of
+from abkit.harness.store import job_of
 from abkit.progress import Caution, Labelled, Message, say
 from abkit.stats.level import alpha_per_treatment
 from abkit.stats.verdict_rule import pairs_to_keep
@@ -30,7 +30,7 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
     if next_pair > left:
         raise _too_dear(session, next_pair)
     tasks = [pair.task for pair in pairs for _ in pair.runs]
-    expected, basis = _expected_spend(store, tasks, config.agent.max_budget_usd)
+    expected, basis = _expected_spend(session, tasks)
     most = sum(worst[run.arm] for pair in pairs for run in pair.runs)
     worst_case = dollars(most)
     if most > left:
@@ -122,15 +122,17 @@ def _too_dear(session: Session, next_pair: float) -> AbkitError:
     return OutOfBudget(message) if session.store.spent_usd() else AbkitError(message)
 
 
-def _expected_spend(store: Store, tasks: list[str], cap: float) -> tuple[float, str]:
+def _expected_spend(session: Session, tasks: list[str]) -> tuple[float, str]:
     """Return the likely cost of one run for each entry of `tasks`, and what that rests on."""
     costs: dict[str, list[float]] = defaultdict(list)
-    for rows in store.rows.values():
+    for rows in session.store.rows.values():
         for row in rows.values():
             if row["cost_usd"]:
                 costs[row["task"]].append(row["cost_usd"])
+    if not costs and session.plan and session.plan.run_usd:
+        return session.plan.run_usd * len(tasks), "as the plan forecast from earlier runs"
     if not costs:
-        guess = min(TYPICAL_RUN_USD, cap)
+        guess = min(TYPICAL_RUN_USD, session.experiment.config.agent.max_budget_usd)
         return guess * len(tasks), f"a guess at {dollars(guess)} a run, as there are no runs to go by"
     means = {task: fmean(each) for task, each in costs.items()}
     overall = fmean(means.values())

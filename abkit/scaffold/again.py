@@ -1,10 +1,7 @@
 """Write a dated copy of an experiment, to learn whether its answer still holds with today's CLI and tools."""
 
 import os
-import re
 import shutil
-from datetime import date
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +9,14 @@ import tomlkit
 
 from abkit.display import listing
 from abkit.errors import AbkitError
-from abkit.formats import ledger
+from abkit.formats import dated
 from abkit.formats.experiment import NAME, Experiment, read_experiment
 from abkit.formats.frozen_plan import Plan, read_plan
 from abkit.formats.text import read_text, write_text
 from abkit.harness import planning
+from abkit.progress import Caution, say
 from abkit.scaffold.copying import copy_without_results
 
-DATE_SUFFIX = re.compile(r"-\d{4}-\d\d-\d\d(-\d+)?$")
 _USUAL_EFFECT = 0.2
 
 
@@ -30,7 +27,10 @@ def again(place: Path) -> None:
     if plan is None or not (experiment.folder / "results.csv").exists():
         raise AbkitError(f"{place}: there are no runs to repeat. Run `abkit collect` on it first.")
     pinned = _pinned(experiment, plan)
-    folder = _todays_folder(experiment.folder)
+    if later := dated.later_copy(experiment.folder):
+        check = f"abkit check {os.path.relpath(later)} --fail-if-stale"
+        say(Caution(f"it was measured again in {later.name}. Before you pay once more, run `{check}`."))
+    folder = dated.todays_copy(experiment.folder)
     if not folder.exists():
         draft = folder.with_name(f".{folder.name}")  # so that a crash leaves no half of a copy
         shutil.rmtree(draft, ignore_errors=True)
@@ -40,13 +40,6 @@ def again(place: Path) -> None:
     shown = os.path.relpath(folder)
     print(shown, flush=True)
     planning.plan(shown, effect=plan.effect or _USUAL_EFFECT, source=experiment.folder, spend=True)  # no pilot is run
-
-
-def _todays_folder(earlier: Path) -> Path:
-    """Return the first of today's names on which nothing has been spent."""
-    today = f"{DATE_SUFFIX.sub('', earlier.name)}-{date.today()}"
-    folders = (earlier.with_name(today if number == 1 else f"{today}-{number}") for number in count(1))
-    return next(folder for folder in folders if folder != earlier and not (folder / ledger.NAME).exists())
 
 
 def _pinned(experiment: Experiment, plan: Plan) -> str:

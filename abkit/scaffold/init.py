@@ -11,9 +11,8 @@ from pathlib import Path
 from string import Template
 
 from abkit.errors import AbkitError
-from abkit.formats import experiment
+from abkit.formats import dated, experiment
 from abkit.formats.text import read_text
-from abkit.scaffold.again import DATE_SUFFIX
 from abkit.scaffold.detect import Project, detect
 from abkit.scaffold.notebooks import packaged
 from abkit.scaffold.presets import CONCISE, TEMPLATES, Preset, installing, preset
@@ -73,7 +72,7 @@ def init(folder: Path, tools: list[str], installers: Sequence[str] = (), ci: boo
 def _experiments_in(kit: Path) -> list[Path]:
     """Return the folders of a kit's experiments, without their dated copies."""
     folders = sorted(file.parent for file in kit.glob(f"data/*/{experiment.NAME}"))
-    return [folder for folder in folders if not DATE_SUFFIX.search(folder.name)]
+    return [folder for folder in folders if not dated.is_copy(folder)]
 
 
 def _write_workflows(repo: Path, experiments: list[Path]) -> None:
@@ -84,7 +83,8 @@ def _write_workflows(repo: Path, experiments: list[Path]) -> None:
     source = "" if _install_source() else " Set ABKIT_SOURCE in it to abkit's git URL."
     print(
         "WARNING: once it is committed, a workflow can spend its experiment's budget_usd every month. It needs the "
-        f"secret ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN, and steps that install your toolchain.{source}",
+        f"secret ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN, and steps that install your toolchain.{source} "
+        "Commit any results that you have with it, or its first job pays for them again.",
         file=sys.stderr,
     )
 

@@ -1,8 +1,11 @@
 from datetime import date
+from pathlib import Path
 
 import pytest
+import tomlkit
 
 import abkit
+from abkit.display import dollars
 from abkit.formats.frozen_plan import read_plan
 from tests.support import FIX, agent, commit, contents, write_files
 from tests.support import abkit as run_abkit
@@ -36,9 +39,30 @@ def test_a_dated_copy_has_the_same_tasks_and_todays_tool_and_needs_no_pilot(proj
     assert sorted(path.name for path in copy.iterdir()) == ["experiment.toml", "plan.json", "rules.md"]
     assert len(stand_in.seen) == paid and contents(project.folder) == before
 
+    quoted = run_abkit("collect", copy).stderr
+    assert f"{dollars(4 * later.run_usd)}, as the plan forecast" in quoted
+    assert later.run_usd == pytest.approx(abkit.load(project.folder).cost_usd.mean(), rel=0.5)
     abkit.collect(copy, spend=True)
+    for command in (["again"], ["check", "--fail-if-stale"]):
+        assert f"`abkit check {copy.name} --fail-if-stale`" in run_abkit(*command, project.folder).stderr
     assert "arm B: the tool's version changed from 1.0 to 2.0." in run_abkit("verdict", copy, project.folder).stdout
     assert run_abkit("again", copy).stdout == f"trial-{date.today()}-2\n"
+
+
+@pytest.mark.slow
+def test_a_forecast_from_another_models_runs_says_so(project, serve):
+    project.set(reps=2)
+    serve(agent(FIX))
+    abkit.collect(project.folder, spend=True)
+    copy = project.folder.with_name(Path(run_abkit("again", project.folder).stdout.strip()).name)
+    assert not any("another price" in warning for warning in abkit.plan(copy, source=project.folder).warnings)
+    config = tomlkit.parse((copy / "experiment.toml").read_text())
+    config.setdefault("agent", {})["model"] = "claude-opus-5-5"
+    (copy / "experiment.toml").write_text(tomlkit.dumps(config))
+    assert (
+        "claude-opus-5-5, which has another price" in abkit.plan(copy, source=project.folder, spend=True).warnings[-1]
+    )
+    assert read_plan(copy).run_usd is None
 
 
 def test_an_experiment_with_no_runs_is_not_copied(project):

@@ -1,6 +1,8 @@
 EXPERIMENT ?= example
 PYTHON ?= python3
 BIN := .venv/bin
+# Taken only from the command line, since a shell may export CLUSTER for something else.
+CLUSTER :=
 NOTEBOOK := $(BIN)/abkit notebook $(if $(YES),--yes)
 
 .PHONY: help screen report plan collect lab demo test test-slow test-browser test-tools test-lowest lint bench
@@ -17,8 +19,8 @@ report: .venv/.base ## Write reports/EXPERIMENT.html (EXPERIMENT=name, a folder 
 plan: .venv/.base ## Pilot, price the experiment and freeze the plan (asks first, unless YES=1)
 	@$(NOTEBOOK) notebooks/plan.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-plan.html"
 
-collect: .venv/.base ## Run the experiment (asks first, unless YES=1)
-	@$(NOTEBOOK) notebooks/collect.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-collect.ipynb"
+collect: .venv/.base ## Run the experiment (asks first, unless YES=1; CLUSTER=address runs it on Dask)
+	@$(NOTEBOOK) notebooks/collect.ipynb "experiment=data/$(EXPERIMENT)" $(if $(CLUSTER),"cluster=$(CLUSTER)") -o "reports/$(EXPERIMENT)-collect.ipynb"
 
 lab: .venv/.base ## Open the notebooks in JupyterLab
 	ABKIT_EXPERIMENT="$(CURDIR)/data/$(EXPERIMENT)" $(BIN)/jupyter-lab notebooks/explore.ipynb --ServerApp.root_dir=.

@@ -4,6 +4,8 @@ ABKIT_SOURCE ?= $source
 PYTHON := .venv/bin/python
 -include local.mk
 READY := $(if $(filter .venv/bin/python,$(PYTHON)),.venv/.ready)
+# Taken only from the command line, since a shell may export CLUSTER for something else.
+CLUSTER :=
 NOTEBOOK := $(PYTHON) -m abkit notebook $(if $(YES),--yes)
 
 .PHONY: help screen plan collect lab report
@@ -17,8 +19,8 @@ screen: $(READY) ## Write reports/screen.html from your Claude Code logs, for fr
 plan: $(READY) ## Pilot, price the experiment and freeze the plan (asks first, unless YES=1)
 	@$(NOTEBOOK) notebooks/plan.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-plan.html"
 
-collect: $(READY) ## Run the experiment (asks first, unless YES=1)
-	@$(NOTEBOOK) notebooks/collect.ipynb "experiment=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT)-collect.ipynb"
+collect: $(READY) ## Run the experiment (asks first, unless YES=1; CLUSTER=address runs it on Dask)
+	@$(NOTEBOOK) notebooks/collect.ipynb "experiment=data/$(EXPERIMENT)" $(if $(CLUSTER),"cluster=$(CLUSTER)") -o "reports/$(EXPERIMENT)-collect.ipynb"
 
 lab: $(READY) ## Open the notebooks in JupyterLab
 	ABKIT_EXPERIMENT="$(CURDIR)/data/$(EXPERIMENT)" $(PYTHON) -m jupyterlab notebooks/explore.ipynb --ServerApp.root_dir=.

@@ -19,7 +19,7 @@ REPS = 6
 
 def skip_probes(lanes):
     """The instant agent below sends no request, so only the tasks can be proven."""
-    return Check({arm: ArmCheck(tokens=1) for arm in "AB"}, lanes.machine.payer)
+    return Check({arm: ArmCheck(acts_by="setup", tokens=1) for arm in "AB"}, lanes.machine.payer)
 
 
 def main():

@@ -109,6 +109,10 @@ class Server:
 class Handler(BaseHTTPRequestHandler):
     """Handles one request for a `Server`, which is its `owner`."""
 
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):  # the client was stopped in mid-call
+            super().handle()
+
     def log_message(self, *_: Any) -> None:
         """Log nothing."""
 
@@ -199,7 +203,7 @@ class _Api(Handler):
 
     def do_POST(self) -> None:
         """Answer one request."""
-        with contextlib.suppress(ConnectionError, ValueError):  # the CLI was stopped in mid-call
+        with contextlib.suppress(ValueError):  # the request was cut short
             body = json.loads(self.read_body())
             reply = self._reply_to(body)
             time.sleep(reply.delay_s)

@@ -265,7 +265,7 @@ def test_an_interval_for_new_tasks_that_is_narrow_by_chance_is_marked():
     assert label(runs) == "New tasks like these (rough)"
     means = runs.groupby(["task", "cond"])["cost_usd"].transform("mean")
     runs["cost_usd"] *= (1 + runs.index % 7 / 1000) / means  # every task has nearly the same ratio
-    assert label(runs) == "New tasks like these (too narrow to trust)"
+    assert label(runs) == "New tasks (too narrow to trust)"
 
 
 def test_equal_costs_are_not_said_to_rise():

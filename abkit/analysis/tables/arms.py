@@ -27,14 +27,15 @@ _BY_TASK = [
 def overall(comparison: Comparison) -> pd.DataFrame:
     """Return the ratio of costs per success with its two intervals: for these tasks, and for new ones like them."""
     is_one_repetition = bool(comparison.tasks) and comparison.evidence.sample.mostly_lone
-    quality = "too narrow to trust" if is_too_narrow_for_new_tasks(comparison) else "rough"
+    is_too_narrow = is_too_narrow_for_new_tasks(comparison)
+    new_tasks = "New tasks (too narrow to trust)" if is_too_narrow else "New tasks like these (rough)"
     rows = [
         {
             "tasks": "These tasks",
             **asdict(comparison.cost_ratio),
             "note": "one repetition" if is_one_repetition else "",
         },
-        {"tasks": f"New tasks like these ({quality})", **asdict(comparison.cost_ratio_new_tasks), "note": ""},
+        {"tasks": new_tasks, **asdict(comparison.cost_ratio_new_tasks), "note": ""},
     ]
     return pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
 

@@ -1,4 +1,4 @@
-"""Token prices, for estimating a killed run's cost and for splitting a reported one."""
+"""What a request costs, and which model a name stands for."""
 
 import re
 from collections.abc import Mapping
@@ -45,13 +45,47 @@ PRICES: Prices = {
 LONG_CONTEXT = 100_000  # tokens; a request with more is charged wholly at the price below
 LONG_CONTEXT_PRICES: Prices = {"claude-haiku-5-5": _listed(0.5, 0.05)}
 GUESS = _listed(4, 0.2)  # the CLI's own, for a model that it does not know
+FAST_PREMIUMS = {
+    **dict.fromkeys(["claude-opus-4-6", "claude-opus-4-7"], 6),
+    **dict.fromkeys([f"claude-opus-{version}" for version in ("4-8", "5", "5-5", "5-6")], 2),
+    **dict.fromkeys(["claude-fable-5-2", "claude-mythos-5-2"], 2),
+}
+US_ONLY_PREMIUM = 1.1
+SEARCH_USD = 0.01  # for one web search
+
+_FAMILY = "(?P<family>opus|sonnet|haiku|fable|mythos)"
+_VERSION = r"(?P<version>\d\d?(?:-\d\d?(?![a-z\d]))*)"
+_NAMES = [re.compile(rf"\b{_FAMILY}-{_VERSION}(?P<rest>.*)"), re.compile(rf"claude-{_VERSION}-{_FAMILY}(?P<rest>.*)")]
+# Any other ending of a name with no minor version, as in "opus-4p6" or "opus-4-next", may stand for a later model.
+_SAME_MODEL = re.compile(r"$|[@:\[]|-(20\d\d|v\d|1m|latest|thinking|fast)")
 
 
 @lru_cache(maxsize=256)
 def plain_model(model: str) -> str:
-    """Return the model's name without a cloud's prefix, a date or a context size."""
-    found = re.search(r"claude-([a-z]+(-\d{1,2}(?!\d))+|(\d-)+[a-z]+)", model)
-    return found.group() if found else model
+    """Return Anthropic's name, without a date, for a model as any cloud or gateway spells it.
+
+    Of any other name, only the prefix is left out. That may be an account's id.
+    """
+    spelt = re.sub(r"[._ ]", "-", model.lower())
+    for pattern in _NAMES:
+        if (found := pattern.search(spelt)) and ("-" in found["version"] or _SAME_MODEL.match(found["rest"])):
+            family, version = found["family"], found["version"]
+            return f"claude-{version}-{family}" if version.startswith("3") else f"claude-{family}-{version}"
+    return re.split(r"[/\\]", model)[-1]
+
+
+@lru_cache(maxsize=256)
+def newest_of_family(model: str) -> str:
+    """Return the latest listed model of the same family, such as Opus, or the same name if it is of none."""
+    if not (found := re.search(_FAMILY, model)):
+        return model
+    family = [name for name in PRICES if found["family"] in name]
+    return max(family, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+
+
+def names_fast_mode(model: str) -> bool:
+    """Return whether a name is that of a model in fast mode, which some gateways list as a model of its own."""
+    return "-fast" in model and plain_model(model) in FAST_PREMIUMS
 
 
 def is_priced(model: str, prices: Prices = PRICES) -> bool:
@@ -66,6 +100,14 @@ def price_of(model: str, prices: Prices = PRICES, context: int = 0) -> Price:
     """
     name = plain_model(model)
     price = prices.get(model) or prices.get(name, GUESS)
+    if names_fast_mode(model) and model not in prices:
+        return with_premiums(price, name, is_fast=True, is_us_only=False)
     if context > LONG_CONTEXT and price == PRICES.get(name):
         return LONG_CONTEXT_PRICES.get(name, price)
     return price
+
+
+def with_premiums(price: Price, model: str, is_fast: bool, is_us_only: bool) -> Price:
+    """Return a model's price in fast mode, with inference kept in the US, or with both."""
+    factor = (FAST_PREMIUMS.get(plain_model(model), 1) if is_fast else 1) * (US_ONLY_PREMIUM if is_us_only else 1)
+    return Price(*(factor * each for each in price))

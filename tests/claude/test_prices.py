@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from abkit.claude.prices import GUESS, LONG_CONTEXT, PRICES, Price, is_priced, price_of
+from abkit.claude.prices import GUESS, LONG_CONTEXT, PRICES, SEARCH_USD, Price, is_priced, price_of, with_premiums
 from abkit.loopback.server import Reply
 from example.demo import bundled_cli
 
@@ -28,26 +28,68 @@ def say(cli, text):
     return ask(cli, {"type": "user", "message": {"role": "user", "content": text}}, "result")
 
 
-@pytest.mark.slow
-def test_every_price_is_what_the_cli_charges(serve, machine, monkeypatch):
+@pytest.fixture
+def charge(serve, machine, monkeypatch):
+    """Returns what the real CLI charges for one request, and that request's plain list price."""
     stand_in = serve(lambda conversation: Reply("Done."))
     monkeypatch.setenv("CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP", "1")  # else a newer model answers for Opus 4
     monkeypatch.setenv("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1")
     formats = ["--input-format", "stream-json", "--output-format", "stream-json", "--verbose"]
     command = [bundled_cli(), "-p", "--bare", "--tools", "", *formats]
-    charged, listed = {}, {}
+
+    def charge(model, usage):
+        change = {"subtype": "set_model", "model": model}
+        ask(cli, {"type": "control_request", "request_id": model, "request": change}, "control_response")
+        stand_in.cache = SimpleNamespace(meter=lambda body: usage)
+        say(cli, "/clear")  # the total starts again from nothing
+        result = say(cli, "Hello")
+        assert stand_in.seen[-1].body["model"] == model
+        assert [used["costBasis"] != "unknown" for used in result["modelUsage"].values()] == [is_priced(model)]
+        return result["total_cost_usd"], stand_in.served_usd[-1]
+
     with subprocess.Popen(command, cwd=machine, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cli:
-        for model in [*PRICES, "claude-unheard-9"]:
-            change = {"subtype": "set_model", "model": model}
-            ask(cli, {"type": "control_request", "request_id": model, "request": change}, "control_response")
-            for context in (LONG_CONTEXT, LONG_CONTEXT + 1, 900_000):
-                stand_in.cache = SimpleNamespace(meter=lambda body, context=context: usage_of(context))
-                say(cli, "/clear")  # the total starts again from nothing
-                result = say(cli, "Hello")
-                assert stand_in.seen[-1].body["model"] == model
-                assert [used["costBasis"] != "unknown" for used in result["modelUsage"].values()] == [is_priced(model)]
-                charged[model, context], listed[model, context] = result["total_cost_usd"], stand_in.served_usd[-1]
-    assert listed == pytest.approx(charged, rel=1e-9)
+        yield charge
+
+
+@pytest.mark.slow
+def test_every_price_is_what_the_cli_charges(charge):
+    for model in [*PRICES, "claude-unheard-9"]:
+        for context in (LONG_CONTEXT, LONG_CONTEXT + 1, 900_000):
+            charged, listed = charge(model, usage_of(context))
+            assert listed == pytest.approx(charged, rel=1e-9), (model, context)
+
+
+@pytest.mark.slow
+def test_every_premium_and_fee_is_what_the_cli_charges(charge):
+    extras = {"speed": "fast", "inference_geo": "us", "server_tool_use": {"web_search_requests": 3}}
+    for model, price in PRICES.items():
+        charged, listed = charge(model, usage_of(50_000) | extras)
+        premium = with_premiums(price, model, is_fast=True, is_us_only=True).input / price.input
+        assert premium * listed + 3 * SEARCH_USD == pytest.approx(charged, rel=1e-9), model
+
+
+@pytest.mark.parametrize(
+    ("spelt", "model"),
+    [
+        ("anthropic/claude-opus-4.6", "claude-opus-4-6"),
+        ("anthropic/claude-4.5-haiku-20251001", "claude-haiku-4-5"),
+        ("anthropic/claude-3.7-sonnet:thinking", "claude-3-7-sonnet"),
+        ("anthropic--claude-4-sonnet", "claude-sonnet-4"),
+        ("databricks-claude-sonnet-4-5", "claude-sonnet-4-5"),
+        ("global.anthropic.claude-opus-4-6-v1", "claude-opus-4-6"),
+        ("claude-opus-4-20250514", "claude-opus-4"),
+        ("claude-opus-4-6-1m", "claude-opus-4-6"),
+        ("Claude Opus 4.5", "claude-opus-4-5"),
+        ("team_claude_opus_5_5_eu", "claude-opus-5-5"),
+    ],
+)
+def test_a_gateways_spelling_has_the_models_price(spelt, model):
+    assert is_priced(spelt) and price_of(spelt) == PRICES[model]
+
+
+@pytest.mark.parametrize("ending", ["4.9", "4-10", "46", "4p6", "4-next", "4-100", "5.5.1"])
+def test_a_name_is_not_priced_as_an_older_model_that_it_starts_with(ending):
+    assert not is_priced(f"claude-opus-{ending}")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,9 @@
 """Write history logs by hand."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
+from abkit.formats.summary import hashed
 from tests.support import write_events
 
 SONNET = "claude-sonnet-5-5"  # $2 in, $10 out, $0.10 to read the cache, $2.50 or $4 to write it
@@ -11,8 +13,8 @@ def time_at(minutes):
     return (datetime(2026, 3, 2, 9, tzinfo=UTC) + timedelta(minutes=minutes)).isoformat()
 
 
-def reply(id, *content, read=0, write=0, output=0, minutes=0, hour=False, model=SONNET, stop="end_turn"):
-    usage = {"cache_read_input_tokens": read, "cache_creation_input_tokens": write, "output_tokens": output}
+def reply(id, *content, read=0, write=0, output=0, minutes=0, hour=False, model=SONNET, stop="end_turn", **usage):
+    usage |= {"cache_read_input_tokens": read, "cache_creation_input_tokens": write, "output_tokens": output}
     if hour:
         usage["cache_creation"] = {"ephemeral_1h_input_tokens": write}
     message = {"id": id, "model": model, "content": list(content), "stop_reason": stop, "usage": usage}
@@ -56,3 +58,21 @@ def bash_session(name, minutes=0, command="pytest -q", **options):
         answer(f"{name}c", "x" * 8000),
         reply(f"{name}2", prose(40), read=10_000, write=2020, output=10, minutes=minutes, **options),
     ]
+
+
+def write_prices(folder, model, **given):
+    prices = {"input": 1, "output": 2, "cache_read": 3, "write_5m": 4, "write_1h": 5} | given
+    lines = ["format = 1", f'[models."{model}"]', *(f"{name} = {usd}" for name, usd in prices.items())]
+    (folder / "prices.toml").write_text("\n".join(lines) + "\n")
+    return folder
+
+
+def before_keys(path, slug="-srv-shop", **fields):
+    """Rewrite a summary as one that has no people and no tokens, and whose hashes were made with no key."""
+    summary = json.loads(path.read_text())
+    del summary["people"]
+    for each in summary["slices"]:
+        del each["usage"], each["folders"], each["is_sub_agent"]
+        each |= {"project": hashed(slug), **fields}
+    path.write_text(json.dumps(summary))
+    return path

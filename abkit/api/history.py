@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class History:
-    """Claude Code's own logs, as DataFrames. It only reads, and needs no key and no network.
+    """Claude Code's own logs, as DataFrames. It changes no log, and needs no API key and no network.
 
     A part's cost is its first write and every later read. In each table, `usd` is dollars at list prices, and `share`
     is of the whole bill. `abkit.plot.shares` draws them.
@@ -27,7 +27,7 @@ class History:
         places: Config folders, any folders or files of logs, and summaries that `abkit screen --json` wrote. What
             overlaps counts once. The default is your own config folder.
         since: Leave out the days before this one, such as "2026-03-31". Days are in UTC.
-        project: Keep only the work that was done in this folder.
+        project: Keep only the work that was done in this folder, or below it.
         or_made_up: If no place is given and you have no history, use a small made-up one, which says that it is.
 
     Returns:
@@ -57,12 +57,12 @@ class History:
 
     @property
     def total_usd(self) -> float:
-        """The whole bill, with the placeholder output counts of old logs repaired."""
+        """The whole bill, with estimates for placeholder output counts and for the fees of web searches."""
         return self._spend.total_usd
 
     @property
     def monthly_usd(self) -> float:
-        """The bill for 30 days, at the rate of the days that the history covers."""
+        """The bill for 30 days, which is the sum of each person's own rate."""
         return self._spend.monthly_usd
 
     @property
@@ -125,7 +125,10 @@ class History:
         return section(self._screen, name)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the summary that `abkit screen --json` prints. It holds no prompt, code, path or argument."""
+        """Return the summary that `abkit screen --json` prints. It holds no prompt, code, path or argument.
+
+        The first call stores a secret key in your config folder for abkit, with which folders are hashed.
+        """
         return self._screen.to_dict()
 
     def __repr__(self) -> str:

@@ -13,24 +13,47 @@ from abkit.formats.schema import Stored, read_json, validate
 from abkit.formats.text import FORMAT, MB
 
 SIZE_LIMIT = 200 * MB
+_START_BYTES = 65_536
 
 Count = Annotated[int, Field(ge=0)]
 Dollars = Annotated[float, Field(ge=0, le=1e9)]
+Tokens = Annotated[float, Field(ge=0, le=1e15)]
+Period = tuple[date, date]  # its first and its last day
+
+
+class Usage(Stored):
+    """What some requests at one price used. From it they can be priced again."""
+
+    is_fast: bool = False
+    is_us_only: bool = False
+    input: Tokens = 0
+    cache_read: Tokens = 0
+    write_5m: Tokens = 0
+    write_1h: Tokens = 0
+    output: Tokens = 0  # as logged
+    estimated_output: Tokens = 0  # what the repair of placeholders adds
+    lost_at_5m: Tokens = 0  # cache reads that would be writes, if the cache lasted five minutes
+    kept_at_1h: Tokens = 0  # cache writes that would be reads, if it lasted an hour
+    searches: Count = 0  # of the web, as logged
+    estimated_searches: Count = 0  # one for each call of the WebSearch tool, whose own request is not logged
 
 
 class Slice(Stored):
-    """What one conversation paid on one day (in UTC) to one model. Summaries overlap only in whole slices."""
+    """What one conversation paid on one day (in UTC) to one model."""
 
     conversation: str  # a hash of its first message's id, which a fork shares
     day: date
     model: str
     project: str  # a hash
+    folders: list[str] = []  # hashes of the working folder and of each one above it
     requests: Count
     estimated_requests: Count = 0  # whose output count was a placeholder
     is_priced: bool = True  # else the price is a guess
     is_scripted: bool = False  # no model gave its replies
+    is_sub_agent: bool = False  # or an advisor; the main conversation's cache lifetime does not reach it
+    usage: list[Usage] = []
     logged_usd: Dollars
-    total_usd: Dollars  # with placeholders repaired
+    total_usd: Dollars  # with what was estimated
     parts: dict[str, float]  # they add up to total_usd
     tools: dict[str, float] = {}  # for inputs and results
     commands: dict[str, float] = {}  # for Bash output
@@ -43,9 +66,17 @@ class Slice(Stored):
     saved_at_1h_usd: float = 0
 
     @property
-    def key(self) -> tuple[str, date, str]:
-        """What tells that two summaries hold the same slice."""
-        return self.conversation, self.day, self.model
+    def key(self) -> tuple[str, date]:
+        """What tells that two summaries hold the same requests. They may spell the models differently."""
+        return self.conversation, self.day
+
+
+class Person(Stored):
+    """Whose some conversations are, and the days on which the logs held all of that person's work."""
+
+    ids: list[str]  # opaque, and one for each config folder
+    periods: list[Period]
+    conversations: list[str]
 
 
 class Gaps(Stored):
@@ -55,20 +86,24 @@ class Gaps(Stored):
     unfinished_files: Count = 0
     unreadable_files: Count = 0
     unpriced_compactions: Count = 0
-    fast_requests: Count = 0  # which are counted at the ordinary price
+    fast_requests: Count = 0  # which a summary without `usage` counts at the ordinary price
 
 
 class Summary(Stored):
     """All that is needed to add one history to others. Its file also has the headline figures, for people to read."""
 
     format: int = FORMAT
-    periods: list[tuple[date, date]]  # the first and last day of each history in it
+    periods: list[Period]  # of each history in it
+    people: list[Person] = []  # without any, it is one person's, and its hashes were made with no key
     gaps: Gaps = Gaps()
     slices: list[Slice]
 
     @model_validator(mode="after")
     def _holds_together(self) -> Self:
+        owned = {conversation for person in self.people for conversation in person.conversations}
         for each in self.slices:
+            if self.people and each.conversation not in owned:
+                raise ValueError(f"A slice of {each.day} belongs to none of its people. Write the summary again")
             if not any(first <= each.day <= last for first, last in self.periods):
                 raise ValueError(f"A slice of {each.day} lies outside its periods. Write the summary again")
             if not math.isclose(sum(each.parts.values()), each.total_usd, rel_tol=1e-4, abs_tol=1e-6):
@@ -84,8 +119,20 @@ def hashed(name: str) -> str:
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
 
 
+def looks_like_summary(path: Path) -> bool:
+    """Return whether a file starts as a summary does, in any encoding. It may still be broken."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_START_BYTES).replace(b"\0", b"")
+    except OSError:
+        return True  # reading it will say why it cannot be read
+    return b'"logged_usd"' in start or b'"slices"' in start
+
+
 def read_summary(path: Path) -> Summary:
     """Return the summary in a file."""
+    if path.is_file() and not path.stat().st_size:
+        raise AbkitError(f"{path}: this summary is empty. Write it again with `abkit screen --json`.")
     data = read_json(path, SIZE_LIMIT)
     if "slices" not in data:
         raise AbkitError(f"{path}: not a summary of history. Write one with `abkit screen --json`.")

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from abkit import plot
 from abkit.analysis.history import tables
 from abkit.analysis.history.levers import ASSUMPTIONS
-from abkit.analysis.history.screen import CEILINGS, MADE_UP, Screen, advice
+from abkit.analysis.history.screen import CEILINGS, MADE_UP, Screen
 from abkit.analysis.history.spend import Spend
 from abkit.display import count, listing, percent, to_the_cent
 from abkit.errors import AbkitError
@@ -22,10 +22,7 @@ MOST_ROWS, MOST_WEEKS = 10, 20
 
 
 def first_screen(screen: Screen) -> Html:
-    """Return the bill, the best next step, and the most that each lever could save."""
-    levers = pd.DataFrame([asdict(lever) for lever in screen.levers])[["name", "at_most"]]
-    alt = "; ".join(f"{lever.name}: at most {percent(lever.at_most)}" for lever in screen.levers)
-    title = "The most that each change could save: ceilings, not promises"
+    """Return the bill, where it went, and the best next step."""
     return Html(
         render("parts", "banner", text=MADE_UP if screen.is_made_up else "")
         + render(
@@ -33,7 +30,7 @@ def first_screen(screen: Screen) -> Html:
             "first",
             screen=screen,
             worth=[lever.name for lever in screen.levers if lever.worth_testing],
-            ceilings=figure(title, alt, lambda: plot.shares(levers, "at_most")),
+            split=_parts(screen.spend),
             warnings=[warning for warning in screen.warnings if warning != MADE_UP],
         )
     )
@@ -44,7 +41,7 @@ def section(screen: Screen, name: str) -> Html:
     spend = screen.spend
     sections: dict[str, Callable[[], Markup]] = {
         "levers": lambda: _levers(screen),
-        "parts": lambda: _largest(tables.parts(spend), "The largest"),
+        "parts": lambda: _parts(spend),
         "tools": lambda: _largest(tables.tools(spend), "The costliest tool"),
         "commands": lambda: _largest(tables.commands(spend), "The costliest command"),
         "models": lambda: _largest(tables.models(spend), "The costliest model"),
@@ -58,22 +55,27 @@ def section(screen: Screen, name: str) -> Html:
     return Html(sections[name]())
 
 
+def _parts(spend: Spend) -> Markup:
+    return _largest(tables.parts(spend), "Where the money went. The largest part")
+
+
 def _levers(screen: Screen) -> Markup:
-    entries = [(lever, advice(lever)) for lever in screen.levers]
-    return paragraph(CEILINGS) + render("screen", "levers", levers=entries) + paragraph(ASSUMPTIONS)
+    levers = pd.DataFrame([asdict(lever) for lever in screen.levers])[["name", "at_most"]]
+    alt = "; ".join(f"{lever.name}: at most {percent(lever.at_most)}" for lever in screen.levers)
+    ceilings = figure("The most that each change could save", alt, lambda: plot.shares(levers, "at_most"))
+    return ceilings + paragraph(CEILINGS) + render("screen", "levers", levers=screen.levers) + paragraph(ASSUMPTIONS)
 
 
 def _largest(rows: pd.DataFrame, superlative: str) -> Markup:
-    """Return the largest rows under a title that names the first, with one line for the rest."""
+    """Return the largest rows under a title that names the first, with one line for the rest if they come to a cent."""
     if rows.empty:
         return nothing(f"{superlative}: the logs have none.")
     named = rows[rows.iloc[:, 0] != "other"]
     top = named.iloc[0] if len(named) else rows.iloc[0]
-    body = _bars(f"{superlative}: {top.iloc[0]}, at {percent(top['share'])} of the bill", rows[:MOST_ROWS])
-    if len(rest := rows[MOST_ROWS:]):
-        body += nothing(
-            f"The other {len(rest)} come to {percent(rest['share'].sum())}, or {to_the_cent(rest['usd'].sum())}."
-        )
+    shown = len(rows) if len(rows) == MOST_ROWS + 1 else MOST_ROWS  # one more bar takes no more room than that line
+    body = _bars(f"{superlative}: {top.iloc[0]}, at {percent(top['share'])} of the bill", rows[:shown])
+    if (rest_usd := rows["usd"].iloc[shown:].sum()) >= 0.01:
+        body += nothing(f"The other {len(rows) - shown} come to {to_the_cent(rest_usd)}.")
     return body
 
 

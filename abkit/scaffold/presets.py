@@ -11,6 +11,7 @@ import tomlkit
 
 from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT
 from abkit.claude.environment import KEYS, PROVIDERS, login_folder
+from abkit.claude.prices import plain_model
 from abkit.errors import AbkitError
 from abkit.formats.schema import read_json
 from abkit.formats.text import read_text
@@ -31,8 +32,8 @@ class Preset:
     baseline_model: str | None = None
 
 
-def preset(tool: str, repo: Path) -> Preset:
-    """Return the arm for a value of `--tool`."""
+def preset(tool: str, repo: Path, model: str | None = None) -> Preset:
+    """Return the arm for a value of `--tool`. `model` is the one that the team uses today, if that is known."""
     builders = {
         "rtk": _rtk,
         "caveman": _caveman,
@@ -43,7 +44,7 @@ def preset(tool: str, repo: Path) -> Preset:
         "smaller_prompt": lambda: _smaller_prompt(repo),
         "lower_effort": _lower_effort,
         "shorter_context": _shorter_context,
-        "cheaper_model": _cheaper_model,
+        "cheaper_model": lambda: _cheaper_model(model),
     }
     return builders[tool]()
 
@@ -127,11 +128,13 @@ def _shorter_context() -> Preset:
     )
 
 
-def _cheaper_model() -> Preset:
+def _cheaper_model(model: str | None) -> Preset:
+    if model and plain_model(model) == CHEAPER_MODEL:
+        raise AbkitError(f"--model is {model}, which is the cheaper model itself. Give the one that it would replace.")
     return Preset(
         [CONCISE, f'model = "{CHEAPER_MODEL}"'],
-        todo="Set agent.model to the model that your team uses today.",
-        baseline_model="claude-opus-5-6",
+        todo=None if model else "Set agent.model to the model that your team uses today.",
+        baseline_model=model or "claude-opus-5-6",
     )
 
 

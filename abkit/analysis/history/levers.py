@@ -1,13 +1,16 @@
 """What each way of saving could save at most, what a test of it would cost, and the best next step."""
 
 import math
-from dataclasses import dataclass
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import NamedTuple
 
-from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT
+from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT, saved_by_model
 from abkit.analysis.history.slicing import OWN_PROMPT_TOKENS
 from abkit.analysis.history.spend import Spend
+from abkit.claude.prices import newest_of_family
 from abkit.display import in_sentence, percent, to_the_cent
 from abkit.formats.experiment import Decision
 
@@ -88,6 +91,13 @@ class Lever:
     why: str
     basis: str
 
+    @property
+    def advice(self) -> str:
+        """Whether to test it, with the price if that decides."""
+        word = "worth testing" if self.worth_testing else "not worth a test"
+        is_large_enough = REACHED * self.at_most >= Decision().min_saving
+        return f"{word}, at about ${self.test_usd:,.0f}" if self.test_usd and is_large_enough else word
+
 
 def levers(spend: Spend) -> list[Lever]:
     """Return the levers, the largest first."""
@@ -104,7 +114,29 @@ def levers(spend: Spend) -> list[Lever]:
     if bash_usd := sum(each.parts.get("bash", 0) for each in asked):  # the rest is taken to be like these
         ceilings["rtk"] = min(spend.sum("rtk_usd") / bash_usd, 1) * spend.shares["bash"]
     found = [_with_test(lever, at_most, spend.monthly_usd) for lever, at_most in ceilings.items()]
+    if newer := _newer_model(spend):
+        found = [replace(each, why=f"{each.why} {newer}") if each.lever == "cheaper_model" else each for each in found]
     return sorted([*found, _lifetime(spend)], key=lambda lever: -lever.at_most)
+
+
+def _model_to_replace(spend: Spend) -> str:
+    """Return the model on which the cheaper one would save most."""
+    saved: dict[str, float] = defaultdict(float)
+    for each in spend.summary.slices:
+        saved[each.model] += each.cheaper_model_usd
+    return max(saved, key=lambda model: saved[model])
+
+
+def _newer_model(spend: Spend) -> str:
+    """Return a sentence on what the latest model of the family to replace would save, as a share of the bill."""
+    newest = newest_of_family(_model_to_replace(spend))
+    counted = [each for each in spend.summary.slices if each.usage and each.cheaper_model_usd]
+    older = [each for each in counted if each.model != newest == newest_of_family(each.model)]
+    saved = sum(saved_by_model(each, newest, spend.prices) for each in older)
+    share = saved and saved / sum(each.total_usd for each in spend.summary.slices if each.usage)
+    if share < SMALLEST_SURE_SAVING or newest == newest_of_family(CHEAPER_MODEL):
+        return ""
+    return f"The newer {newest.split('-')[1].title()} alone, {newest}, is {percent(share)} cheaper for the same tokens."
 
 
 def pairs_to_detect(saving: float) -> int:
@@ -153,7 +185,7 @@ def _lifetime(spend: Spend) -> Lever:
     else:
         why = "It would change the bill very little."
     name = f"A cache that lasts {'an hour' if lifetime == '1h' else 'five minutes'}"
-    basis = "The same requests, priced again from the pauses between them."
+    basis = "The same requests, priced again from the pauses between them. Sub-agents keep the lifetime that they had."
     return Lever("cache_lifetime", name, max(share, 0), max(share, 0) * spend.monthly_usd, None, False, why, basis)
 
 
@@ -173,12 +205,16 @@ def next_step(spend: Spend, found: list[Lever]) -> NextStep:
         )
         return NextStep(text, f"export CLAUDE_CODE_PROMPT_CACHE_TTL={_other_lifetime(spend)}")
     kind = _KINDS[best.lever]
+    what, then, command = in_sentence(best.name), kind.then, f"abkit init --tool {kind.preset}"
+    if best.lever == "cheaper_model":
+        model = _model_to_replace(spend)
+        what, then = f"{what}: {CHEAPER_MODEL} against your {model}", _newer_model(spend)
+        command += f" --model {shlex.quote(model)}"
     text = (
-        f"Test {in_sentence(best.name)}. It could save at most {percent(best.at_most)}, or "
-        f"{to_the_cent(best.monthly_usd)} a month, and a test costs about ${best.test_usd:,.0f}. Run the command in "
-        f"your repository. {kind.then}"
+        f"Test {what}. It could save at most {percent(best.at_most)}, or {to_the_cent(best.monthly_usd)} a month, and "
+        f"a test costs about ${best.test_usd:,.0f}. Run the command in your repository. {then}"
     )
-    return NextStep(text.strip(), f"abkit init --tool {kind.preset}")
+    return NextStep(text.strip(), command)
 
 
 def _gain(lever: Lever) -> float:

@@ -1,6 +1,5 @@
 """Name tools, commands and models with words that are safe to share. Any other name could hold a secret."""
 
-import re
 from functools import lru_cache
 from pathlib import PurePosixPath
 
@@ -49,5 +48,5 @@ def command(line: str) -> str:
 
 @lru_cache(maxsize=256)
 def model(name: str) -> str:
-    """Return a model's plain name. A cloud's name for it may start with an account's id, which is left out."""
-    return re.split(r"[/\\]", plain_model(name))[-1][:60] or "unnamed"
+    """Return a model's plain name, which has no account's id in it."""
+    return plain_model(name)[:60] or "unnamed"

@@ -2,26 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
 from abkit.analysis.costs.tracing import PARTS
 from abkit.analysis.history.levers import ASSUMPTIONS, Lever, NextStep, levers, next_step
+from abkit.analysis.history.people import days_in
 from abkit.analysis.history.spend import Spend
 from abkit.claude import prices
 from abkit.display import count, listing, percent, printable, to_the_cent
+from abkit.formats import price_list
 from abkit.formats.text import FORMAT
 
 MADE_UP = "This history is made up: these figures say nothing of any real team."
-LIST_PRICES = f"Dollars are list prices of {prices.DATE}. On a subscription they are not your bill."
 CEILINGS = (
     "These are ceilings, not promises: what would go if a part vanished and nothing else changed. A real tool saves "
     "less, and can cost more if it adds turns. The levers overlap, so they do not add up."
 )
 FEW_DAYS = 7
-FEW_BUSY = 0.4  # of the days
-SAME_DAYS = 0.7  # the share of all the days that each history should cover
 LARGE_UNEXPLAINED = 0.1
 
 
@@ -45,8 +43,10 @@ class Screen:
 
     @cached_property
     def warnings(self) -> list[str]:
-        """What weakens the figures. They name no file, since they go into the summary."""
-        return [*self.cautions_on_the_bill, *_cautions(self.spend), *_gaps(self.spend), LIST_PRICES]
+        """What weakens the figures. They name no log and no folder, since they go into the summary."""
+        own = "" if self.spend.prices is prices.PRICES else f", but for those in {price_list.NAME}"
+        basis = f"Dollars are list prices of {prices.DATE}{own}. On a subscription they are not your bill."
+        return [*self.cautions_on_the_bill, *_cautions(self.spend), *_gaps(self.spend), basis]
 
     @property
     def cautions_on_the_bill(self) -> list[str]:
@@ -59,11 +59,14 @@ class Screen:
         spend, periods = self.spend, self.spend.summary.periods
         dates = " to ".join(dict.fromkeys([str(periods[0][0]), str(max(last for _, last in periods))]))
         requests = count(spend.sum("requests"), "request")
+        if (people := len(spend.summary.people)) > 1:
+            requests += f" by {people} people"
         return f"{to_the_cent(spend.total_usd)} for {requests} in {count(spend.days, 'day')}, {dates}"
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the summary that `abkit screen --json` prints."""
+        """Return the summary that `abkit screen --json` prints, and keep the key of its hashes for the next one."""
         spend = self.spend
+        spend.owner.keep()
         return {
             "format": FORMAT,
             "requests": spend.sum("requests"),
@@ -84,29 +87,20 @@ class Screen:
         lines += ["", "What each lever could save at most:"]
         for lever in self.levers:
             ceiling = f"{percent(lever.at_most):>5}  {lever.name}, {to_the_cent(lever.monthly_usd)} a month"
-            lines += [f"  {ceiling}: {advice(lever)}.", f"{'':9}{lever.why}"]
+            lines += [f"  {ceiling}: {lever.advice}.", f"{'':9}{lever.why}"]
         lines += ["", CEILINGS, ASSUMPTIONS, "", *(f"Note: {printable(text)}" for text in self.warnings)]
         return "\n".join([*lines, "", f"Next: {self.next_step.text}", f"  {self.next_step.command}"])
 
 
-def advice(lever: Lever) -> str:
-    """Return whether to test a lever, with the price."""
-    word = "worth testing" if lever.worth_testing else "not worth a test"
-    return word if lever.test_usd is None else f"{word}, at about ${lever.test_usd:,.0f}"
-
-
 def _doubts(spend: Spend) -> Iterator[str]:
-    if spend.days < FEW_DAYS:
-        yield f"The logs cover only {count(spend.days, 'day')}, so the dollars a month are a rough guess."
-    if (busy := len({each.day for each in spend.summary.slices})) < FEW_BUSY * spend.days:
-        yield f"Only {busy} of the {spend.days} days have a request. If logs are missing, the monthly sum is too low."
-    if any(last - first < timedelta(SAME_DAYS * spend.days - 1) for first, last in spend.summary.periods):
-        yield (
-            "The histories cover different days, and the dollars a month are an average over all of them. If they are "
-            "different people's, that is too low: have everyone summarise the same weeks."
-        )
-    if fast := spend.summary.gaps.fast_requests:
-        yield f"Fast mode served {count(fast, 'request')}, which cost more than the ordinary price that is used here."
+    people = spend.summary.people
+    if few := [days for person in people if (days := len(days_in(person.periods)) or spend.days) < FEW_DAYS]:
+        whose = "The logs" if len(people) == 1 else f"The logs of {len(few)} of the {len(people)} people"
+        yield f"{whose} cover only {count(max(few), 'day')}, so their dollars a month are a rough guess."
+    if spend.empty_files:
+        yield f"Empty, and so not counted: {listing(spend.empty_files, 20)}. Have each such summary written again."
+    if (fast := spend.summary.gaps.fast_requests) and not all(each.usage for each in spend.summary.slices):
+        yield f"A summary counts {count(fast, 'request')} in fast mode at the ordinary price. Have it written again."
     if guessed := [each for each in spend.summary.slices if not each.is_priced]:
         share = percent(sum(each.total_usd for each in guessed) / spend.total_usd)
         yield (
@@ -117,7 +111,8 @@ def _doubts(spend: Spend) -> Iterator[str]:
 
 def _cautions(spend: Spend) -> Iterator[str]:
     if repaired := spend.sum("estimated_requests"):
-        added = to_the_cent(spend.total_usd - spend.sum("logged_usd"))
+        searches = sum(usage.estimated_searches for each in spend.summary.slices for usage in each.usage)
+        added = to_the_cent(max(spend.total_usd - spend.sum("logged_usd") - searches * prices.SEARCH_USD, 0))
         yield (
             f"The log has only a placeholder for the output of {count(repaired, 'request')}. It was estimated from the "
             f"context's growth, which adds {added}."

@@ -1,39 +1,55 @@
 """Sum logs into slices, counting each request once however many logs hold it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from abkit.analysis.costs import tracing
 from abkit.analysis.costs.tracing import Piece, Step
-from abkit.analysis.history import public_names, repricing
+from abkit.analysis.history import people, public_names, repricing
+from abkit.analysis.history.owner import Owner
+from abkit.analysis.history.repricing import DIGITS
 from abkit.analysis.history.rtk_reach import CommandSample
 from abkit.claude.history import files
 from abkit.claude.history.attachments import base_name
-from abkit.claude.history.fold import Log, read_log
-from abkit.claude.prices import Prices, is_priced, price_of
+from abkit.claude.history.fold import ADVISOR, COMPACT, Log, read_log
+from abkit.claude.prices import SEARCH_USD, Price, Prices, is_priced, names_fast_mode, price_of, with_premiums
 from abkit.claude.transcript import SCRIPTED_ID, Call
-from abkit.claude.turns import PromptItem
-from abkit.formats.summary import Gaps, Slice, hashed
+from abkit.claude.turns import PromptItem, Turn
+from abkit.formats.summary import Gaps, Person, Slice, Summary, Usage, hashed
 
 # Where a log does not list its prompt, this much of it is taken to be Claude Code's own.
 OWN_PROMPT_TOKENS = 20_000
-_DIGITS = 9  # of a dollar
+# A fork keeps a request's time, and a parent's copy of a sub-agent's request comes while the reply streams.
+_COPY_WITHIN_S = 15 * 60
 
 _Key = tuple[str, date, str]
+_Sums = dict[str, Any]  # by the name of a field
+
+
+class Wanted(NamedTuple):
+    """The days and the work that the user asked about."""
+
+    since: date
+    folders: set[str]  # the hashes that stand for the project; none for all projects
+
+    def has(self, project: str, folders: list[str]) -> bool:
+        """Return whether some work was done in the project, or below it."""
+        return not self.folders or not self.folders.isdisjoint([project, *folders])
 
 
 @dataclass
 class _Tally:
     """A slice in the making."""
 
-    project: str
-    is_priced: bool
-    is_scripted: bool
-    sums: dict[str, Any] = field(default_factory=partial(defaultdict, int))  # by the name of a slice's field
+    facts: dict[str, Any]  # the fields that are no sums
+    is_wanted: bool
+    sums: _Sums = field(default_factory=partial(defaultdict, int))
+    usage: dict[tuple[Price, bool, bool], _Sums] = field(default_factory=dict)  # by price, fast mode and US-only
     parts: dict[str, float] = field(default_factory=partial(defaultdict, float))
     tools: dict[str, float] = field(default_factory=partial(defaultdict, float))
     commands: dict[str, float] = field(default_factory=partial(defaultdict, float))
@@ -51,11 +67,14 @@ class LocalNames:
 class Slicer:
     """Reads logs one at a time, and keeps only their sums and the ids of their requests."""
 
-    def __init__(self, prices: Prices, since: date | None, project: Path | None, seed: int = 0) -> None:
+    def __init__(self, places: Sequence[Path], prices: Prices, owner: Owner, wanted: Wanted, seed: int = 0) -> None:
         self.names = LocalNames()
-        self._prices, self._since, self._project = prices, since or date.min, project
+        self._places, self._prices, self._owner, self._wanted = places, prices, owner, wanted
         self._tallies: dict[_Key, _Tally] = {}
-        self._counted: dict[str, tuple[_Tally, int, float]] = {}  # by id, with its logged and its repaired output
+        # For each request: where it is counted, its time, and its logged and its repaired output.
+        self._counted: dict[str, tuple[_Tally, _Sums, float, int, float]] = {}
+        self._conversations: dict[str, set[str]] = defaultdict(set)  # by the folder of a person's history
+        self._ends: set[tuple[str, date]] = set()  # such a folder, and the last day of a session in it
         self._commands = CommandSample(seed)
         self._compactions: set[str] = set()
         self._counts: Counter[str] = Counter()
@@ -67,19 +86,21 @@ class Slicer:
         except OSError:
             self._counts["unreadable_files"] += 1
             return
-        project = files.project_of(path, log.working_folder)
-        if not self._is_wanted(project, log):
-            return
-        self._counts.update(broken_lines=log.broken_lines, unfinished_files=log.is_unfinished)
-        self.names.used |= log.used
-        self._compactions |= {id for id, at in log.compactions.items() if at >= str(self._since)}
-        if log.working_folder and (
-            hashed(project) not in self.names.projects or files.slug(log.working_folder) == project
-        ):
-            self.names.projects[hashed(project)] = base_name(log.working_folder)
-        prices = [price_of(turn.request.model, self._prices, turn.request.context) for turn in log.turns]
-        for conversation in _conversations(tracing.fit(log.turns, prices)):
-            self._add_conversation(conversation, hashed(project), log)
+        slug, history = files.project_of(path, log.working_folder), files.history_of(path, self._places)
+        project, folders = self._owner.project(slug), self._owner.folders(log.working_folder)
+        if self._wanted.has(project, folders):
+            self._counts.update(broken_lines=log.broken_lines, unfinished_files=log.is_unfinished)
+            self.names.used |= log.used
+            self._compactions |= {id for id, at in log.compactions.items() if at >= str(self._wanted.since)}
+        if log.working_folder and (project not in self.names.projects or files.slug(log.working_folder) == slug):
+            self.names.projects[project] = base_name(log.working_folder)
+        if log.turns and files.is_session(path):
+            self._ends.add((history, _time_of(log.turns[-1]).date()))
+        for steps in _conversations(tracing.fit(log.turns, [self._price(turn, log) for turn in log.turns])):
+            first = steps[0].turn
+            conversation = hashed(first.id + first.request.at if first.id in log.reused_ids else first.id)
+            self._conversations[history].add(conversation)
+            self._add_conversation(steps, conversation, project, folders, log)
 
     def absorb(self, other: "Slicer") -> bool:
         """Add what another has read, and return True. If the two share a request, add nothing and return False."""
@@ -87,6 +108,9 @@ class Slicer:
             return False
         self._tallies |= other._tallies
         self._counted |= other._counted
+        for history, conversations in other._conversations.items():
+            self._conversations[history] |= conversations
+        self._ends |= other._ends
         self._commands.absorb(other._commands)
         self._compactions |= other._compactions
         self._counts += other._counts
@@ -96,92 +120,116 @@ class Slicer:
             self.names.prompt_usd[item] += usd
         return True
 
-    def slices(self) -> list[Slice]:
-        """Return the slices of all that was read."""
+    def summary(self) -> Summary:
+        """Return the summary of all that was read, wanted or not: every day and project shows which days are whole."""
         rtk_share = self._commands.rtk_share()
-        return [
-            Slice(
-                conversation=conversation,
-                day=day,
-                model=model,
-                project=tally.project,
-                is_priced=tally.is_priced,
-                is_scripted=tally.is_scripted,
-                parts=_rounded(tally.parts),
-                tools=_rounded(tally.tools),
-                commands=_rounded(tally.commands),
-                rtk_usd=None if rtk_share is None else round(rtk_share * tally.parts["bash"], _DIGITS),
-                **{name: round(value, _DIGITS) for name, value in tally.sums.items()},
-            )
-            for (conversation, day, model), tally in self._tallies.items()
-        ]
-
-    def gaps(self) -> Gaps:
-        """Return what the logs did not hold."""
+        slices = [_slice(key, tally, rtk_share) for key, tally in self._tallies.items()]
+        periods, persons = [], []
+        for history, conversations in self._conversations.items():
+            if own := [each for each in slices if each.conversation in conversations]:
+                covered = people.periods_of(own)
+                first_end = min((day for folder, day in self._ends if folder == history), default=date.min)
+                whole, id = people.whole_periods(own, covered, first_end), self._owner.person(history)
+                persons.append(Person(ids=[id], periods=whole, conversations=sorted(conversations)))
+                periods += covered
         unpriced = max(len(self._compactions) - self._counts["priced_compactions"], 0)
-        return Gaps(**self._counts, unpriced_compactions=unpriced)
+        gaps = Gaps(**self._counts, unpriced_compactions=unpriced)
+        return Summary.model_construct(periods=periods, people=persons, gaps=gaps, slices=slices)
 
-    def _is_wanted(self, project: str, log: Log) -> bool:
-        if self._project is None:
-            return True
-        return project == files.slug(self._project) or Path(log.working_folder).is_relative_to(self._project)
+    def _price(self, turn: Turn, log: Log) -> Price:
+        model = turn.request.model
+        price = price_of(model, self._prices, turn.request.context)
+        if turn.is_fast or turn in log.us_only:  # the price of a name that says "fast" has that premium already
+            return with_premiums(price, model, turn.is_fast and not names_fast_mode(model), turn in log.us_only)
+        return price
 
-    def _add_conversation(self, steps: list[Step], project: str, log: Log) -> None:
-        conversation = hashed(steps[0].turn.id)
+    def _add_conversation(
+        self, steps: list[Step], conversation: str, project: str, folders: list[str], log: Log
+    ) -> None:
         paying: dict[_Key, set[Step]] = defaultdict(set)
         lasts_an_hour: dict[Step | None, bool] = {None: False}  # its conversation's latest write to the cache
         for step in steps:
-            request = step.turn.request
+            request, time = step.turn.request, _time_of(step.turn)
             has_written = request.write_1h or request.write_5m
             lasts_an_hour[step] = request.write_1h > request.write_5m if has_written else lasts_an_hour[step.previous]
-            day = datetime.fromisoformat(request.at).astimezone(UTC).date()
-            if day < self._since:
+            # Some relays give every reply the same id, so a copy must also have the same size and about the same time.
+            identity, seconds = f"{step.turn.id} {request.context}", time.timestamp()
+            if identity in self._counted and abs(self._counted[identity][2] - seconds) > _COPY_WITHIN_S:
+                identity += request.at
+            if identity in self._counted:
+                self._raise_output(identity, step)
                 continue
-            if step.turn.id in self._counted:
-                self._raise_output(step)
-                continue
-            key = conversation, day, public_names.model(request.model)
-            if key not in self._tallies:
-                is_scripted = step.turn.id.startswith(SCRIPTED_ID)
-                self._tallies[key] = _Tally(project, is_priced(request.model, self._prices), is_scripted)
-            self._add_request(self._tallies[key], step, lasts_an_hour[step.previous or step])
+            key = conversation, time.date(), public_names.model(request.model)
+            if (tally := self._tallies.get(key)) is None:
+                facts = {
+                    "project": project,
+                    "folders": folders,
+                    "is_priced": is_priced(request.model, self._prices),
+                    "is_scripted": step.turn.id.startswith(SCRIPTED_ID),
+                    "is_sub_agent": bool(request.thread),
+                }
+                is_wanted = time.date() >= self._wanted.since and self._wanted.has(project, folders)
+                tally = self._tallies[key] = _Tally(facts, is_wanted)
+            usage = self._add_usage(tally, step, log, lasts_an_hour[step.previous or step])
+            self._counted[identity] = tally, usage, seconds, request.output, step.output
+            self._add_reply(tally, step)
             if not step.turn.side_call:
                 paying[key].add(step)
         for key, payers in paying.items():
             self._add_context(self._tallies[key], steps, payers, log.lists_its_prompt)
 
-    def _add_request(self, tally: _Tally, step: Step, wrote_for_an_hour: bool) -> None:
-        request, usd, output_rate = step.turn.request, step.usd, step.price.output / 1e6
-        self._counted[step.turn.id] = tally, request.output, step.output
-        at_5m, at_1h = repricing.saved_by_lifetime(step, wrote_for_an_hour)
-        sums = tally.sums
-        sums["requests"] += 1
-        sums["estimated_requests"] += step.output > request.output
-        sums["logged_usd"] += usd - (step.output - request.output) * output_rate
-        sums["total_usd"] += usd
-        sums["long_context_usd"] += repricing.long_context_usd(step)
-        sums["saved_at_5m_usd"] += at_5m
-        sums["saved_at_1h_usd"] += at_1h
-        if tally.is_priced:
-            sums["cheaper_model_usd"] += repricing.saved_by_model(step, self._prices[repricing.CHEAPER_MODEL])
-        self._counts["fast_requests"] += step.turn.is_fast
-        if step.turn.side_call:
-            tally.parts["compaction" if step.turn.side_call == "compact" else "unexplained"] += usd
-            self._counts["priced_compactions"] += step.turn.side_call == "compact" and step.previous is None
-        else:
-            for piece in step.written:
-                self._add_piece(tally, piece, piece.tokens * output_rate)
+    def _add_usage(self, tally: _Tally, step: Step, log: Log, wrote_for_an_hour: bool) -> _Sums:
+        """Add a request's tokens and searches, and return the sums that hold them."""
+        turn, request = step.turn, step.turn.request
+        rate = step.price, turn.is_fast or names_fast_mode(request.model), turn in log.us_only
+        if (usage := tally.usage.get(rate)) is None:
+            usage = tally.usage[rate] = defaultdict(int)
+        lost, kept = repricing.moved_by_lifetime(step, wrote_for_an_hour)
+        usage["input"] += request.input
+        usage["cache_read"] += request.cache_read
+        usage["write_5m"] += request.write_5m
+        usage["write_1h"] += request.write_1h
+        usage["output"] += request.output
+        usage["estimated_output"] += step.output - request.output
+        usage["lost_at_5m"] += lost
+        usage["kept_at_1h"] += kept
+        searches = logged = log.searches.get(turn, 0)
+        if not logged:
+            for call in request.calls:
+                searches += call.tool == "WebSearch" and call.result_chars > 0 and not call.failed
+        if searches:
+            usage["searches" if logged else "estimated_searches"] += searches
+            tally.parts["other_results"] += searches * SEARCH_USD
+            tally.tools["WebSearch"] += searches * SEARCH_USD
+        return usage
 
-    def _raise_output(self, copy: Step) -> None:
+    def _add_reply(self, tally: _Tally, step: Step) -> None:
+        """Count a request, and split its reply. A side call has no context to split, so all of it is added here."""
+        side_call = step.turn.side_call
+        tally.sums["requests"] += side_call != ADVISOR  # that is part of another request
+        tally.sums["estimated_requests"] += step.output > step.turn.request.output
+        tally.sums["long_context_usd"] += repricing.long_context_usd(step)
+        if not side_call:
+            for piece in step.written:
+                self._add_piece(tally, piece, piece.tokens * step.price.output / 1e6)
+        elif side_call == COMPACT:
+            tally.parts["compaction"] += step.usd
+            self._counts["priced_compactions"] += step.previous is None and tally.is_wanted
+        elif side_call == ADVISOR:
+            tally.parts["other_results"] += step.usd
+            tally.tools["Advisor"] += step.usd
+        else:
+            tally.parts["unexplained"] += step.usd
+
+    def _raise_output(self, identity: str, copy: Step) -> None:
         """Count a request's largest output, if a later copy of it has that."""
-        tally, logged, repaired = self._counted[copy.turn.id]
-        output, rate = copy.turn.request.output, copy.price.output / 1e6
-        if output > logged:
-            added_usd = max(output - repaired, 0) * rate
-            tally.sums["logged_usd"] += (output - logged) * rate
-            tally.sums["total_usd"] += added_usd
-            tally.parts["unexplained"] += added_usd
-            self._counted[copy.turn.id] = tally, output, max(output, repaired)
+        tally, usage, seconds, logged, repaired = self._counted[identity]
+        if (output := copy.turn.request.output) > logged:
+            added = max(output - repaired, 0)
+            usage["output"] += output - logged
+            usage["estimated_output"] += added - (output - logged)
+            tally.parts["unexplained"] += added * copy.price.output / 1e6
+            self._counted[identity] = tally, usage, seconds, output, max(output, repaired)
 
     def _add_context(self, tally: _Tally, steps: list[Step], paying: set[Step], lists_its_prompt: bool) -> None:
         named_usd = unlisted_usd = 0.0
@@ -189,7 +237,8 @@ class Slicer:
             usd = piece.tokens * rate
             self._add_piece(tally, piece, usd)
             if isinstance(piece.source, PromptItem):
-                self.names.prompt_usd[piece.source.kind, piece.source.name] += usd
+                if tally.is_wanted:
+                    self.names.prompt_usd[piece.source.kind, piece.source.name] += usd
                 named_usd += usd
             elif piece.part == "prompt" and not lists_its_prompt:
                 unlisted_usd += max(piece.tokens - OWN_PROMPT_TOKENS, 0) * rate
@@ -202,7 +251,33 @@ class Slicer:
             if piece.part == "bash":
                 tally.commands[public_names.command(call.command)] += usd
                 tally.sums["rewritten_usd"] += usd * call.rewritten
-                self._commands.add(call.command, usd)
+                if tally.is_wanted:
+                    self._commands.add(call.command, usd)
+
+
+def _slice(key: _Key, tally: _Tally, rtk_share: float | None) -> Slice:
+    priced = [
+        (Usage(is_fast=is_fast, is_us_only=is_us_only, **_rounded(sums)), price)
+        for (price, is_fast, is_us_only), sums in tally.usage.items()
+    ]
+    conversation, day, model = key
+    return Slice(
+        conversation=conversation,
+        day=day,
+        model=model,
+        usage=[usage for usage, _ in priced],
+        parts=_rounded(tally.parts),
+        tools=_rounded(tally.tools),
+        commands=_rounded(tally.commands),
+        rtk_usd=None if rtk_share is None else round(rtk_share * tally.parts["bash"], DIGITS),
+        **tally.facts,
+        **{name: round(value, DIGITS) for name, value in tally.sums.items()},
+        **repricing.dollars_of(priced, tally.facts["is_sub_agent"]),
+    )
+
+
+def _time_of(turn: Turn) -> datetime:
+    return datetime.fromisoformat(turn.request.at).astimezone(UTC)
 
 
 def _conversations(steps: list[Step]) -> list[list[Step]]:
@@ -218,5 +293,5 @@ def _conversations(steps: list[Step]) -> list[list[Step]]:
     return trees
 
 
-def _rounded(dollars: dict[str, float]) -> dict[str, float]:
-    return {name: rounded for name, usd in dollars.items() if (rounded := round(usd, _DIGITS))}
+def _rounded(sums: _Sums) -> _Sums:
+    return {name: rounded for name, value in sums.items() if (rounded := round(value, DIGITS))}

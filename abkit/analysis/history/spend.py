@@ -1,26 +1,26 @@
 """Read a team's spend from logs and summaries, and count what overlaps once."""
 
 import os
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date
 from functools import cached_property, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from abkit.analysis.costs.tracing import PARTS
+from abkit.analysis.history import people, repricing
+from abkit.analysis.history.owner import Owner, read_owner
 from abkit.analysis.history.reading import read_logs
-from abkit.analysis.history.slicing import LocalNames, Slicer
+from abkit.analysis.history.slicing import LocalNames, Slicer, Wanted
 from abkit.claude.environment import login_folder
 from abkit.claude.history import files
+from abkit.claude.prices import PRICES, Prices
 from abkit.claude.user_prices import read_prices
 from abkit.display import listing
 from abkit.errors import AbkitError
-from abkit.formats.summary import Gaps, Slice, Summary, hashed, read_summary
-
-DAYS_IN_MONTH = 30
-_SUMMARY_NAME = re.compile(r"(?!\.|sessions-index\.).*(?<!\.meta)\.json")  # not hidden, and not Claude Code's own
+from abkit.formats import price_list
+from abkit.formats.summary import Gaps, Person, Slice, Summary, looks_like_summary, read_summary
 
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -35,6 +35,9 @@ class Spend:
 
     summary: Summary
     names: LocalNames
+    prices: Prices
+    owner: Owner
+    empty_files: list[str]  # the names of summaries that were skipped
 
     def sum(self, name: str) -> float:
         """Return the sum of one of the slices' numbers."""
@@ -60,16 +63,17 @@ class Spend:
     @cached_property
     def covered_days(self) -> set[date]:
         """The days that some history covers, idle ones too."""
-        periods = self.summary.periods
-        return {first + timedelta(days) for first, last in periods for days in range((last - first).days + 1)}
+        return people.days_in(self.summary.periods)
 
     @property
     def days(self) -> int:
         return len(self.covered_days)
 
-    @property
+    @cached_property
     def monthly_usd(self) -> float:
-        return self.total_usd / max(self.days, 1) * DAYS_IN_MONTH
+        """The sum of the people's rates. If all that was asked about lies on thinned days, it is the rate of those."""
+        whole = people.monthly_usd(self.summary.people, self.summary.slices)
+        return whole or self.total_usd / self.days * people.DAYS_IN_MONTH
 
 
 def read_spend(
@@ -82,16 +86,19 @@ def read_spend(
 
     Only the command line may start processes: on macOS, they would run a user's own script again.
     """
-    paths = _paths(places)
-    first_day, folder = _day(since), Path(project).expanduser().resolve() if project else None
-    summaries = [_narrowed(read_summary(path), first_day, folder) for place in paths for path in _summaries_in(place)]
-    logs = {log for place in paths if place.suffix != ".json" for log in files.logs_in(place.resolve())}
-    slicer = read_logs(logs, partial(Slicer, read_prices(Path()), first_day, folder), may_start_processes)
-    own = slicer.slices()
-    from_logs = Summary(periods=_periods(own), gaps=slicer.gaps(), slices=own)
-    spend = Spend(_joined([from_logs, *summaries]), slicer.names)
+    paths, prices, owner = _paths(places), read_prices(Path()), read_owner()
+    wanted = Wanted(_day(since), _hashes_of(project, owner))
+    found = [path for place in paths for path in _summaries_in(place)]
+    empty = [path for path in found if path not in paths and path.is_file() and not path.stat().st_size]
+    summaries = {path: _read(path, owner, wanted) for path in found if path not in empty}
+
+    folders = [place.resolve() for place in paths if place not in summaries]
+    logs = {log for place in folders for log in files.logs_in(place)}
+    slicer = read_logs(logs, partial(Slicer, folders, prices, owner, wanted), may_start_processes)
+    summary = _joined(dict([(None, slicer.summary()), *summaries.items()]), wanted, prices)
+    spend = Spend(summary, slicer.names, prices, owner, [path.name for path in empty if not _is_output(path)])
     if spend.total_usd <= 0:
-        raise NoHistory(_why_empty(paths, bool(first_day or folder), spend.summary.gaps))
+        raise NoHistory(_why_empty(paths, bool(since or project), spend))
     return spend
 
 
@@ -105,61 +112,118 @@ def _paths(places: Places) -> list[Path]:
     return paths
 
 
-def _day(since: date | str | None) -> date | None:
+def _day(since: date | str | None) -> date:
     try:
-        return date.fromisoformat(str(since)[:10]) if since else None
+        return date.fromisoformat(str(since)[:10]) if since else date.min
     except ValueError:
         raise AbkitError(f"since is {since!r}, which is not a date. Write it as 2026-03-31.") from None
 
 
+def _hashes_of(project: str | Path | None, owner: Owner) -> set[str]:
+    """Return the hashes that a folder may go by. As it was typed, it may be a path of another system."""
+    if not project:
+        return set()
+    spellings = [str(Path(os.path.expanduser(project)).resolve())]
+    if PureWindowsPath(project).root:  # it is not relative, on any system
+        spellings.append(str(project))
+    return {owner.project(slug) for folder in spellings for slug in (files.slug(folder), files.lineage(folder)[0])}
+
+
 def _summaries_in(place: Path) -> list[Path]:
-    """Return the place if it is a summary, or the summaries that lie directly in it if it is a folder."""
+    """Return the place if it is a summary, or a folder's summaries at any depth, the empty ones too."""
     if not place.is_dir():
-        return [place] if place.suffix == ".json" else []
+        return [place] if place.suffix.lower() == ".json" else []
     found = []
     for folder, subfolders, names in os.walk(place):
-        holds_logs = folder != str(place) and any(name.endswith(".jsonl") for name in names)
+        holds_logs = folder != str(place) and any(name.endswith(files.ENDINGS) for name in names)
         if holds_logs or "projects" in subfolders:
             subfolders.clear()  # this is Claude Code's, and its other files are none of abkit's business
         else:
-            found += [Path(folder, name) for name in names if _SUMMARY_NAME.fullmatch(name)]
-    return sorted(path for path in found if path.stat().st_size)  # an empty one is where the output is going
+            found += [Path(folder, name) for name in names if name.lower().endswith(".json") and name[0] != "."]
+    return sorted(path for path in found if looks_like_summary(path) or not path.stat().st_size)
 
 
-def _periods(slices: list[Slice]) -> list[tuple[date, date]]:
-    """Return the spans of days that some logs cover. After a month with no request, the logs may have expired."""
-    periods: list[tuple[date, date]] = []
-    for day in sorted({each.day for each in slices}):
-        continues = bool(periods) and (day - periods[-1][1]).days <= DAYS_IN_MONTH
-        periods.append((periods.pop()[0] if continues else day, day))
-    return periods
+def _is_output(path: Path) -> bool:
+    """Return whether a file is the one that the shell has opened for this command's output."""
+    try:
+        return os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
 
 
-def _narrowed(summary: Summary, first_day: date | None, project: Path | None) -> Summary:
-    start = first_day or date.min
-    wanted = hashed(files.slug(project)) if project else None
-    slices = [each for each in summary.slices if each.day >= start and wanted in (None, each.project)]
-    periods = summary.periods if len(slices) == len(summary.slices) else _periods(slices)
-    return Summary(periods=periods, gaps=summary.gaps, slices=slices)
+def _read(path: Path, owner: Owner, wanted: Wanted) -> Summary:
+    """Return a summary. One that names no people is made one person's, with hashes that nobody else can confirm."""
+    summary = read_summary(path)
+    if wanted.folders and not all(any(map(owner.made, person.ids)) for person in summary.people):
+        raise AbkitError(
+            f"{path}: no request matches a project here, since only the summary's author can tell its folders. Leave "
+            "the project out, or have its author write one with `abkit screen --project FOLDER --json`."
+        )
+    if summary.people or not summary.slices:
+        return summary
+    slices = [each.model_copy(update={"project": owner.sealed(each.project)}) for each in summary.slices]
+    conversations = sorted({each.conversation for each in slices})
+    periods = people.whole_periods(slices, summary.periods)
+    person = Person(ids=[owner.person(conversations[0])], periods=periods, conversations=conversations)
+    return summary.model_copy(update={"people": [person], "slices": slices})
 
 
-def _joined(summaries: Iterable[Summary]) -> Summary:
-    """Return one summary. Where several hold a slice, the one with most requests was taken last, and is kept."""
-    slices: dict[object, Slice] = {}
-    periods, gaps = set(), Counter[str]()
-    for summary in summaries:
-        periods |= set(summary.periods)
+def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Prices) -> Summary:
+    """Return one summary of what is wanted. Each conversation's day comes from the summary that has most of it."""
+    copies = defaultdict(list)
+    gaps = Counter[str]()
+    for path, summary in summaries.items():
         gaps |= Counter(summary.gaps.model_dump())  # the largest, since the same lines may be counted in several
+        days = defaultdict(list)
         for each in summary.slices:
-            if each.key not in slices or each.requests > slices[each.key].requests:
-                slices[each.key] = each
-    return Summary(periods=sorted(periods), gaps=Gaps(**gaps), slices=sorted(slices.values(), key=lambda s: s.key))
+            if each.day >= wanted.since and wanted.has(each.project, each.folders):
+                days[each.key].append(each)
+        for key, day in days.items():
+            copies[key].append((path, day))
+    slices = []
+    for key in sorted(copies):
+        path, day = max(copies[key], key=lambda copy: (sum(each.requests for each in copy[1]), bool(copy[1][0].usage)))
+        slices += [_at_own_prices(each, path, prices) for each in sorted(day, key=lambda each: each.model)]
+
+    everyone = people.merged(
+        [person for summary in summaries.values() for person in summary.people],
+        [each for summary in summaries.values() for each in summary.slices],
+    )
+    kept = {each.conversation for each in slices}
+    persons = [
+        Person(ids=person.ids, periods=people.from_day(wanted.since, person.periods), conversations=sorted(own))
+        for person in everyone
+        if (own := kept.intersection(person.conversations))
+    ]
+    sources = {path for day in copies.values() for path, _ in day}
+    periods = {period for path in sources for period in people.from_day(wanted.since, summaries[path].periods)}
+    return Summary(periods=sorted(periods), people=persons, gaps=Gaps(**gaps), slices=slices)
 
 
-def _why_empty(paths: list[Path], is_narrowed: bool, gaps: Gaps) -> str:
-    where = listing([str(path) for path in paths]) or str(login_folder())
+def _at_own_prices(each: Slice, summary: Path | None, prices: Prices) -> Slice:
+    """Return a slice of a summary, or else of the logs, with the user's own prices in place of its author's."""
+    if not each.usage:
+        for model in (each.model, repricing.CHEAPER_MODEL) if each.cheaper_model_usd else (each.model,):
+            if prices.get(model) != PRICES.get(model):
+                raise AbkitError(
+                    f"{summary}: this summary has no token counts, so the price of {model} in {price_list.NAME} cannot "
+                    f"be applied. Write it again with `abkit screen --json`, or run this in a folder without that file."
+                )
+        return each
+    if summary and prices.get(each.model) is not PRICES.get(each.model):
+        each = repricing.at_prices(each, prices)
+    saved = repricing.saved_by_model(each, repricing.CHEAPER_MODEL, prices) if each.is_priced else 0.0
+    return each.model_copy(update={"cheaper_model_usd": saved})
+
+
+def _why_empty(paths: list[Path], is_narrowed: bool, spend: Spend) -> str:
+    where, gaps = listing([str(path) for path in paths]) or str(login_folder()), spend.summary.gaps
+    if spend.empty_files:
+        return f"{where}: there is nothing in {listing(spend.empty_files)}. Write a summary with `abkit screen --json`."
     if is_narrowed:
-        return f"{where}: no request matches that date or project. For a summary, give the very folder of the work."
+        return f"{where}: no request matches that date or project. Leave them out to see which there are."
     if gaps.broken_lines or gaps.unfinished_files or gaps.unreadable_files:
         return f"{where}: this could not be read as Claude Code's history. Give its .jsonl logs, or a .json summary."
+    if others := [path for place in paths for path in sorted(place.glob("*.json")) if not looks_like_summary(path)]:
+        return f"{others[0]}: not a summary, and there is no history here. Give a config folder, logs or a summary."
     return f"{where}: there is no history here. Give Claude Code's config folder, some of its logs, or a summary."

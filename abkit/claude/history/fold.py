@@ -8,13 +8,16 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from abkit.claude.history import attachments
+from abkit.claude.history import attachments, files
 from abkit.claude.history.lines import Block, Line, Message, Unreadable, Usage, decode_blocks, length, read_lines
 from abkit.claude.transcript import Call, Request
 from abkit.claude.turns import NOTHING_ADDED, Added, PromptItem, Turn
 
 _YEARS = range(2020, 2200)
 _SLASH_COMMAND = re.compile(r"<command-name>/([^<\s]+)</command-name>")
+COMPACT, ADVISOR = "compact", "advisor"  # kinds of side call
+_SIDE_CALLS = {"advisor_message": ADVISOR, "compaction": COMPACT}  # the iterations that a request's usage leaves out
+_SUB_AGENT = "sub-agent"  # a log does not say which call started one
 
 
 @dataclass
@@ -25,6 +28,9 @@ class Log:
     working_folder: str = ""
     compactions: dict[str, str] = field(default_factory=dict)  # the time of each, by its id
     used: set[tuple[str, str]] = field(default_factory=set)  # the kind and name of each MCP server or skill called
+    us_only: set[Turn] = field(default_factory=set)  # those whose inference was kept in the US
+    searches: dict[Turn, int] = field(default_factory=dict)  # the web searches that a turn's usage counts
+    reused_ids: set[str] = field(default_factory=set)  # some relays give every reply the same id
     lists_its_prompt: bool = False  # only recent versions log all that the prompt holds
     broken_lines: int = 0
     is_unfinished: bool = False
@@ -43,7 +49,7 @@ _START = _Place()
 
 def read_log(path: Path) -> Log:
     """Return the turns in a log. Broken lines are counted, and lines of unknown types are skipped."""
-    reader = _Reader(side_call="compact" if path.name.startswith("agent-acompact") else "")
+    reader = _Reader(COMPACT if path.name.startswith("agent-acompact") else "", files.is_sidechain(path))
     for line in read_lines(path):
         if isinstance(line, Line):
             try:
@@ -60,10 +66,12 @@ def read_log(path: Path) -> Log:
 class _Reader:
     """A Log in the making, and what must be remembered from one line to the next."""
 
-    def __init__(self, side_call: str) -> None:
+    def __init__(self, side_call: str, is_sidechain: bool) -> None:
         self.log = Log()
-        self._side_call = side_call
-        self._turns: dict[str, Turn] = {}
+        self._side_call, self._is_sidechain = side_call, is_sidechain
+        self._turns: dict[tuple[str, int], Turn] = {}  # by id and size of context
+        self._last_with_id: dict[str, Turn] = {}
+        self._turn_on_line: dict[str | None, Turn] = {}  # by uuid
         self._calls: dict[str, Call] = {}
         self._places: dict[str | None, _Place] = {None: _START}  # by the uuid of a line
         self._latest: dict[object, _Place] = {}  # by thread
@@ -96,7 +104,7 @@ class _Reader:
             return _Place(compacted=self._latest.get(bool(line.is_sidechain), place).previous)
         if line.type == "progress" and isinstance(inner := getattr(line.data, "message", None), Line):
             thread = str(line.parent_tool_use_id)
-            inner.timestamp = inner.timestamp or line.timestamp
+            inner.timestamp, inner.is_sidechain = inner.timestamp or line.timestamp, True
             self._latest[thread] = self._after(inner, self._latest.get(thread, _START))
         return place
 
@@ -104,10 +112,9 @@ class _Reader:
         """Add a message to its turn. The CLI repeats a message for each block of its content."""
         if message.model == "<synthetic>" or message.usage is None:  # the CLI's own words, not an API call
             return place
-        turn = self._turn(str(message.id or line.uuid), message.model or "", line, place)
-        _raise_usage(turn.request, message.usage)
+        turn = self._turn(str(message.id or line.uuid), message.model or "", message.usage, line, place)
+        self._take_usage(turn, message.usage)
         turn.has_final_output |= message.stop_reason is not None
-        turn.is_fast |= message.usage.speed == "fast"
         for block in message.content if isinstance(message.content, list) else ():
             if block.type == "text":
                 turn.request.prose_chars += length(block.text)
@@ -119,19 +126,59 @@ class _Reader:
                 turn.request.calls.append(self._calls[block.id])
         return _Place(previous=turn)
 
-    def _turn(self, message_id: str, model: str, line: Line, place: _Place) -> Turn:
-        if message_id not in self._turns:
+    def _turn(self, message_id: str, model: str, usage: Usage, line: Line, place: _Place) -> Turn:
+        """Return the turn that a line belongs to, or a new one.
+
+        An id alone does not tell, since a relay may repeat it. The next request has another size of context, and
+        comes after a prompt or a result. A gateway may give the size only in a reply's last line.
+        """
+        context = (usage.iterations[0] if usage.iterations else usage).context or usage.context
+        turn = self._turns.get((message_id, context))
+        if turn is None and (last := self._last_with_id.get(message_id)):
+            if self._turn_on_line.get(line.parent_uuid) is last or not (context and last.request.context):
+                turn = last
+            else:
+                self.log.reused_ids.add(message_id)
+        if turn is None:
             at = line.timestamp or ""
             if datetime.fromisoformat(at).year not in _YEARS:
                 raise ValueError(f"no request was made at {at}")
             added = place.added
             if place.previous is None:
                 added = added._replace(prompt_items=added.prompt_items + self._defined_tools)
-            request = Request("", model, at=at)
+            request = Request(_SUB_AGENT if self._is_sidechain or line.is_sidechain else "", model, at=at)
             turn = Turn(request, place.previous, place.compacted, added, message_id, side_call=self._side_call)
-            self._turns[message_id] = turn
             self.log.turns.append(turn)
-        return self._turns[message_id]
+        if context:
+            self._turns[message_id, context] = turn
+        self._last_with_id[message_id] = self._turn_on_line[line.uuid or ""] = turn
+        return turn
+
+    def _take_usage(self, turn: Turn, usage: Usage) -> None:
+        _raise_usage(turn.request, usage)
+        turn.is_fast |= usage.speed == "fast"
+        if usage.inference_geo == "us":
+            self.log.us_only.add(turn)
+        if usage.server_tool_use and usage.server_tool_use.web_search_requests:
+            self.log.searches[turn] = usage.server_tool_use.web_search_requests
+        if usage.iterations and any(each.type in _SIDE_CALLS for each in usage.iterations):
+            self._take_iterations(turn, usage, usage.iterations)
+
+    def _take_iterations(self, turn: Turn, usage: Usage, iterations: list[Usage]) -> None:
+        """Add a side call for each time that a model ran within a request, unless the request's usage counts it."""
+        own = [each for each in iterations if each.type == "message"]
+        unpaid = [each for each in iterations if each.type in _SIDE_CALLS]
+        if own and usage.context == own[0].context:  # it has the output of all, but only the first one's input
+            unpaid += [replace(each, output_tokens=0) for each in own[1:]]
+        for number, each in enumerate(unpaid):
+            key = f"{turn.id}/{number}", each.context
+            if key not in self._turns:
+                kind = _SIDE_CALLS.get(each.type or "", ADVISOR)
+                request = Request(kind, each.model or turn.request.model, at=turn.request.at)
+                is_fast = turn.is_fast and each.type != "advisor_message"
+                self._turns[key] = Turn(request, id=key[0], has_final_output=True, is_fast=is_fast, side_call=kind)
+                self.log.turns.append(self._turns[key])
+            self._take_usage(self._turns[key], replace(each, inference_geo=usage.inference_geo))
 
     def _call(self, block: Block) -> Call:
         call = Call(block.name, {}, len(block.input))
@@ -152,7 +199,7 @@ class _Reader:
         for block in message.content if isinstance(message.content, list) else ():
             if call := self._calls.get(block.tool_use_id):
                 call.result_chars, call.images = _measure(block)
-                call.rewritten = len(line.executed_input) > 0
+                call.rewritten, call.failed = len(line.executed_input) > 0, bool(block.is_error)
             chars += length(block.text)
             images += block.type in ("image", "document")
         if not chars and not images:
@@ -177,10 +224,11 @@ class _Reader:
         """Add a request that has no assistant line, such as a compaction. One line is sent, and a later one comes."""
         if "sent" in call:
             self._side_call_model = str(call["sent"]["model"])
-        elif usage := call["came"].get("usage"):
-            turn = self._turn(str(call["came"].get("requestId") or line.uuid), self._side_call_model, line, _START)
+        elif counts := call["came"].get("usage"):
+            usage, request_id = msgspec.convert(counts, Usage), str(call["came"].get("requestId") or line.uuid)
+            turn = self._turn(request_id, self._side_call_model, usage, line, _START)
             turn.side_call, turn.has_final_output = str(call["source"]), True
-            _raise_usage(turn.request, msgspec.convert(usage, Usage))
+            self._take_usage(turn, usage)
 
 
 def _raise_usage(request: Request, usage: Usage) -> None:

@@ -23,13 +23,27 @@ class CacheWrites(Struct, gc=False):
     ephemeral_1h_input_tokens: _Tokens | None = 0
 
 
+class ServerTools(Struct, gc=False):
+    web_search_requests: _Tokens | None = 0
+
+
 class Usage(Struct, gc=False):
     input_tokens: _Tokens | None = 0
     output_tokens: _Tokens | None = 0
     cache_read_input_tokens: _Tokens | None = 0
     cache_creation_input_tokens: _Tokens | None = 0
     cache_creation: CacheWrites | None = None
+    server_tool_use: ServerTools | None = None
     speed: str | None = None
+    inference_geo: str | None = None
+    iterations: "list[Usage] | None" = None  # each time that a model ran within the request
+    type: str | None = None  # of an iteration
+    model: str | None = None  # of an iteration
+
+    @property
+    def context(self) -> int:
+        """All the tokens that were sent, cached or not."""
+        return (self.input_tokens or 0) + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
 
 
 class Block(Struct, gc=False):
@@ -41,6 +55,7 @@ class Block(Struct, gc=False):
     thinking: Raw = _NOTHING
     input: Raw = _NOTHING
     content: Raw = _NOTHING
+    is_error: bool | None = False
 
 
 class Message(Struct, gc=False):

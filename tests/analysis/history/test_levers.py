@@ -119,3 +119,24 @@ def test_a_prompt_that_other_conversations_keep_cached_for_an_hour_is_not_free_a
     starts = [reply(str(n), read=30_000, write=3000, hour=True, minutes=20 * n) for n in range(5)]
     history = history_of(*(start | {"parentUuid": None} for start in starts))
     assert lever(history, "cache_lifetime")["at_most"] == 0
+
+
+def test_the_advised_lifetime_is_not_charged_to_sub_agents_which_it_does_not_reach(tmp_path):
+    def history(hour):
+        write_log(tmp_path / "a.jsonl", *paused(20, hour=hour, was_cached=hour))
+        for n in range(6):
+            write_log(tmp_path / "a" / "subagents" / f"agent-{n}.jsonl", reply(f"sub{n}", write=50_000))
+        return abkit.History(tmp_path)
+
+    today, advised = history(hour=False), history(hour=True)
+    assert saved_usd(today, "cache_lifetime") == pytest.approx(today.total_usd - advised.total_usd)
+    assert today.to_dict()["next_step"]["command"] == "export CLAUDE_CODE_PROMPT_CACHE_TTL=1h"
+
+
+def test_the_cheaper_model_is_tested_against_the_one_that_was_priced_and_a_newer_one_is_named(history_of):
+    lines = [reply(str(n), input_tokens=1000, output=100_000, model="claude-opus-4-7") for n in range(3)]
+    history = history_of(*lines, reply("h", input_tokens=1000, model="claude-haiku-4-5"))
+    step = history.to_dict()["next_step"]
+    assert step["command"] == "abkit init --tool cheaper_model --model claude-opus-4-7"
+    assert "at most 60%" in step["text"] and "The newer Opus alone, claude-opus-5-6, is 20% cheaper" in step["text"]
+    assert "newer" not in repr(history_of(reply("a", output=100_000, model="claude-opus-5-5")))

@@ -1,0 +1,104 @@
+"""Tell whose histories are whose, and on which days each one is whole. A team's rate is the sum of its people's."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import date, timedelta
+from typing import NamedTuple
+
+from abkit.formats.summary import Period, Person, Slice
+
+DAYS_IN_MONTH = 30
+KEPT_DAYS = 30  # by default, Claude Code deletes a log this long after its last use
+THINNED = 0.5  # of the daily rate since then
+
+
+def days_in(periods: Iterable[Period]) -> set[date]:
+    """Return every day of some periods."""
+    return {first + timedelta(days) for first, last in periods for days in range((last - first).days + 1)}
+
+
+def periods_of(slices: Iterable[Slice]) -> list[Period]:
+    """Return the spans of days that some logs cover. After a month with no request, the logs may have expired."""
+    periods: list[Period] = []
+    for day in sorted({each.day for each in slices}):
+        continues = bool(periods) and (day - periods[-1][1]).days <= KEPT_DAYS
+        periods.append((periods.pop()[0] if continues else day, day))
+    return periods
+
+
+def from_day(start: date, periods: Iterable[Period]) -> list[Period]:
+    """Return what is left of some periods without the days before `start`."""
+    return [(max(first, start), last) for first, last in periods if last >= start]
+
+
+def whole_periods(slices: Sequence[Slice], periods: list[Period], first_end: date = date.min) -> list[Period]:
+    """Return one history's periods without the days that clean-up has thinned.
+
+    A resumed log outlives the others of its first day. So a day before the last 30 is whole only from `first_end`, on
+    which the oldest log that was kept ended. That is not always known, and a stray log can be left behind, so those
+    days must also cost at least half as much as the last 30.
+    """
+    kept_from = max(last for _, last in periods) - timedelta(KEPT_DAYS - 1)
+    periods = from_day(min(first_end, kept_from), periods)
+    older = {day for day in days_in(periods) if day < kept_from}
+    older_usd = sum(each.total_usd for each in slices if each.day in older)
+    daily_usd = sum(each.total_usd for each in slices if each.day >= kept_from) / KEPT_DAYS
+    return from_day(kept_from, periods) if older_usd < THINNED * daily_usd * len(older) else periods
+
+
+def monthly_usd(people: Sequence[Person], slices: Iterable[Slice]) -> float:
+    """Return the sum of what each person spends in 30 days, at the rate of the days on which the history is whole."""
+    days_of: dict[str, set[date]] = {}
+    for person in people:
+        days_of |= dict.fromkeys(person.conversations, days_in(person.periods))
+    daily = (each.total_usd / len(days) for each in slices if each.day in (days := days_of[each.conversation]))
+    return DAYS_IN_MONTH * sum(daily)
+
+
+class _Traces(NamedTuple):
+    """What could tell that two histories are one person's."""
+
+    own: set[str]  # ids and conversations
+    days: set[date]
+    projects: set[str]
+    folders: set[str]  # in which the work was done
+    folderless: set[str]  # the projects of the slices that do not name their folder
+
+    def match(self, other: "_Traces") -> bool:
+        if self.own & other.own or self.folderless & other.projects or other.folderless & self.projects:
+            return True
+        # Colleagues can work at one path. One person's histories of the same days would share a conversation.
+        return bool(self.folders & other.folders) and not self.days & other.days
+
+
+def merged(people: Iterable[Person], slices: Iterable[Slice]) -> list[Person]:
+    """Return the people, with the histories that are one person's joined."""
+    by_conversation = defaultdict(list)
+    for each in slices:
+        by_conversation[each.conversation].append(each)
+    groups: list[list[tuple[Person, _Traces]]] = []
+    for person in people:
+        own = [each for conversation in person.conversations for each in by_conversation[conversation]]
+        traces = _Traces(
+            own={*person.ids, *person.conversations},
+            days=days_in(person.periods),
+            projects={each.project for each in own},
+            folders={each.folders[0] for each in own if each.folders},
+            folderless={each.project for each in own if not each.folders},
+        )
+        same, others = [(person, traces)], []
+        for group in groups:
+            if any(traces.match(other) for _, other in group):
+                same += group
+            else:
+                others.append(group)
+        groups = [*others, same]
+    joined = [
+        Person(
+            ids=sorted({id for person, _ in group for id in person.ids}),
+            periods=sorted({period for person, _ in group for period in person.periods}),
+            conversations=sorted({conversation for person, _ in group for conversation in person.conversations}),
+        )
+        for group in groups
+    ]
+    return sorted(joined, key=lambda person: person.ids)

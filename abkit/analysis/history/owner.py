@@ -9,15 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import msgspec
 
 from abkit.claude.history import files
-from abkit.formats.schema import Stored, read_stored
+from abkit.errors import AbkitError
 from abkit.formats.summary import hashed
 from abkit.formats.text import FORMAT
 
 
-class _KeyFile(Stored):
-    format: int = FORMAT
+class _KeyFile(msgspec.Struct):
+    format: int
     key: str
 
 
@@ -52,15 +53,20 @@ class Owner(NamedTuple):
         # Where nothing can be written, the summary is still private, and still joins those that it overlaps.
         with contextlib.suppress(OSError):
             self.file.parent.mkdir(parents=True, exist_ok=True)
-            with open(self.file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(_KeyFile(key=self.key).model_dump_json() + "\n")
+            with open(self.file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+                file.write(msgspec.json.encode(_KeyFile(FORMAT, self.key)) + b"\n")
 
 
 def read_owner() -> Owner:
     """Return the user, with the stored key or else a new one. It writes nothing."""
     file = Path(click.get_app_dir("abkit"), "summary-key.json")
-    stored = read_stored(_KeyFile, file)
-    return Owner(stored.key if stored else _new_key(file), file)
+    try:
+        return Owner(msgspec.json.decode(file.read_bytes(), type=_KeyFile).key, file)
+    except (FileNotFoundError, NotADirectoryError):
+        return Owner(_new_key(file), file)
+    except (OSError, msgspec.DecodeError) as error:
+        fix = "Restore it, or delete it to start with a new key."
+        raise AbkitError(f"{file}: cannot read the key of your summaries ({error}). {fix}") from None
 
 
 @cache

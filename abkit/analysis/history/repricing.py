@@ -80,8 +80,8 @@ def _pause_s(step: Step) -> float:
     """Return the seconds since this context was last sent to this model, or infinity if it never was."""
     if step.previous is None or step.previous.turn.request.model != step.turn.request.model:
         return math.inf
-    before, after = (datetime.fromisoformat(each.turn.request.at).timestamp() for each in (step.previous, step))
-    return after - before
+    before = datetime.fromisoformat(step.previous.turn.request.at)
+    return datetime.fromisoformat(step.turn.request.at).timestamp() - before.timestamp()
 
 
 def long_context_usd(step: Step) -> float:

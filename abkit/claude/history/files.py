@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 
 ENDINGS = (".jsonl", ".jsonl.record")
@@ -35,11 +36,12 @@ def history_of(log: Path, places: Sequence[Path]) -> str:
     return next((place for place in places if place in log.parents), log.parent).as_posix()
 
 
-def lineage(folder: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def lineage(folder: str) -> tuple[str, ...]:
     """Return the slugs of a folder from any system and of each folder above it, the innermost first."""
     is_windows = bool(re.match(r"[A-Za-z]:|\\\\", folder))
     path: PurePath = PureWindowsPath(folder.lower()) if is_windows else PurePosixPath(folder)
-    return [slug(str(each)) for each in (path, *path.parents)] if folder else []
+    return tuple(slug(str(each)) for each in (path, *path.parents)) if folder else ()
 
 
 def slug(folder: str | Path) -> str:

@@ -133,8 +133,10 @@ class _Reader:
         comes after a prompt or a result. A gateway may give the size only in a reply's last line.
         """
         context = (usage.iterations[0] if usage.iterations else usage).context or usage.context
-        turn = self._turns.get((message_id, context))
-        if turn is None and (last := self._last_with_id.get(message_id)):
+        if turn := self._turns.get((message_id, context)):
+            self._turn_on_line[line.uuid or ""] = turn
+            return turn
+        if last := self._last_with_id.get(message_id):
             if self._turn_on_line.get(line.parent_uuid) is last or not (context and last.request.context):
                 turn = last
             else:
@@ -233,7 +235,7 @@ class _Reader:
 
 def _raise_usage(request: Request, usage: Usage) -> None:
     """Take the counts of the copy with the most output. With no split of the cache writes, they last five minutes."""
-    if request.context and (usage.output_tokens or 0) <= request.output:
+    if (usage.output_tokens or 0) <= request.output and request.context:
         return
     request.input = usage.input_tokens or 0
     request.output = usage.output_tokens or 0

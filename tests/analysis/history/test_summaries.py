@@ -186,3 +186,10 @@ def test_prices_are_refused_for_a_summary_that_lacks_the_tokens(summary_of, tmp_
     write_prices(tmp_path, "claude-sonnet-5-5")
     with pytest.raises(abkit.AbkitError, match=r"mine\.json: this summary has no token counts"):
         abkit.History(path)
+
+
+def test_a_broken_key_is_named_and_not_replaced(summary_of, machine):
+    path = summary_of("mine", bash_session("a"))
+    next(machine.rglob("summary-key.json")).write_text("{")
+    with pytest.raises(abkit.AbkitError, match=r"summary-key\.json: cannot read the key"):
+        abkit.History(path)

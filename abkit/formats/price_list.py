@@ -1,6 +1,8 @@
 """Read prices.toml, which overrides the built-in prices for the results beside it."""
 
-from pydantic import NonNegativeFloat
+from typing import Any
+
+from pydantic import NonNegativeFloat, model_validator
 
 from abkit.formats.schema import Model
 
@@ -15,6 +17,13 @@ class ModelPrice(Model):
     cache_read: NonNegativeFloat
     write_5m: NonNegativeFloat
     write_1h: NonNegativeFloat
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_one_table(cls, data: Any) -> Any:
+        if isinstance(data, dict) and any(isinstance(value, dict) for value in data.values()):
+            raise ValueError('Put a name that has a dot in quotes, as in [models."claude-opus-4.6"]')
+        return data
 
 
 class PriceList(Model):

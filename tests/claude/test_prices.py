@@ -5,8 +5,11 @@ from types import SimpleNamespace
 import pytest
 
 from abkit.claude.prices import GUESS, LONG_CONTEXT, PRICES, SEARCH_USD, Price, is_priced, price_of, with_premiums
+from abkit.claude.user_prices import read_prices
+from abkit.errors import AbkitError
 from abkit.loopback.server import Reply
 from example.demo import bundled_cli
+from tests.logs import write_prices
 
 
 def usage_of(context):
@@ -109,3 +112,12 @@ def test_the_users_price_makes_a_model_known_and_holds_for_any_context():
     prices = {**PRICES, "ours": own, "claude-haiku-5-5": own}
     assert (is_priced("ours"), price_of("ours"), is_priced("ours", prices)) == (False, GUESS, True)
     assert price_of("claude-haiku-5-5", prices, context=500_000) == own
+
+
+def test_the_users_price_holds_for_other_spellings_and_a_dotted_name_needs_quotes(tmp_path):
+    prices = read_prices(write_prices(tmp_path, "claude-opus-4.6"))
+    assert price_of("anthropic/claude-4.6-opus", prices) == Price(1, 2, 3, 4, 5)
+    file = tmp_path / "prices.toml"
+    file.write_text(file.read_text().replace('"', ""))
+    with pytest.raises(AbkitError, match=r"line 2: .* dot in quotes"):
+        read_prices(tmp_path)

@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from abkit.analysis.history.spend import Spend
 from abkit.claude.prices import newest_of_family
 from abkit.display import in_sentence, percent, to_the_cent
 from abkit.formats.experiment import Decision
+from abkit.formats.summary import Slice
 
 REACHED = 0.5  # the share of its ceiling that a tool is assumed to reach
 PAYBACK_MONTHS = 6  # an answer goes stale with the next model or CLI
@@ -101,19 +103,23 @@ class Lever:
 
 def levers(spend: Spend) -> list[Lever]:
     """Return the levers, the largest first."""
-    ceilings = {
-        "bash_filter": spend.shares["bash"],
-        "terse_prose": spend.shares["prose"],
-        "read_reducer": spend.shares["reads"],
-        "smaller_prompt": spend.sum("removable_prompt_usd") / spend.total_usd,
-        "lower_effort": spend.shares["thinking"],
-        "shorter_context": spend.sum("long_context_usd") / spend.total_usd,
-        "cheaper_model": spend.sum("cheaper_model_usd") / spend.total_usd,
+    ceilings: dict[str, Callable[[Slice], float]] = {
+        "bash_filter": lambda each: each.parts.get("bash", 0),
+        "terse_prose": lambda each: each.parts.get("prose", 0),
+        "read_reducer": lambda each: each.parts.get("reads", 0),
+        "smaller_prompt": lambda each: each.removable_prompt_usd,
+        "lower_effort": lambda each: each.parts.get("thinking", 0),
+        "shorter_context": lambda each: each.long_context_usd,
+        "cheaper_model": lambda each: each.cheaper_model_usd,
     }
     asked = [each for each in spend.summary.slices if each.rtk_usd is not None]
     if bash_usd := sum(each.parts.get("bash", 0) for each in asked):  # the rest is taken to be like these
-        ceilings["rtk"] = min(spend.sum("rtk_usd") / bash_usd, 1) * spend.shares["bash"]
-    found = [_with_test(lever, at_most, spend.monthly_usd) for lever, at_most in ceilings.items()]
+        reach = min(spend.sum("rtk_usd") / bash_usd, 1)
+        ceilings["rtk"] = lambda each: reach * each.parts.get("bash", 0)
+    found = [
+        _with_test(lever, sum(map(usd_of, spend.summary.slices)) / spend.total_usd, spend.monthly(usd_of))
+        for lever, usd_of in ceilings.items()
+    ]
     if newer := _newer_model(spend):
         found = [replace(each, why=f"{each.why} {newer}") if each.lever == "cheaper_model" else each for each in found]
     return sorted([*found, _lifetime(spend)], key=lambda lever: -lever.at_most)
@@ -147,10 +153,10 @@ def pairs_to_detect(saving: float) -> int:
 
 def _with_test(lever: str, at_most: float, monthly_usd: float) -> Lever:
     kind, saving = _KINDS[lever], REACHED * at_most
-    if at_most < 0.001:
-        return Lever(lever, kind.name, at_most, at_most * monthly_usd, None, False, "Nothing to save.", kind.basis)
+    if at_most < 0.001 or monthly_usd <= 0:
+        return Lever(lever, kind.name, at_most, monthly_usd, None, False, "Nothing to save.", kind.basis)
     test_usd = float(f"{2 * pairs_to_detect(saving) * kind.run_usd:.2g}")  # it is too rough for more digits
-    months = test_usd / (saving * monthly_usd)
+    months = test_usd / (REACHED * monthly_usd)
     is_large_enough = saving >= Decision().min_saving
     if not is_large_enough:
         why = f"Half of it is under {percent(Decision().min_saving)}, which is too little to be worth having."
@@ -159,7 +165,7 @@ def _with_test(lever: str, at_most: float, monthly_usd: float) -> Lever:
     else:
         why = f"Half of it would repay the test in {in_months(months)}."
     is_worth_it = is_large_enough and months <= PAYBACK_MONTHS
-    return Lever(lever, kind.name, at_most, at_most * monthly_usd, test_usd, is_worth_it, why, kind.basis)
+    return Lever(lever, kind.name, at_most, monthly_usd, test_usd, is_worth_it, why, kind.basis)
 
 
 def in_months(months: float) -> str:
@@ -186,7 +192,8 @@ def _lifetime(spend: Spend) -> Lever:
         why = "It would change the bill very little."
     name = f"A cache that lasts {'an hour' if lifetime == '1h' else 'five minutes'}"
     basis = "The same requests, priced again from the pauses between them. Sub-agents keep the lifetime that they had."
-    return Lever("cache_lifetime", name, max(share, 0), max(share, 0) * spend.monthly_usd, None, False, why, basis)
+    monthly_usd = max(spend.monthly(lambda each: getattr(each, f"saved_at_{lifetime}_usd")), 0) if share > 0 else 0
+    return Lever("cache_lifetime", name, max(share, 0), monthly_usd, None, False, why, basis)
 
 
 def next_step(spend: Spend, found: list[Lever]) -> NextStep:

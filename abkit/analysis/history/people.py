@@ -46,13 +46,12 @@ def whole_periods(slices: Sequence[Slice], periods: list[Period], first_end: dat
     return from_day(kept_from, periods) if older_usd < THINNED * daily_usd * len(older) else periods
 
 
-def monthly_usd(people: Sequence[Person], slices: Iterable[Slice]) -> float:
-    """Return the sum of what each person spends in 30 days, at the rate of the days on which the history is whole."""
+def times_a_month(people: Sequence[Person], slices: Iterable[Slice]) -> list[float]:
+    """Return each slice's weight in a month: 30 over the whole days of its person, or 0 if its day is not whole."""
     days_of: dict[str, set[date]] = {}
     for person in people:
         days_of |= dict.fromkeys(person.conversations, days_in(person.periods))
-    daily = (each.total_usd / len(days) for each in slices if each.day in (days := days_of[each.conversation]))
-    return DAYS_IN_MONTH * sum(daily)
+    return [DAYS_IN_MONTH / len(days) if each.day in (days := days_of[each.conversation]) else 0 for each in slices]
 
 
 class _Traces(NamedTuple):

@@ -44,7 +44,7 @@ class Screen:
     @cached_property
     def warnings(self) -> list[str]:
         """What weakens the figures. They name no log and no folder, since they go into the summary."""
-        own = "" if self.spend.prices is prices.PRICES else f", but for those in {price_list.NAME}"
+        own = f", but for those in {price_list.NAME}" if self.spend.has_own_prices else ""
         basis = f"Dollars are list prices of {prices.DATE}{own}. On a subscription they are not your bill."
         return [*self.cautions_on_the_bill, *_cautions(self.spend), *_gaps(self.spend), basis]
 

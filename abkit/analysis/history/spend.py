@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
@@ -50,6 +50,10 @@ class Spend:
             total.update(getattr(each, name))
         return dict(total)
 
+    @property
+    def has_own_prices(self) -> bool:
+        return self.prices is not PRICES
+
     @cached_property
     def total_usd(self) -> float:
         return self.sum("total_usd")
@@ -71,9 +75,19 @@ class Spend:
 
     @cached_property
     def monthly_usd(self) -> float:
-        """The sum of the people's rates. If all that was asked about lies on thinned days, it is the rate of those."""
-        whole = people.monthly_usd(self.summary.people, self.summary.slices)
-        return whole or self.total_usd / self.days * people.DAYS_IN_MONTH
+        return self.monthly(lambda each: each.total_usd)
+
+    def monthly(self, usd_of: Callable[[Slice], float]) -> float:
+        """Return what some of each slice's dollars come to in a month, with each person at their own rate."""
+        return sum(usd_of(each) * weight for each, weight in zip(self.summary.slices, self._weights, strict=True))
+
+    @cached_property
+    def _weights(self) -> list[float]:
+        slices = self.summary.slices
+        weights = people.times_a_month(self.summary.people, slices)
+        if any(each.total_usd * weight for each, weight in zip(slices, weights, strict=True)):
+            return weights
+        return [people.DAYS_IN_MONTH / self.days] * len(slices)  # all that was asked about lies on thinned days
 
 
 def read_spend(

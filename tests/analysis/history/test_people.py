@@ -119,3 +119,14 @@ def test_three_real_histories_cost_the_sum_of_their_rates(shared, tmp_path):
     assert each == pytest.approx(622, abs=2)
     for places in (tmp_path, configs, [summary_of(config) for config in configs]):
         assert abkit.History(places).monthly_usd == pytest.approx(each)
+
+
+def test_what_a_lever_saves_in_a_month_is_the_sum_of_what_it_saves_each_person(config_of, tmp_path):
+    write_log(tmp_path / "bo" / "a.jsonl", reply("bo", output=100_000, model="claude-opus-5-5"), cwd="/home/bo")
+    levers = abkit.History([config_of("ana", range(30)), tmp_path / "bo"]).levers.set_index("lever")
+    assert levers["monthly_usd"]["cheaper_model"] == pytest.approx(30)
+
+
+def test_a_project_that_lies_wholly_on_thinned_days_still_has_a_rate(config_of):
+    config_of("ana", range(28, 58))
+    assert abkit.History(config_of("ana", [0], cwd="/home/ana/old"), project="/home/ana/old").monthly_usd > 0

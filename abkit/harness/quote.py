@@ -12,6 +12,7 @@ from abkit.formats.experiment import Experiment
 from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
+from abkit.harness.private_files import keep_out_of_git
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import Caution, Labelled, Message, say
@@ -87,6 +88,7 @@ def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
             raise Stopped("Nothing was spent. To pay for that work again, run the same command once more.")
     if not agrees(spend):
         return False
+    keep_out_of_git(session.experiment)
     for attempt in lost:
         store.void(attempt, STAYED_AWAY if attempt.place else "its files are gone")
         if not attempt.place:

@@ -15,10 +15,12 @@ from abkit.harness import recovery
 from abkit.harness.budget import Budget, worst_case
 from abkit.harness.freezing import fingerprint
 from abkit.harness.freezing.design import Design
+from abkit.harness.private_files import keep_out_of_git
 from abkit.harness.store import Store
 from abkit.progress import say
 from abkit.worker import folders
 from abkit.worker.ending import Halted
+from abkit.worker.files.git import top_level
 from abkit.worker.local import open_lanes
 from abkit.worker.protocol import Check
 
@@ -71,6 +73,8 @@ def open_session(place: str | Path, replanning: bool = False) -> Iterator[Sessio
     experiment = read_experiment(place)
     with exclusive_use(experiment.folder):
         store, plan = Store(experiment.folder), read_plan(experiment.folder)
+        if store.attempts() and top_level(experiment.folder):  # it may have no run left to pay for
+            keep_out_of_git(experiment)
         recovery.adopt_forgotten_runs(store, experiment, plan)
         say(*store.rebuild_tables())
         if plan and not _has_begun(store) and (replanning or plan.effect is None):

@@ -1,54 +1,88 @@
-"""Remove secrets, and the user's own paths, from all that is stored."""
+"""Remove secrets, and the user's own paths, from all that is stored.
 
+A secret is known in one of three ways: by its value, which the user's variables and files give; by the text around it;
+or by its shape, for which Kingfisher's rules are used.
+"""
+
+import json
+import os
 import re
-from collections.abc import Iterable
-from typing import Any
+import threading
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kingfisher_sdk import Scanner
 
 REDACTED = "[redacted]"
 SHORTEST_SECRET = 8
+_SHORTEST_SHAPE = 20
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH|COOKIE|CUSTOM_HEADERS|DSN", re.I)
 _NOT_SECRET_NAME = re.compile(r"AUTHOR(?!IZ)|_(SOCK|FILE|PATH|DIR|TOKENS)$|^XAUTH", re.I)
+_LAST_WORD = r"(?i:key|token|secret|pass(?:w(?:or)?d|phrase)?|pwd|credentials?|auth(?:orization)?|cookie|headers|dsn)"
+_RANDOM = r"(?=[A-Za-z0-9]{0,40}[0-9])(?=[A-Za-z0-9]{0,40}[A-Za-z])[A-Za-z0-9]{12}"
 _LONG_WORD = re.compile(r"[^\s\"',:]{16,}")
 # A plain word such as "password" is a placeholder, and hiding it would garble the code that the agent wrote.
 _PLACEHOLDER = re.compile(r"[a-z]{,11}")
 _MATCHES_NOTHING = "(?!)"
 _LANE = r"\$ABKIT_LANE\b|\$\{ABKIT_LANE\}"
-_SHAPES = (
-    r"sk-ant-[\w-]{8,}",  # Anthropic
-    r"\bsk[-_](?:proj-|live_)?[A-Za-z0-9_]{24,}",  # OpenAI, Stripe
-    r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abps]-|npm_|ya29\.)[\w-]{20,}",  # GitHub, GitLab, Slack, npm, Google
-    r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",  # AWS
-    r"\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",  # a JSON web token
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
-    r"(?<=://)[^\s/:@]{0,100}:[^\s/@]{3,200}(?=@)",  # the user and password in a URL
+# What the scanner leaves out, since it reports only what it can be sure of. In each, the first group is kept.
+_BY_CONTEXT = (
+    r"(://)[^\s/:@]{0,100}:[^\s/@]{3,200}(?=@)",  # the user and password in a URL
+    r"([?&;](?i:\w{0,20}(?:pass(?:w(?:or)?d)?|pwd|secret))=)[^\s&;\"'`<>${(\\\[]{3,}",  # a password in its query
+    r"(/(?:web)?hooks/)(?=[\w/-]{0,200}?" + _RANDOM + r")[\w/-]{32,}",  # a webhook's address
+    # A random value under a secret's name.
+    "(" + _LAST_WORD + r"[\"']?[ \t]*[=:][ \t]*[\"']?(?:Bearer |Basic )?)"
+    r"(?=[\w+/.~-]{0,60}?" + _RANDOM + r")[\w+/~-][\w+/.~-]{18,}+=*+(?![(\[])",
+    # A private key, even if it is cut short or its lines are numbered.
+    r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:[^-]|-(?!--)){0,20000}+-----END [A-Z ]*PRIVATE KEY-----"
+    r"|(?:[^\n]{0,3}\n[^\n]{0,12}?[A-Za-z0-9+/=]{16,})+)",
+    r"()(?:sk-ant-[\w-]{8,}|ya29\.[\w.-]{20,}|A[KS]IA[A-Z0-9]{16}\b)",  # the logins that can pay for a run
 )
+_SCANNER_LOCK = threading.Lock()
 
 
 def is_secret(name: str) -> bool:
-    """Return whether a variable's name says that it holds a secret."""
+    """Return whether a variable's name says that it may hold a secret."""
     return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET_NAME.search(name)
+
+
+def names_secret(name: str) -> bool:
+    """Return whether a name's last word says that it is a secret, as in GITHUB_TOKEN but not in TOKEN_SAVER_MODE."""
+    return bool(re.search(_LAST_WORD + r"[_\d]*$", name))
+
+
+def looks_random(text: str) -> bool:
+    """Return whether a text holds a long run of letters and digits, such as no one chooses for a setting."""
+    return bool(re.search(_RANDOM, text))
 
 
 def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
     """Return the values of the variables with a secret's name, and the long words in them, such as a header's key."""
     candidates = set()
     for name, value in variables:
-        if is_secret(name):
+        if is_secret(name) or "WEBHOOK" in name.upper():
             unquoted = value.strip("\"' ")
             candidates.add(unquoted)
             candidates.update(_LONG_WORD.findall(unquoted))
-    return sorted(text for text in candidates if len(text) >= SHORTEST_SECRET and not _PLACEHOLDER.fullmatch(text))
+    return worth_hiding(candidates)
+
+
+def worth_hiding(texts: Iterable[str]) -> list[str]:
+    """Return the texts that could not as well be ordinary words."""
+    return sorted({text for text in texts if len(text) >= SHORTEST_SECRET and not _PLACEHOLDER.fullmatch(text)})
 
 
 class Scrubber:
-    """Replaces the given secrets, and anything shaped like a well-known token. `paths` maps a path to its new name."""
+    """Replaces the given secrets, and those that their context gives away. `paths` maps a path to its new name."""
 
     def __init__(self, secrets: list[str], paths: dict[str, str]) -> None:
         self.secrets = secrets
         self.paths = paths
-        known_secrets = [_in_any_lane(secret) for secret in _longest_first(secrets)]
-        self._secret = re.compile("|".join([*known_secrets, *_SHAPES]))
+        self._known = _longest_first(secrets)
+        self._by_context = [re.compile(pattern) for pattern in _BY_CONTEXT]
 
         self._new_names = paths | _as_folder_names(paths)
         known_paths = []
@@ -61,22 +95,69 @@ class Scrubber:
 
     def text(self, text: str) -> str:
         """Return the text with its secrets and paths replaced."""
-        redacted = self._secret.sub(REDACTED, text)
-        return self._path.sub(lambda found: self._new_names[found.group()], redacted)
+        for secret in self._known:
+            if "ABKIT_LANE" in secret:
+                text = re.sub(_in_any_lane(secret), REDACTED, text)
+            else:
+                text = text.replace(secret, REDACTED)
+        for pattern in self._by_context:
+            text = pattern.sub(rf"\1{REDACTED}", text)
+        return self._path.sub(lambda found: self._new_names[found.group()], text)
 
     def value(self, value: Any) -> Any:
         """Return a JSON value with each of its strings scrubbed. Scrubbing its text instead could make it invalid."""
-        if isinstance(value, dict):
-            return {self.text(key): self.value(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.value(item) for item in value]
-        if isinstance(value, str):
-            return self.text(value)
-        return value
+        return _each_string(value, self.text)
+
+
+class ScanningScrubber(Scrubber):
+    """Also replaces whatever has the shape of a secret. Its rules take too long to load for every supervisor."""
+
+    def text(self, text: str) -> str:
+        return _without_shapes(super().text(text))
+
+    def transcript(self, stream: bytes) -> bytes:
+        """Return lines of JSON, which a supervisor has scrubbed, without the secrets that only their shape shows."""
+        lines = stream.decode(errors="replace").split("\n")
+        for number, line in enumerate(lines):
+            try:
+                event = json.loads(line)
+                if (scrubbed := _each_string(event, _without_shapes)) != event:
+                    lines[number] = json.dumps(scrubbed, separators=(",", ":"))
+            except (ValueError, RecursionError):
+                lines[number] = _without_shapes(line)
+        return "\n".join(lines).encode()
+
+
+def _each_string(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {change(key): _each_string(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_string(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _without_shapes(text: str) -> str:
+    if len(text) < _SHORTEST_SHAPE:
+        return text
+    with _SCANNER_LOCK:  # or each lane would load the rules
+        scanner = _scanner()
+    # A finding that is not visible only goes with a secret, as its host does.
+    found = [finding.secret for finding in scanner.scan(text.encode(errors="replace")) if finding.visible]
+    for secret in _longest_first(worth_hiding(found)):
+        text = text.replace(secret, REDACTED)
+    return text
+
+
+@cache
+def _scanner() -> "Scanner":
+    """Return the scanner, which uses no network. It compiles its rules once, if it can keep them in a safe folder."""
+    from kingfisher_sdk import Rules, Scanner
+
+    return Scanner(Rules(cache_dir=f"/var/tmp/abkit-rules-{os.getuid()}"), base64=False)
 
 
 def _longest_first(texts: Iterable[str]) -> list[str]:
-    """Return texts in the order for a pattern's alternatives, in which none is cut short by its own prefix."""
+    """Return texts in the order in which to replace them, so that none is cut short by its own prefix."""
     return sorted(texts, key=len, reverse=True)
 
 

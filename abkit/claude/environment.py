@@ -71,6 +71,11 @@ def is_access(name: str) -> bool:
     return bool(_UNFROZEN_ACCESS.fullmatch(name) or _FROZEN_ACCESS.fullmatch(name))
 
 
+def is_on(env: Mapping[str, str], switch: str) -> bool:
+    """Return whether a variable that is a switch is on, as the CLI reads it."""
+    return env.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
+
+
 def is_key(name: str, value: str) -> bool:
     """Return whether a variable holds what pays for runs: a key or a token, Anthropic's or a cloud's."""
     if is_access(name):

@@ -67,8 +67,7 @@ def find_payer(experiment: Experiment, env: Mapping[str, str], ask_login: Callab
 def _provider_or_key(env: Mapping[str, str], host: str) -> Payer | None:
     """Return the cloud, the gateway or the key that the variables choose, if they choose one."""
     for switch, name in environment.PROVIDERS.items():
-        is_on = env.get(switch, "").strip().lower() in ("1", "true", "yes", "on")
-        if is_on:
+        if environment.is_on(env, switch):
             return Payer(name, host if switch == "CLAUDE_CODE_USE_GATEWAY" else "")
     for key in environment.KEYS:
         if env.get(key):

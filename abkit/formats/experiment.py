@@ -93,10 +93,11 @@ class Cache(Table):
 
 
 class Sandbox(Table):
-    """The table [sandbox]: whether runs are confined, and where else they may write."""
+    """The table [sandbox]: whether runs are confined, where else they may write, and what credentials they see."""
 
     mode: Literal["auto", "required", "off"] = "auto"
     writable: Paths = []
+    readable: Paths = []
 
 
 class Cluster(Table):
@@ -273,3 +274,5 @@ def _named_paths(config: Config) -> Iterator[tuple[str, str]]:
         yield "copy", f"{config.repo}/{path}"
     for path in config.sandbox.writable:
         yield "sandbox.writable", path
+    for path in config.sandbox.readable:
+        yield "sandbox.readable", path

@@ -78,7 +78,9 @@ class LaneWorker:
 
     def recall(self, job: Job) -> Finished | None:
         transcript = self._outbox.transcript(job)
-        return Finished(transcript.read_bytes(), transcript.stat().st_mtime) if transcript.exists() else None
+        if not transcript.exists():
+            return None
+        return Finished(self._lane.machine.scrubber.transcript(transcript.read_bytes()), transcript.stat().st_mtime)
 
     def regrade(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Graded]]:
         # All the work is made safe first, since grading one job clears the workspace.

@@ -17,15 +17,15 @@ from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.text import MB
-from abkit.scrub import Scrubber, secrets_in
+from abkit.scrub import ScanningScrubber, secrets_in
 from abkit.worker import rtk, shell
+from abkit.worker.credentials import LARGEST_FILE, Credentials
 from abkit.worker.files import protect
 from abkit.worker.files.starts import own_files
 from abkit.worker.process import sandbox
 from abkit.worker.protocol import Installation, Pins
 
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
-_LARGEST_SETTINGS_FILE = 100_000  # bytes; a larger copied file is not searched for secrets
 
 
 class Machine:
@@ -38,7 +38,9 @@ class Machine:
         self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
         self.wrappers_servers: dict[str, list[str]] = {}  # by arm: those that it adds as it starts, as the check saw
         self.hidden_files: list[Path] = []  # from the sandbox, besides those that every machine hides
-        self.scrubber = Scrubber(secrets_in(self._named_values()), self._own_paths(lanes_folder))
+        self.credentials = Credentials(experiment, [self.arm_env(arm) for arm in self.setups])
+        in_files = self.credentials.secrets(experiment.config.sandbox.mode != "off" and bool(sandbox.bubblewrap()))
+        self.scrubber = ScanningScrubber([*secrets_in(self._named_values()), *in_files], self._own_paths(lanes_folder))
 
     @cached_property
     def sandboxed(self) -> bool:
@@ -192,7 +194,7 @@ class Machine:
                 continue
             copied = self.experiment.repo / name
             for file in (copied, *copied.rglob("*")):
-                if file.is_file() and file.stat().st_size < _LARGEST_SETTINGS_FILE:
+                if file.is_file() and file.stat().st_size < LARGEST_FILE:
                     yield from _ASSIGNMENT.findall(file.read_text(errors="replace"))
 
     def _own_paths(self, lanes_folder: Path) -> dict[str, str]:

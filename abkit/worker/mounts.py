@@ -27,7 +27,7 @@ def mount_rules(machine: Machine, starts: Starts, env: dict[str, str]) -> MountR
         *lent_login.places(env),
         *machine.hidden_files,
     ]
-    needed = [Path.home()]
+    needed = [Path.home(), *machine.credentials.readable]
     for arm in machine.setups:
         needed += _needed_by(machine, arm, env)
     for start in starts.by_task.values():
@@ -35,12 +35,13 @@ def mount_rules(machine: Machine, starts: Starts, env: dict[str, str]) -> MountR
     needed += [_installation(path.parent, experiment.repo) for path in needed if path.parent.name in ("bin", ".bin")]
     if experiment.folder != experiment.repo:  # a hook may need the files beside it
         needed += [path for path in experiment.folder.iterdir() if path.suffix not in _RESULTS]
+    needed = [path for path in needed if not machine.credentials.hides(path)]
     writable = [experiment.path(path) for path in experiment.config.sandbox.writable]
-    return MountRules(hidden=hidden, needed=needed, writable=writable)
+    return MountRules(hidden=hidden, needed=needed, writable=writable, credentials=machine.credentials.hidden)
 
 
 def _needed_by(machine: Machine, arm: str, lane_env: dict[str, str]) -> Iterator[Path]:
-    """Yield an arm's files, the credentials that its variables name, and the programs that it can start."""
+    """Yield an arm's files, the files that its variables name, and the programs that it can start."""
     experiment, env = machine.experiment, machine.arm_env(arm, lane_env)
     yield from map(experiment.path, experiment.config.arms[arm].files)
     for name, value in env.items():

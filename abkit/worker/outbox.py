@@ -15,10 +15,11 @@ class Outbox:
         self._folder = parent / FOLDER
 
     def open(self) -> None:
-        """Make the folder. Git ignores the snapshots in it, from which only known secrets are removed."""
-        if not (self._folder / ".gitignore").exists():
-            self._folder.mkdir(exist_ok=True, mode=0o700)
-            (self._folder / ".gitignore").write_text("*.tar\n*.tmp\n")
+        """Make the folder, for its owner alone and ignored by git: what waits in it may hold secrets."""
+        self._folder.mkdir(exist_ok=True, mode=0o700)
+        with contextlib.suppress(PermissionError):  # some file systems have no modes
+            self._folder.chmod(0o700)
+        (self._folder / ".gitignore").write_text("*\n")
 
     def transcript(self, job: Job) -> Path:
         return self._folder / f"{job.booking}.jsonl"

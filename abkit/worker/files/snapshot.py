@@ -30,7 +30,7 @@ def save(
         return
     draft = archive.with_suffix(".tmp")
     used: set[str] = set()
-    with draft.open("wb") as file:
+    with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         with tarfile.open(fileobj=file, mode="w") as tar:
             for name in changed:
                 used |= _add(tar, workspace, name, after[name], secrets)

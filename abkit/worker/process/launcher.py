@@ -29,6 +29,7 @@ class Running:
     mark: tuple[str, str]
     cwd: str
     since: float
+    scrubber: Scrubber
     ended: Exit | None = None
 
     def has_ended(self) -> bool:
@@ -38,7 +39,8 @@ class Running:
         """Wait for the command to end, and return how it did."""
         if self.ended is None:
             if answer := self.answer.read():
-                self.ended = pickle.loads(answer)
+                ended = pickle.loads(answer)
+                self.ended = replace(ended, log=self.scrubber.text(ended.log))
             else:  # the supervisor itself was killed
                 orphans.end_marked(self.mark, self.cwd, self.since)
         self.ended = self.ended or Exit(-1, Ending.STOPPED, "")
@@ -85,7 +87,8 @@ class Launcher:
             pass_fds=self._locks,
         ) as process:
             assert process.stdin and process.stdout
-            running = Running(process.stdin, process.stdout, mark, command.cwd, orphans.started_at(process.pid))
+            since = orphans.started_at(process.pid)
+            running = Running(process.stdin, process.stdout, mark, command.cwd, since, self._scrubber)
             self._send(order, process.stdin)
             try:
                 yield running

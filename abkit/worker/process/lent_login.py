@@ -6,6 +6,7 @@ from pathlib import Path
 
 from abkit.claude import environment
 from abkit.claude.login import Login
+from abkit.worker import credentials
 from abkit.worker.process.sandbox import Mount, MountRules
 
 _STORAGE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"  # moves the login out of the config folder
@@ -15,7 +16,7 @@ _SHARED = (".credentials", ".claude.json", ".oauth_refresh", ".storage-write")
 
 def places(env: Mapping[str, str]) -> list[Path]:
     """Return the paths that hold the user's login and history."""
-    return [environment.login_folder(), Path.home() / ".claude.json", _storage_folder(env)]
+    return [environment.login_folder(), Path.home() / ".claude", Path.home() / ".claude.json", _storage_folder(env)]
 
 
 def lend(login: Login, env: Mapping[str, str], home: Path, sandboxed: bool) -> tuple[dict[str, str], MountRules]:
@@ -46,7 +47,9 @@ def lend(login: Login, env: Mapping[str, str], home: Path, sandboxed: bool) -> t
     for place, source in sources.items():
         rules += _mount_only_login(source, place)
     if login is Login.PROFILE:
-        rules += MountRules(writable=[_profile_folder(env)])
+        rules += MountRules(writable=[_profile_folder(env)], lent=[_profile_folder(env)])
+    elif login is Login.PROVIDER:  # managed settings have chosen a cloud, and the CLI does not say which
+        rules += MountRules(lent=credentials.clouds(env))
     return {variable: str(place) for variable, place in place_by_variable.items()}, rules
 
 

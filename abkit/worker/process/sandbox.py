@@ -75,6 +75,8 @@ class MountRules:
     writable: list[Path] = field(default_factory=list)
     scratch: list[Path] = field(default_factory=list)  # hidden, and what is written there is thrown away
     moved: list[Mount] = field(default_factory=list)
+    credentials: list[Path] = field(default_factory=list)  # hidden, and a file is empty: tools fail on a forbidden one
+    lent: list[Path] = field(default_factory=list)  # credentials that this command may read all the same
 
     def __add__(self, other: "MountRules") -> "MountRules":
         return MountRules(
@@ -83,11 +85,16 @@ class MountRules:
             writable=self.writable + other.writable,
             scratch=self.scratch + other.scratch,
             moved=self.moved + other.moved,
+            credentials=self.credentials + other.credentials,
+            lent=self.lent + other.lent,
         )
 
     def wrap(self, argv: list[str], cwd: Path, tmp: Path) -> list[str]:
         """Return the command that runs `argv` in `cwd` under these rules, with the folder `tmp` as its /tmp."""
-        access_to = self._access_by_path()
+        lent = _resolved(self.lent)
+        credentials = {path for path in _resolved(self.credentials) if lent.isdisjoint([path, *path.parents])}
+        access_to = self._access_by_path(credentials)
+        (empty := tmp.with_name("empty")).touch()
         mounts = ["--bind", str(tmp), str(TMP)]
         remounts = []  # these come last, since nothing can be mounted in a folder that is already read-only
         # Outer folders are mounted first, so that the rule nearest to a path wins.
@@ -100,6 +107,8 @@ class MountRules:
                 continue
             elif access is _Access.READ:
                 mounts += ["--ro-bind", str(path), str(path)]
+            elif path in credentials and not path.is_dir():
+                mounts += ["--ro-bind", str(empty), str(path)]
             else:
                 mounts += _hiding_flags(path, path)
                 if path.is_dir() and path not in _resolved(self.scratch):
@@ -108,9 +117,9 @@ class MountRules:
             mounts += mount.flags()
         return [str(bubblewrap()), *_BASE, *mounts, *remounts, "--chdir", str(cwd), "--", *argv]
 
-    def _access_by_path(self) -> dict[Path, _Access]:
+    def _access_by_path(self, credentials: set[Path]) -> dict[Path, _Access]:
         """Return each path that needs a mount. Of several rules for one path, writable wins, and then hidden."""
-        hidden = _resolved(self.hidden + self.scratch)
+        hidden = _resolved(self.hidden + self.scratch) | credentials
         # A program may reach a needed path through a link, so the path as it was given counts too.
         needed = _resolved(self.needed) | {Path(os.path.abspath(path)) for path in self.needed if path.exists()}
         access_to = {}

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cached_property
 from pathlib import Path
 
 from abkit.scrub import Scrubber
@@ -33,13 +34,17 @@ class Supervisor:
 
     def __init__(self, order: Order) -> None:
         self.order, self.command = order, order.command
-        self.scrubber = Scrubber(order.secrets, order.paths)
         self.log = bytearray()
         self.unfinished_line = bytearray()
         self.transcript: int | None = None
         self.ending = Ending.BY_ITSELF
         self.deadline = time.monotonic() + self.command.timeout_s
         self.result_seen_at: float | None = None
+
+    @cached_property
+    def scrubber(self) -> Scrubber:
+        """What removes secrets from a transcript before it is on disk. The launcher scrubs the log."""
+        return Scrubber(self.order.secrets, self.order.paths)
 
     def run(self) -> Exit:
         """Run the command to its end, clean up after it, and return how it ended."""
@@ -48,19 +53,19 @@ class Supervisor:
         try:
             self._start()
         except OSError as error:
-            return Exit(127, Ending.UNSTARTED, self.scrubber.text(str(error)))
+            return Exit(127, Ending.UNSTARTED, str(error))
         try:
             self._watch()
         finally:
             self._end_what_is_left()
         if self.command.snapshot:
             self._save_work(self.command.snapshot)
-        return Exit(self.child.returncode, self.ending, self.scrubber.text(self.log.decode(errors="replace")))
+        return Exit(self.child.returncode, self.ending, self.log.decode(errors="replace"))
 
     def _start(self) -> None:
         command, argv = self.command, self.command.argv
         if command.transcript:
-            self.transcript = os.open(command.transcript, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
+            self.transcript = os.open(command.transcript, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
         info_reader, info_writer = os.pipe()
         if command.sandboxed:
             argv = [argv[0], "--info-fd", str(info_writer), *argv[1:]]

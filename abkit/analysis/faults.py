@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import pandas as pd
+
 from abkit.analysis.evidence import Evidence
 from abkit.claude.prices import plain_model
 from abkit.display import count, listing
@@ -20,10 +22,26 @@ class Fault(NamedTuple):
 
 def first_fault(evidence: Evidence) -> Fault | None:
     """Return the first fault that the evidence has, or None if it is sound."""
-    for check in (_ungraded, _not_applied, _contaminated, _mixed_versions, _no_known_cost, _mixed_units):
+    checks = (_no_shared_task, _ungraded, _not_applied, _contaminated, _mixed_versions, _no_known_cost, _mixed_units)
+    for check in checks:
         if fault := check(evidence):
             return fault
     return None
+
+
+def _no_shared_task(evidence: Evidence) -> Fault | None:
+    runs = evidence.recorded
+    if evidence.tasks or evidence.plan:
+        return None
+    baseline, treatment = (sorted(set(runs.loc[runs["cond"] == arm, "task"])) for arm in evidence.arms)
+    if not baseline or not treatment or set(baseline) & set(treatment):
+        return None
+    return Fault(
+        "too_few_runs",
+        f"The arms share no task name, so no run has a pair: {evidence.arms[0]} has {listing(baseline, 3)}, "
+        f"and {evidence.arms[1]} has {listing(treatment, 3)}.",
+        "Give each task the same name in both arms, or run both arms on the same tasks.",
+    )
 
 
 def _ungraded(evidence: Evidence) -> Fault | None:
@@ -78,23 +96,31 @@ def _contaminated(evidence: Evidence) -> Fault | None:
 
 
 def _mixed_versions(evidence: Evidence) -> Fault | None:
-    versions = set(evidence.runs["cli_version"].unique()) - {""}
-    baseline_models, treatment_models = (
-        {plain_model(model) for model in runs["model"].unique()} - {""}
-        for runs in (evidence.baseline_runs, evidence.treatment_runs)
-    )
-    models = baseline_models | treatment_models
-    has_one_model_per_arm = len(baseline_models) <= 1 and len(treatment_models) <= 1
-    differ_by_design = has_one_model_per_arm and _declares_two_models(evidence)
-    if len(versions) > 1:
-        mixed = f"Claude Code versions {listing(sorted(versions))}"
-    elif len(models) > 1 and not differ_by_design:
-        mixed = f"models {listing(sorted(models))}"
-    else:
-        return None
-    return Fault(
-        "mixed_versions", f"The runs mix {mixed}, which can move cost by itself.", "Pin one, and collect again."
-    )
+    runs = evidence.runs
+    models = runs["model"].map({model: plain_model(model) for model in runs["model"].unique()})
+    for what, values in (("Claude Code versions", runs["cli_version"]), ("models", models)):
+        values = values[values != ""]
+        if values.nunique() < 2:
+            continue
+        may_differ_by_arm = what == "models" and _declares_two_models(evidence)
+        groups = values.groupby(runs["cond"] if may_differ_by_arm else lambda _: 0)
+        odd = values[values != groups.transform(lambda group: group.value_counts().idxmax())]
+        if len(odd):
+            return Fault(
+                "mixed_versions",
+                f"The runs mix {what} {listing(sorted(set(values)))}, which can move cost by itself. "
+                f"{_odd_runs(evidence, odd)}",
+                "Pin one, and collect again. If only the table is wrong, correct those rows.",
+            )
+    return None
+
+
+def _odd_runs(evidence: Evidence, odd: pd.Series) -> str:
+    """Return a sentence that names the runs which have these unusual values."""
+    runs = evidence.runs.loc[odd.index]
+    names = [f"{run.task} repetition {run.rep} of {run.cond}" for run in runs.itertuples()]
+    verb = "has" if len(runs) == 1 else "have"
+    return f"{evidence.per_arm(runs)} of {len(evidence.runs)} {verb} {listing(sorted(set(odd)))}: {listing(names, 4)}."
 
 
 def _declares_two_models(evidence: Evidence) -> bool:

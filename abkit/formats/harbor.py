@@ -10,6 +10,8 @@ from abkit.formats.schema import Model, read_json, read_toml
 from abkit.formats.table.columns import Row
 
 SETTINGS = "harbor.toml"
+_RESULT = "result.json"
+_DEEPEST = 3  # as in ARM/TASK/TRIAL
 # The errors after which Harbor 0.26 holds a trial's reward to be invalid (harbor/models/trial/error_policy.py).
 # Any other error, such as the agent's timeout or a full context, is the agent's own.
 _INFRASTRUCTURE_ERRORS = frozenset(
@@ -38,8 +40,24 @@ class Settings(Model):
 
 
 def is_job(folder: Path) -> bool:
-    """Return whether the folder holds the trials of a Harbor job."""
-    return folder.is_dir() and any(folder.glob("*/result.json"))
+    """Return whether the folder holds trials of Harbor."""
+    return bool(_trials(folder))
+
+
+def jobs_in(folder: Path) -> list[Path]:
+    """Return the folders in this one if they are arms, which share a task. Folders of one task each share none."""
+    jobs = [child for child in sorted(folder.glob("*/")) if is_job(child)]
+    tasks = Counter(task for job in jobs for task in {str(read_json(file).get("task_name")) for file in _trials(job)})
+    return jobs if max(tasks.values(), default=0) > 1 else []
+
+
+def _trials(folder: Path) -> list[Path]:
+    """Return the results at the first depth that has a trial's. Those above are whole jobs', which name no task."""
+    for depth in range(1, _DEEPEST + 1):
+        files = sorted(folder.glob(f"{'*/' * depth}{_RESULT}"))
+        if any("task_name" in read_json(file) for file in files):
+            return files
+    return []
 
 
 def read_jobs(folders: list[Path]) -> list[tuple[Row, Path]]:
@@ -67,9 +85,11 @@ def _arm_names(folders: list[Path]) -> list[str]:
 
 def _read_job(folder: Path, arm: str, reward: str | None, settings: Path) -> list[tuple[Row, Path]]:
     """Return one job's runs. A task's trials are numbered in the order in which they started."""
-    if not is_job(folder):
-        raise AbkitError(f"{folder}: not a Harbor job (no */result.json). Only Harbor jobs can be given together.")
-    rows = {file: _run(file, reward, settings) for file in sorted(folder.glob("*/result.json"))}
+    rows = {file: _run(file, reward, settings) for file in _trials(folder)}
+    if not rows:
+        raise AbkitError(
+            f"{folder}: no trial's {_RESULT} is in it. Only Harbor jobs, or one design's dates, can be given together."
+        )
     reps: Counter[str] = Counter()
     runs = []
     for file in sorted(rows, key=lambda file: rows[file]["started"]):

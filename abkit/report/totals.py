@@ -14,6 +14,8 @@ from abkit.display import change, count, dollars, listing, percent, points
 from abkit.report.figure import figure
 from abkit.report.html import nothing, paragraph, table
 
+_NOT_RECORDED = "not recorded"
+
 
 def is_weighted(arm: Any) -> bool:
     """Return whether a row of `by_arm` has a cost per success that is not simply its spend over its successes."""
@@ -161,13 +163,21 @@ def effort(comparisons: list[Comparison]) -> Markup:
     if all(means.empty for means in tables.values()):
         return nothing("Turns, tool calls, tokens and duration were not recorded.")
     if len(comparisons) > 1:
-        ratios = pd.DataFrame({arm: means.set_index("metric")["ratio"] for arm, means in tables.items()}).T
-        header = ["Change per run", *(metric_of(column).name for column in ratios)]
-        return table(header, [[arm, *map(change, row)] for arm, row in ratios.iterrows()])
+        changes = {arm: {row.metric: _moved(row) for row in means.itertuples()} for arm, means in tables.items()}
+        by_arm = pd.DataFrame(changes).T.fillna(_NOT_RECORDED)
+        header = ["Change per run", *(metric_of(column).name for column in by_arm)]
+        return table(header, [[arm, *row] for arm, row in by_arm.iterrows()])
     (means,) = tables.values()
     rows = []
     for row in means.itertuples():
         metric = metric_of(row.metric)
-        moved = "up from 0" if row.baseline == 0 < row.treatment else change(row.ratio)
-        rows.append([metric.name, metric.show(row.baseline), metric.show(row.treatment), moved])
+        shown = [_NOT_RECORDED if pd.isna(mean) else metric.show(mean) for mean in (row.baseline, row.treatment)]
+        rows.append([metric.name, *shown, "" if _NOT_RECORDED in shown else _moved(row)])
     return table(["Mean per run", *comparisons[0].evidence.arms, "Change"], rows)
+
+
+def _moved(row: Any) -> str:
+    """Return the change in a row of the table of effort."""
+    if pd.isna(row.baseline) or pd.isna(row.treatment):
+        return _NOT_RECORDED
+    return "up from 0" if row.baseline == 0 < row.treatment else change(row.ratio)

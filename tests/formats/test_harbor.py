@@ -3,7 +3,7 @@ import json
 import pytest
 
 import abkit
-from tests.support import write_files
+from tests.support import made_up_runs, write_files
 
 
 @pytest.fixture
@@ -87,3 +87,15 @@ def test_rewards_that_disagree_need_a_choice(load, tmp_path):
 
 def test_rewards_that_agree_or_include_reward_need_no_choice(load):
     assert load(rewards(tests=1, style=1), rewards(reward=1, style=0))["ok"].all()
+
+
+def test_trials_in_a_folder_for_each_task_are_read_by_arm_or_from_above(tmp_path):
+    for run in made_up_runs(0.5).replace({"cond": {"A": "control", "B": "a-tool"}}).itertuples():
+        trial = {"task_name": run.task, "agent_result": {"cost_usd": run.cost_usd}, **rewards(reward=1)}
+        files = {f"{run.rep}/result.json": json.dumps(trial), f"{run.rep}/agent/result.json": "", "result.json": "{}"}
+        write_files(tmp_path / run.cond / run.task, files)
+    for source in ([tmp_path / "control", tmp_path / "a-tool"], tmp_path):
+        found = abkit.compare(abkit.load(source))
+        assert (found.baseline, found.verdict, found.arms["a-tool"].runs) == ("control", "keep", 48)
+    with pytest.raises(abkit.AbkitError, match="one Harbor job is one arm"):
+        abkit.load(tmp_path / "control")

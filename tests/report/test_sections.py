@@ -133,3 +133,11 @@ def test_no_number_can_wrap_away_from_its_sign():
     body = abkit.Report(EXAMPLE).verdict().body
     outside_spans = re.sub(r'<span class="n">[^<]*</span>|<[^>]*>', "", body)
     assert "−" in text(body) and "−" not in outside_spans
+
+
+def test_an_arm_with_zeros_for_tokens_has_them_as_not_recorded(shared):
+    source = shared / "results" / "thol.csv"
+    among_all, alone = (text(abkit.Report(source, "control", arm).effort().body) for arm in (None, "edgee"))
+    assert "−100%" not in among_all + alone
+    assert re.search(r"edgee \S+% \S+% (not recorded ){4}\S+%", among_all)
+    assert re.search(r"Output tokens [\d,]+ not recorded", alone)

@@ -102,7 +102,12 @@ def read_source(source: Place | Sequence[Place]) -> Source:
     places = _existing_places(source)
     if len(places) > 1 and any(map(_is_experiment, places)):
         return _read_dates(places)
-    stored = _read_results(places[0]) if len(places) == 1 else _read_harbor(places)
+    if len(places) > 1:
+        stored = _read_harbor(places, is_ordered=True)
+    elif not _has_own_results(places[0]) and (jobs := harbor.jobs_in(places[0])):
+        stored = _read_harbor(jobs, is_ordered=False)
+    else:
+        stored = _read_results(places[0])
     transcripts = _complete_from_transcripts(stored)
     runs = _table([row for row, _ in stored.rows])
     runs = with_origin(runs, str(places[0]), stored.plan, stored.config, stored.warnings + transcripts.warnings())
@@ -120,8 +125,12 @@ def _existing_places(source: Place | Sequence[Place]) -> list[Path]:
     return places
 
 
+def _has_own_results(place: Path) -> bool:
+    return any((place / name).exists() for name in (results.NAME, experiment.NAME))
+
+
 def _is_experiment(place: Path) -> bool:
-    return not harbor.is_job(place) and any((place / name).exists() for name in (results.NAME, experiment.NAME))
+    return _has_own_results(place) and not harbor.is_job(place)
 
 
 def _read_dates(places: list[Path]) -> Source:
@@ -152,10 +161,11 @@ def _tasks(source: Source) -> set[str]:
     return set(source.plan.tasks if source.plan else source.runs["task"])
 
 
-def _read_harbor(jobs: list[Path]) -> _Stored:
+def _read_harbor(jobs: list[Path], is_ordered: bool) -> _Stored:
+    """Return the jobs' trials. If the user put the jobs in order, the first is the baseline."""
     rows = harbor.read_jobs(jobs)
     arms = list(dict.fromkeys(row["cond"] for row, _ in rows))
-    return _Stored(rows, jobs[0].parent, is_harbor=True, config={"arms": arms})
+    return _Stored(rows, jobs[0].parent, is_harbor=True, config={"arms": arms} if is_ordered else {})
 
 
 def _read_results(place: Path) -> _Stored:

@@ -135,5 +135,5 @@ def effort(evidence: Evidence) -> pd.DataFrame:
     """Return each arm's mean turns, tool calls, tokens and time per run, with every task weighing the same."""
     columns = [metric.column for metric in EFFORT]
     means = evidence.shared.groupby(["cond", "task"])[columns].mean().groupby("cond").mean().reindex(evidence.arms)
-    table = means.T.set_axis(["baseline", "treatment"], axis=1).dropna().rename_axis("metric").reset_index()
+    table = means.T.set_axis(["baseline", "treatment"], axis=1).dropna(how="all").rename_axis("metric").reset_index()
     return table.assign(ratio=table["treatment"] / table["baseline"].where(table["baseline"] > 0))

@@ -3,6 +3,11 @@
 import re
 from collections.abc import Iterable
 
+LARGEST = 1e15
+TRUTH_RULE = "Write 1 or 0, or true or false"
+AMOUNT_RULE = "Write a cost in dollars, 0 or more, such as 0.68"
+COUNT_RULE = "Write a whole number, 0 or more"
+
 _EMPTY = {"", "null", "none", "nan", "na", "n/a", "#n/a", "-", "–", "—"}
 _TRUE = (
     "true yes y t pass passed ok success vrai oui wahr ja verdadero verdadeiro vero sí waar sant sand sann tosi igaz "
@@ -15,7 +20,6 @@ _FALSE = (
 _TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 
 _THOUSANDS_MARK = {".": ",", ",": "."}  # for each decimal mark
-_LARGEST = 1e15
 _DECORATION = re.compile(r"US\$|USD|\$|[\s'’]", re.I)
 # A number with its thousands grouped, for each decimal mark.
 _GROUPED = {
@@ -40,18 +44,18 @@ def truth(cell: str) -> bool | None:
         return word[0] == "1"
     if word not in _TRUTHS:
         advice = "" if word.isascii() else ", or save the file as CSV UTF-8"
-        raise ValueError(f"Write 1 or 0, or true or false{advice}")
+        raise ValueError(TRUTH_RULE + advice)
     return _TRUTHS[word]
 
 
-def decimal_mark(amounts: Iterable[str], delimiter: str) -> str:
-    """Return the mark that a column's first unambiguous cell uses, or else the one that the delimiter implies."""
+def decimal_mark(amounts: Iterable[str], usual: str) -> str:
+    """Return the mark that a column's first unambiguous cell uses, or else the usual one."""
     for cell in amounts:
         digits = _DECORATION.sub("", cell)
         marks = re.findall(r"[.,]", digits)
         if marks and not _AMBIGUOUS.fullmatch(digits):
             return str(marks[-1])
-    return "," if delimiter == ";" else "."
+    return usual
 
 
 def amount(cell: str, mark: str) -> float | None:
@@ -67,7 +71,7 @@ def amount(cell: str, mark: str) -> float | None:
     if thousands_mark in digits and not is_surely_grouped:
         raise ValueError(f"Write it with {mark!r} as the decimal mark, like the rest of the file")
     plain = digits.replace(thousands_mark, "").replace(mark, ".")
-    return _number(plain, "Write a cost in dollars, 0 or more, such as 0.68")
+    return _number(plain, AMOUNT_RULE)
 
 
 def count(cell: str) -> float | None:
@@ -79,10 +83,10 @@ def count(cell: str) -> float | None:
         if grouped.fullmatch(digits):
             digits = digits.replace(_THOUSANDS_MARK[mark], "")
             break
-    return _number(digits.replace(",", "."), "Write a whole number, 0 or more")
+    return _number(digits.replace(",", "."), COUNT_RULE)
 
 
 def _number(digits: str, rule: str) -> float:
-    if not _PLAIN.fullmatch(digits) or float(digits) > _LARGEST:
+    if not _PLAIN.fullmatch(digits):
         raise ValueError(rule)
     return float(digits)

@@ -1,19 +1,30 @@
 """Name the columns of a table of runs, and tell them from the user's own."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from abkit.display import listing
+from abkit.errors import AbkitError
 from abkit.formats.table import cells
 
 Row = dict[str, Any]  # one run, by the names of its columns
 
-COUNTS = ("input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms")
+TOKENS = ("input", "output", "cache_read", "cache_create")
+COUNTS = (*TOKENS, "turns", "tools", "duration_ms")
 COLUMNS = ("task", "rep", "cond", "cost_usd", *COUNTS, "is_error", "ok")
 REQUIRED = ("task", "cond", "cost_usd", "ok")
 MORE_COUNTS = ("position", "commands", "filtered", "reruns", "first_read", "claimed_input", "claimed_saved", "recalls")
 TRUTHS = ("is_error", "ok", "acted", "cost_estimated")
 OPTIONAL_NUMBERS = tuple(name for name in (*COUNTS, *MORE_COUNTS, *TRUTHS) if name not in REQUIRED)
+# What other tools call the required columns, the likeliest first. A guess is only ever offered, and never applied.
+_OTHER_NAMES = {
+    "task": "task instance problem case issue id name",
+    "cond": "arm cond variant treatment group config setup agent tool",
+    "cost_usd": "cost usd dollar spend price",
+    "ok": "resolved success solved pass correct reward ok",
+}
 
 
 def plain_names(header: Sequence[str]) -> list[str]:
@@ -22,6 +33,31 @@ def plain_names(header: Sequence[str]) -> list[str]:
     if "cond" in names:
         return names
     return ["cond" if name == "arm" else name for name in names]
+
+
+def missing(header: Sequence[str]) -> dict[str, str | None]:
+    """Return each required column that the header lacks, with the column that looks as if it is meant, if any does."""
+    plain = plain_names(header)
+    spare = {name: own for name, own in zip(plain, header, strict=True) if name not in COLUMNS}
+    found = {}
+    for required in REQUIRED:
+        if required not in plain:
+            words = _OTHER_NAMES[required].split()
+            guess = next((name for word in words for name in spare if f"_{word}" in f"_{name}"), None)
+            found[required] = spare.pop(guess) if guess else None
+    return found
+
+
+def require(header: Sequence[str], place: str) -> None:
+    """Raise an error, which says how to rename the columns, unless the header has all the required ones."""
+    if lacking := missing(header):
+        renames = {own or f"YOUR_{name.upper()}_COLUMN": name for name, own in lacking.items()}
+        raise AbkitError(
+            f"{place}: no column named {', '.join(lacking)}. "
+            f"Found: {listing([f'{name:.40}' for name in header if name], 30) or 'no column'}. "
+            f"A table of runs needs task, cond (the arm), cost_usd and ok. Rename your own, in the file or in pandas:\n"
+            f"    runs = runs.rename(columns={json.dumps(renames, ensure_ascii=False)})"
+        )
 
 
 def holds_own_text(name: str, column: Iterable[str]) -> bool:
@@ -44,8 +80,3 @@ def own_name(name: str, taken: Iterable[object]) -> str:
     while new_name in taken:
         new_name += "_"
     return new_name
-
-
-def renamed_warning(name: str, new_name: str) -> str:
-    """Return the warning that a column of text was given another name."""
-    return f"The column {name} holds text, so it is kept as {new_name} and plays no part in the comparison."

@@ -3,11 +3,13 @@
 import csv
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+
+import pandas as pd
 
 from abkit.errors import AbkitError
-from abkit.formats.table.columns import REQUIRED, plain_names
+from abkit.formats.table import columns
 
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED = 30  # for the header
@@ -19,20 +21,18 @@ class Header:
     """The line that names the columns."""
 
     delimiter: str
-    names: list[str]  # as abkit spells them; empty for a column with no name
+    written: list[str]  # empty for a column with no name
     line: int
 
-    @property
-    def missing(self) -> list[str]:
-        """The required columns that it lacks."""
-        return [name for name in REQUIRED if name not in self.names]
+    @cached_property
+    def names(self) -> list[str]:
+        """The names as abkit spells them."""
+        return columns.plain_names(self.written)
 
-
-class Record(NamedTuple):
-    """One row's text by the names of its columns, and the line on which it starts."""
-
-    line: int
-    cells: dict[str, str]
+    @cached_property
+    def missing(self) -> dict[str, str | None]:
+        """The required columns that it lacks, each with the column that may be meant."""
+        return columns.missing(self.written)
 
 
 def likeliest_header(text: str) -> Header:
@@ -41,32 +41,35 @@ def likeliest_header(text: str) -> Header:
     candidates = []
     for number, line in enumerate(early_lines, 1):
         for delimiter in _DELIMITERS:
-            names = plain_names(line[:_LONGEST_HEADER].split(delimiter))
-            candidates.append(Header(delimiter, names, number))
-    return min(candidates, key=lambda header: len(header.missing))
+            written = [name.strip().strip('"') for name in line[:_LONGEST_HEADER].split(delimiter)]
+            candidates.append(Header(delimiter, written, number))
+
+    def unlikeliness(header: Header) -> tuple[int, int, int]:
+        widest = -sum(map(bool, header.names)) if header.missing else 0
+        return list(header.missing.values()).count(None), len(header.missing), widest
+
+    return min(candidates, key=unlikeliness)
 
 
-def find_header(text: str, path: Path) -> Header:
-    """Return the table's header, which must name each required column, and no column twice."""
+def read_cells(text: str, path: Path) -> tuple[pd.DataFrame, str]:
+    """Return the table's cells as text, with each row's line as the index, and the delimiter between them."""
     header = likeliest_header(text)
-    if header.missing:
-        raise AbkitError(
-            f"{path}, line {header.line}: no column named {', '.join(header.missing)}. "
-            f"A results file is a table whose header names at least {', '.join(REQUIRED)}."
-        )
-    if twice := [name for name, times in Counter(header.names).items() if name and times > 1]:
+    columns.require(header.written, f"{path}, line {header.line}")
+    names = [name for name in header.names if name]
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise AbkitError(f"{path}, line {header.line}: the column {twice[0]} is there twice. Keep one.")
-    return header
+    records = _records(text, header, path)
+    return pd.DataFrame(list(records.values()), list(records), names, dtype=object), header.delimiter
 
 
-def read_records(text: str, header: Header, path: Path) -> list[Record]:
-    """Return the rows below the header, without blank lines, notes, and any repeat of the title or the header."""
+def _records(text: str, header: Header, path: Path) -> dict[int, list[str]]:
+    """Return the rows by their lines, without blank lines, notes, and any repeat of the title or the header."""
     lines = text.split("\n")
     title_lines = set(lines[: header.line - 1])
     width = max(index for index, name in enumerate(header.names) if name) + 1
     body = (line + "\n" for line in lines[header.line :])
     reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=header.delimiter != "\t")
-    records = []
+    records = {}
     number = header.line + 1
     try:
         for fields in reader:
@@ -75,9 +78,9 @@ def read_records(text: str, header: Header, path: Path) -> list[Record]:
             fields = [field.strip() for field in fields]
             line = lines[number - 1]
             is_note = line in title_lines or (line.startswith(("#", "```")) and not any(fields[1:]))
-            is_header = plain_names(fields[:width]) == header.names[:width]
+            is_header = columns.plain_names(fields[:width]) == header.names[:width]
             if any(fields) and not is_note and not is_header:
-                records.append(Record(number, _named_cells(fields, header, width, f"{path}, line {number}")))
+                records[number] = _named_cells(fields, header, width, f"{path}, line {number}")
             number = header.line + reader.line_num + 1
     except csv.Error as error:
         raise AbkitError(
@@ -86,11 +89,11 @@ def read_records(text: str, header: Header, path: Path) -> list[Record]:
     return records
 
 
-def _named_cells(fields: list[str], header: Header, width: int, place: str) -> dict[str, str]:
-    """Return a row's cells by name. `width` counts the columns up to the last that has a name."""
+def _named_cells(fields: list[str], header: Header, width: int, place: str) -> list[str]:
+    """Return a row's cells in the columns that have a name. `width` counts the columns up to the last of those."""
     if len(fields) < width or any(fields[len(header.names) :]):
         raise AbkitError(
             f"{place}: the header has {width} cells, and this line {len(fields)}. "
             f"Complete or remove the line, and put any value that holds {header.delimiter!r} in quotes."
         )
-    return {name: field for name, field in zip(header.names, fields, strict=False) if name}
+    return [field for name, field in zip(header.names, fields, strict=False) if name]

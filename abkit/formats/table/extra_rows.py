@@ -46,19 +46,13 @@ def summaries(rows: Sequence[dict[str, str]]) -> list[int]:
     return [place for place, row in enumerate(rows) if row["task"] in suspects and not is_run(row)]
 
 
-def summaries_warning(tasks: Sequence[str]) -> str:
-    """Return the warning that the rows of these tasks were left out."""
-    names = ", ".join(repr(task) for task in list(dict.fromkeys(tasks))[:5])
-    return f"Left out, because they look like totals or averages: the rows of {names}. If one is a task, rename it."
-
-
 def without_copies(rows: Sequence[Row]) -> list[int]:
     """Return the places of the rows that are runs, in a table with no `rep`.
 
     Runs with round costs are often equal by chance. So an equal row is a copy only if it is too detailed for chance, or
     if the whole table is there several times.
     """
-    keys = [tuple(row.values()) for row in rows]
+    keys = [tuple(map(str, row.values())) for row in rows]
     times = Counter(keys)
     copies = _copies_of_table(keys)
     seen: Counter[Hashable] = Counter()
@@ -69,11 +63,6 @@ def without_copies(rows: Sequence[Row]) -> list[int]:
         if seen[key] == 1 or (seen[key] <= times_in_one_copy and not _is_detailed(row)):
             kept.append(place)
     return kept
-
-
-def copies_warning(dropped: int) -> str:
-    """Return the warning that this many copies were dropped."""
-    return "1 repeated row was dropped." if dropped == 1 else f"{dropped} repeated rows were dropped."
 
 
 def _repeated_tasks(rows: list[dict[str, str]], usual_runs: float) -> set[str]:

@@ -2,17 +2,19 @@
 
 import csv
 import io
+import json
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pandas as pd
+
 from abkit.errors import AbkitError
-from abkit.formats.table import cells, columns, extra_rows
-from abkit.formats.table.columns import COLUMNS, COUNTS, MORE_COUNTS, TRUTHS, Row
-from abkit.formats.table.delimited import Record, find_header, likeliest_header, read_records
+from abkit.formats.table.columns import COLUMNS, TRUTHS, Row
+from abkit.formats.table.delimited import likeliest_header, read_cells
+from abkit.formats.table.frame import Where, checked
+from abkit.formats.table.workbook import read_sheets
 from abkit.formats.text import MB, read_text, write_text
 
 NAME = "results.csv"
@@ -20,6 +22,8 @@ SIZE_LIMIT = 50 * MB
 
 # Text that a spreadsheet would run as a formula. It is stored behind an apostrophe, which is removed on reading.
 _FORMULA = re.compile(r"'*[=+\-@\t]")
+_JSON = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*["}])')  # a table's title may start with a bracket too
+_NOT_SPACE = re.compile(r"\S")
 
 
 def transcript_path(folder: Path, task: str, rep: int, arm: str) -> Path:
@@ -33,22 +37,19 @@ def artifact_path(folder: Path, task: str, rep: int, arm: str, suffix: str) -> P
 
 
 def read_results(path: Path) -> tuple[list[Row], list[str]]:
-    """Return the runs of a CSV file or an Excel workbook, and a warning for each thing that had to be tidied."""
+    """Return the runs of a CSV, JSON or Excel file, and a warning for each thing that had to be tidied."""
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     text = _sheet_of_runs(path) if is_workbook else read_text(path, SIZE_LIMIT)
     if not text.strip():
         raise AbkitError(f"{path}: the file is empty. It needs a header and one row per run.")
-    header = find_header(text, path)
-    records, warnings = _without_summaries(read_records(text, header, path))
-    warnings += _rename_own_columns(records, header.names)
-    mark = cells.decimal_mark((record.cells["cost_usd"] for record in records), header.delimiter)
-    rows = {record.line: _typed(record, mark, path) for record in records}
-    _refuse_lookalikes(rows, path)
-    has_reps = any(row.get("rep") is not None for row in rows.values())
-    kept = _without_repeats(rows, path) if has_reps else _numbered_in_order(list(rows.values()))
-    if len(kept) < len(rows):
-        warnings.append(extra_rows.copies_warning(len(rows) - len(kept)))
-    return kept, warnings
+    if _JSON.match(text):
+        runs, warnings = checked(_json_cells(text, path), Where(str(path), "run"))
+    else:
+        table, delimiter = read_cells(text, path)
+        table = table.map(lambda cell: cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell)
+        runs, warnings = checked(table, Where(str(path), "line"), "," if delimiter == ";" else ".")
+    runs = runs.astype({name: "boolean" for name in TRUTHS if name in runs}).astype(object)
+    return runs.where(runs.notna(), None).to_dict("records"), warnings
 
 
 class Written(NamedTuple):
@@ -98,8 +99,6 @@ def _cell(name: str, value: Any) -> Any:
 
 def _sheet_of_runs(path: Path) -> str:
     """Return the workbook's one sheet of runs as CSV. If it has none, return the sheet that comes nearest."""
-    from abkit.formats.table.workbook import read_sheets  # not at the top, because it imports pandas
-
     sheets = read_sheets(path, SIZE_LIMIT)
     if not sheets:
         return ""
@@ -113,100 +112,20 @@ def _sheet_of_runs(path: Path) -> str:
     return sheets[min(sheets, key=lambda name: len(missing[name]))]
 
 
-def _without_summaries(records: list[Record]) -> tuple[list[Record], list[str]]:
-    """Return the records that are not totals or averages, and a warning if any was left out."""
-    places = extra_rows.summaries([record.cells for record in records])
-    if not places:
-        return records, []
-    warning = extra_rows.summaries_warning([records[place].cells["task"] for place in places])
-    left_out = set(places)
-    return [record for place, record in enumerate(records) if place not in left_out], [warning]
-
-
-def _rename_own_columns(records: list[Record], names: list[str]) -> list[str]:
-    """Rename each column of text that has the name of an optional column of numbers, and return the warnings."""
-    warnings = []
-    for name in names:
-        if name not in columns.OPTIONAL_NUMBERS:
-            continue
-        if columns.holds_own_text(name, [record.cells[name] for record in records]):
-            new_name = columns.own_name(name, names)
-            for record in records:
-                record.cells[new_name] = record.cells.pop(name)
-            warnings.append(columns.renamed_warning(name, new_name))
-    return warnings
-
-
-def _typed(record: Record, decimal_mark: str, path: Path) -> Row:
-    row: Row = {}
-    for name, cell in record.cells.items():
-        try:
-            row[name] = _value(name, cell, decimal_mark)
-        except ValueError as rule:
-            raise AbkitError(f"{path}, line {record.line}: {name} is {cell!r:.60}. {rule}.") from None
-    return row
-
-
-def _value(name: str, cell: str, decimal_mark: str) -> Any:
-    """Return a cell as the type that its column holds. A ValueError says how to write it."""
-    if name == "cost_usd":
-        return cells.amount(cell, decimal_mark)
-    if name == "rep":
-        return _repetition(cell)
-    if name in TRUTHS:
-        return cells.truth(cell)
-    if name in COUNTS or name in MORE_COUNTS:
-        return cells.count(cell)
-    if name in ("task", "cond") and not cell:
-        raise ValueError("Fill it in, or remove the line if it is a total or a note")
-    if _FORMULA.match(cell):
-        return cell.removeprefix("'")
-    return cell
-
-
-def _repetition(cell: str) -> int | None:
-    number = cells.count(cell)
-    if number is None:
-        return None
-    if not number.is_integer():
-        raise ValueError("Write a whole number")
-    return int(number)
-
-
-def _refuse_lookalikes(rows_by_line: dict[int, Row], path: Path) -> None:
-    """Refuse a name that is spelt in two ways, since one of them would become a new arm or task."""
-    first: dict[tuple[str, str], tuple[int, str]] = {}
-    for line, row in rows_by_line.items():
-        for column in ("task", "cond"):
-            plain = unicodedata.normalize("NFKC", row[column]).casefold().rstrip(".")
-            other_line, other = first.setdefault((column, plain), (line, row[column]))
-            if other != row[column]:
-                raise AbkitError(
-                    f"{path}, lines {other_line} and {line}: {column} is spelt {other!r} and {row[column]!r}. "
-                    "Spell it one way."
-                )
-
-
-def _without_repeats(rows_by_line: dict[int, Row], path: Path) -> list[Row]:
-    """Return one row for each task, repetition and arm, in a table that has a `rep`."""
-    first: dict[tuple[str, int, str], tuple[int, Row]] = {}
-    for line, row in rows_by_line.items():
-        if row["rep"] is None:
-            raise AbkitError(f"{path}, line {line}: rep is empty, though other rows have one. Fill it in.")
-        other_line, other = first.setdefault((row["task"], row["rep"], row["cond"]), (line, row))
-        if other != row:
-            raise AbkitError(
-                f"{path}, lines {other_line} and {line}: two different results for task {row['task']!r}, repetition "
-                f"{row['rep']}, arm {row['cond']!r}. Remove one, or give it another rep."
-            )
-    return [row for _, row in first.values()]
-
-
-def _numbered_in_order(rows: list[Row]) -> list[Row]:
-    """Return the rows that are not copies, each with a `rep` that follows their order."""
-    kept = [rows[place] for place in extra_rows.without_copies(rows)]
-    seen: Counter[tuple[str, str]] = Counter()
-    for row in kept:
-        seen[row["task"], row["cond"]] += 1
-        row["rep"] = seen[row["task"], row["cond"]]
-    return kept
+def _json_cells(text: str, path: Path) -> pd.DataFrame:
+    """Return the runs in a list of objects, in one object a line, or in an object of columns, numbered from 1."""
+    decoder, values, end = json.JSONDecoder(), [], 0
+    try:
+        while start := _NOT_SPACE.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+        runs = values[0] if len(values) == 1 else values
+        if isinstance(runs, dict):  # such as {"model": "...", "runs": [...]}
+            lists = [each for each in runs.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
+            runs = lists[0] if len(lists) == 1 else runs
+        table = pd.DataFrame(runs, dtype=object)
+    except json.JSONDecodeError as error:
+        raise AbkitError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct that line.") from None
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise AbkitError(f"{path}: this JSON is not a table. Write a list with one object for each run.") from None
+    return table.set_axis(range(1, len(table) + 1))

@@ -5,10 +5,12 @@ import openpyxl
 import pandas as pd
 import pytest
 
+import abkit
 from abkit.errors import AbkitError
 from abkit.formats.table import results
 from abkit.formats.table.frame import tidy
 from abkit.formats.table.results import read_results, write_results
+from tests.support import made_up_runs
 
 HEADER = "task,rep,cond,cost_usd,input,ok\n"
 CLEAN = HEADER + "café,1,A,0.68,1200,1\ncafé,1,B,1.234,5,0\n"
@@ -69,7 +71,7 @@ def test_without_rep_runs_pair_in_order_and_only_a_whole_copy_is_a_repeat(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN + "café,1,A,0.7,1200,1\n", "lines 2 and 4: two different results"),
+        (CLEAN + "café,1,A,0.7,1200,1\n", "lines 2 and 4: two different rows"),
         (CLEAN + "x,1,A,cheap,1,1\n", "line 4: cost_usd is 'cheap'"),
         (CLEAN + "x,1,A,-1,1,1\n", "line 4: cost_usd is '-1'"),
         (CLEAN + 'x,1,A,"1,234",1,1\n', "line 4: cost_usd is '1,234'. Write it with '.'"),
@@ -254,3 +256,85 @@ def test_a_workbook_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
     monkeypatch.setattr(results, "SIZE_LIMIT", path.stat().st_size)
     with pytest.raises(AbkitError, match="unpacked, it is larger than the limit"):
         read_results(path)
+
+
+def test_a_dataframes_duplicate_rows_are_dropped_with_the_files_warning(both):
+    lines = [f"{place},{line},{place}" for place, line in enumerate(RUNS)]
+    runs, warnings = both(f",{PLAIN},rep", *lines, "99," + lines[0].partition(",")[2], lines[1].replace("t0", "t0 "))
+    assert (len(runs), warnings) == (len(RUNS), ["2 repeated rows were dropped."])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("Café,2,A,1,1,1", "task is spelt 'café' and 'Café'"),
+        ("x,1.4,A,1,1,1", "rep is '1.4'. Write a whole number"),
+        ("x,-1,A,1,1,1", "rep is '-1'"),
+        ("x,1,A,inf,1,1", "cost_usd is 'inf'"),
+        ("x,1,A,1,1,0.5", "ok is '0.5'"),
+        ("x,1,,1,1,1", "cond is ''"),
+        ("café,1,A,0.7,1200,1", "two different rows"),
+    ],
+)
+def test_a_dataframe_is_refused_for_what_its_file_is(read, line, message):
+    with pytest.raises(AbkitError, match=f"lines? (2 and )?4: {message}"):
+        read(CLEAN + line)
+    with pytest.raises(AbkitError, match=f"rows? (0 and )?2: {message}"):
+        abkit.compare(pd.read_csv(io.StringIO(CLEAN + line)))
+
+
+def test_a_dataframe_of_text_is_read_as_its_file_is(both):
+    runs, _ = both(f"{PLAIN},input", 't,A,$0.68,yes,"1,200"', "t,B,-,no,5")
+    assert runs[["cost_usd", "ok", "input"]].fillna(-1).to_numpy().tolist() == [[0.68, 1, 1200], [-1, 0, 5]]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda runs: runs.to_csv(index=False),
+        lambda runs: "Our runs\n" + runs.to_csv(index=False, sep=";"),
+        lambda runs: runs.to_json(orient="records"),
+    ],
+    ids=["CSV", "semicolons", "JSON"],
+)
+def test_other_column_names_get_the_line_that_renames_them(read, save):
+    runs = made_up_runs(0.5).set_axis(["instance_id", "rep", "Variant", "cost", "resolved"], axis=1)
+    for attempt in (lambda: read(save(runs)), lambda: abkit.compare(runs)):
+        with pytest.raises(AbkitError, match="Found: instance_id, rep, Variant, cost and resolved") as refusal:
+            attempt()
+        variables = {"runs": runs}
+        exec(str(refusal.value).splitlines()[-1].strip(), variables)
+        assert abkit.compare(variables["runs"]).verdict == "keep"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda runs: runs.to_json(orient="records", indent=1),
+        lambda runs: runs.to_json(orient="records", lines=True),
+        lambda runs: runs.to_json(),
+        lambda runs: f'{{"model": "m", "runs": {runs.to_json(orient="records")}}}',
+    ],
+    ids=["list", "lines", "columns", "wrapped"],
+)
+def test_json_reads_like_its_csv(read, save):
+    assert read(save(pd.read_csv(io.StringIO(CLEAN)))) == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"task": "t",\n', "line 2: not valid JSON"),
+        ('{"task": "t"}', "not a table"),
+        ('[{"task": "t", "cond": "A", "cost_usd": {"in": 1}, "ok": true}]', "run 1: cost_usd is"),
+    ],
+)
+def test_bad_json_is_refused_with_its_place(read, text, message):
+    with pytest.raises(AbkitError, match=message):
+        read(text)
+
+
+def test_zeros_for_all_the_tokens_of_a_paid_run_are_not_recorded(both):
+    header = f"{PLAIN},input,output,cache_read,cache_create,turns,tools"
+    runs, _ = both(header, "t,A,1,1,5,5,0,0,2,0", "t,B,1,1,0,0,0,0,2,0", "u,B,0,0,0,0,0,0,0,0")
+    assert runs["cache_read"].fillna(-1).tolist() == [0, -1, 0] and runs["tools"].tolist() == [0, 0, 0]

@@ -64,6 +64,8 @@ def __getattr__(name: str) -> object:
         return import_module("abkit.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'abkit' has no attribute {name!r}")
+    if name in ("plan", "collect", "review"):
+        import_module("abkit.api.system").require_unix(f"abkit.{name}")
     return getattr(import_module(_MODULES[name]), name)
 
 

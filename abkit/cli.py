@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 import click
 
+from abkit.api.system import require_unix
 from abkit.consent import Spend
 from abkit.errors import AbkitError
 
@@ -19,6 +20,7 @@ PRESETS = (
     *("rtk", "caveman", "rules", "placebo"),
     *("terse_prose", "read_reducer", "smaller_prompt", "lower_effort", "shorter_context", "cheaper_model"),
 )
+_ON_ANY_SYSTEM = ("screen", "verdict", "report", "parse", "notebook")
 PATH = click.Path(path_type=Path)
 experiment_argument = click.argument("experiment", type=PATH)
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
@@ -64,12 +66,15 @@ def _consent(yes: bool) -> Spend:
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="abkit")
-def abkit() -> None:
+@click.pass_context
+def abkit(context: click.Context) -> None:
     """Does this token-saving tool lower our cost per successful task?
 
     SOURCE is an experiment folder, several of one design at different dates, a results file, or two or more Harbor
     job folders.
     """
+    if context.invoked_subcommand not in _ON_ANY_SYSTEM:
+        require_unix(f"`abkit {context.invoked_subcommand}`")
 
 
 @abkit.command()
@@ -301,9 +306,10 @@ def run_notebook(file: Path, parameters: tuple[str, ...], output: Path, yes: boo
 
 def main() -> None:
     """Run the command line. An error that the user can mend is printed with no traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # so that an ASCII terminal still gets its verdict
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a terminal knows what it can show, and a file or a pipe gets UTF-8
+            stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="replace")
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:  # under nohup, SIGHUP stays ignored
             signal.signal(number, signal.default_int_handler)
     # jsonschema, which nbformat imports, takes seconds to build this optional checker of IRIs. No notebook needs it.

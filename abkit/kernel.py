@@ -25,7 +25,7 @@ def read_status(path: Path) -> Status:
     """Return the status that the kernel wrote, or the default if no cell has ended."""
     if not path.exists():
         return Status()
-    return Status(**json.loads(path.read_text()))
+    return Status(**json.loads(path.read_bytes()))
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -38,6 +38,6 @@ def load_ipython_extension(shell: Any) -> None:
         if isinstance(result.error_in_exec, AbkitError):
             status.error = str(result.error_in_exec)
             status.exit_code = result.error_in_exec.exit_code
-        path.write_text(json.dumps(asdict(status)))
+        path.write_text(json.dumps(asdict(status)), encoding="utf-8")
 
     shell.events.register("post_run_cell", write_status)

@@ -4,6 +4,8 @@ import ast
 import asyncio
 import logging
 import os
+import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -22,13 +24,13 @@ from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
-from abkit.progress import Caution, say
 from abkit.report.export import page
-from abkit.scaffold.edits import PLACES, overridden_edit
 
 _SIZE_LIMIT = 200 * MB
 _SHUTDOWN_WAIT_S = 30
 _TRUTHS = {"true": True, "false": False}
+_LISTS = ("source", "history", "places")  # the parameters that may be given several times
+_HAS_SOCKET_FILES = hasattr(socket, "AF_UNIX")  # Windows has none
 
 
 class Executed(NamedTuple):
@@ -52,16 +54,21 @@ def declared(path: Path) -> dict[str, str]:
 
 
 def typed(path: Path, assignments: Iterable[str]) -> dict[str, Any]:
-    """Return each NAME=VALUE as the type that the notebook declares, so that an arm named 007 stays text."""
+    """Return each NAME=VALUE as the type that the notebook declares, so that an arm named 007 stays text.
+
+    A place that is given several times becomes a list.
+    """
     types = declared(path)
-    values = {}
+    values: dict[str, list[Any]] = {}
     for assignment in assignments:
         name, _, text = assignment.partition("=")
         try:
-            values[name] = _as_type(text, types.get(name, "str"))
+            values.setdefault(name, []).append(_as_type(text, types.get(name, "str")))
         except (ValueError, KeyError):
             raise AbkitError(f"{path}: the parameter {name} is {text!r}. Give a value of type {types[name]}.") from None
-    return values
+        if len(values[name]) > 1 and name not in _LISTS:
+            raise AbkitError(f"{path}: the parameter {name} is given twice. Give it once.")
+    return {name: given if len(given) > 1 else given[0] for name, given in values.items()}
 
 
 def run(path: Path, parameters: dict[str, Any]) -> Executed:
@@ -70,7 +77,8 @@ def run(path: Path, parameters: dict[str, Any]) -> Executed:
     if unknown := [name for name in parameters if name not in known]:
         raise AbkitError(f"{path}: there is no parameter {unknown[0]!r}. {nearest(unknown[0], known)}")
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # for sockets, whose paths must be short
+    short_path = "/tmp" if _HAS_SOCKET_FILES else None  # a socket's path has a low limit
+    with tempfile.TemporaryDirectory(dir=short_path) as folder:
         status_file = Path(folder, "status.json")
         try:
             notebook = papermill.execute_notebook(
@@ -95,16 +103,12 @@ def run_with_consent(path: Path, parameters: dict[str, Any], spend: Spend) -> Ex
 
     If `spend` is a function that asks the user, the notebook first runs for free, which shows the price.
     """
-    overridden = _overridden_edits(path, parameters)
-    say(*overridden)
+    _refuse_overridden_edit(path, parameters)
     if "spend" in parameters or "spend" not in declared(path):
         return run(path, parameters)
     if spend is not True:
         free = run(path, parameters | {"spend": False})
-        if not free.needs_consent:
-            return free
-        say(*overridden)  # again, since the check and the price have pushed it away from the question
-        if not agrees(spend):
+        if not (free.needs_consent and agrees(spend)):
             return free
     return run(path, parameters | {"spend": True})
 
@@ -137,16 +141,31 @@ def _parameter_statements(path: Path) -> Iterator[ast.stmt]:
             yield from ast.parse(cell.source).body
 
 
-def _overridden_edits(path: Path, parameters: dict[str, Any]) -> list[Caution]:
-    """Return a warning for each place that the user wrote in the notebook, and that `parameters` replaces."""
-    written = {}
+def _refuse_overridden_edit(path: Path, parameters: dict[str, Any]) -> None:
+    """Refuse to let the Makefile's default experiment, which nobody typed, replace a place written in the notebook."""
+    makefile = path.resolve().parent.parent / "Makefile"
+    is_makes_choice = "MAKELEVEL" in os.environ and "EXPERIMENT" not in os.environ  # make exports what is typed
+    if not (is_makes_choice and makefile.is_file()):
+        return
+    defaults = [f"data/{name}" for name in re.findall(r"^EXPERIMENT \?= (\S+)", read_text(makefile), re.M)]
     for statement in _parameter_statements(path):
         match statement:
             case ast.AnnAssign(target=ast.Name(name), value=value) | ast.Assign(targets=[ast.Name(name)], value=value):
-                if value and name in PLACES and name in parameters:
-                    written[name] = value
-    warnings = [overridden_edit(path, name, value, parameters[name]) for name, value in written.items()]
-    return [warning for warning in warnings if warning]
+                if value and parameters.get(name) in defaults and not _names_place(value, path, parameters[name]):
+                    raise AbkitError(
+                        f"{path} sets {name} to {ast.unparse(value)}, but make would use {parameters[name]}. "
+                        "Say which: add EXPERIMENT=name for a folder under data/, or for any other place run "
+                        f"`abkit notebook` with {name}=PLACE."
+                    )
+
+
+def _names_place(value: ast.expr, notebook: Path, place: str) -> bool:
+    """Return whether a parameter is this place, or none. JupyterLab starts beside the notebook, and make here."""
+    match value:
+        case ast.Constant(written) | ast.Call(args=[ast.Constant("ABKIT_EXPERIMENT"), ast.Constant(written)]):
+            meanings = {(folder / str(written)).resolve() for folder in (notebook.parent, Path.cwd())}
+            return not written or Path(place).resolve() in meanings
+    return False
 
 
 def _as_type(text: str, type_name: str) -> Any:
@@ -161,14 +180,14 @@ def _as_type(text: str, type_name: str) -> Any:
 
 def _kernel_manager(sockets: Path, status_file: Path) -> type[AsyncKernelManager]:
     """Return a class that starts this Python as the kernel, with the extension that writes `status_file`."""
+    address = {"transport": "ipc", "ip": str(sockets / "k")} if _HAS_SOCKET_FILES else {}
 
     class ThisPython(AsyncKernelManager):
         def __init__(self, **options: Any) -> None:
             super().__init__(
                 kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),  # else a user's own kernel could be chosen
-                transport="ipc",
-                ip=str(sockets / "k"),
                 shutdown_wait_time=_SHUTDOWN_WAIT_S,
+                **address,
                 **options,
             )
 

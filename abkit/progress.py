@@ -15,6 +15,10 @@ from tqdm import tqdm
 # Set in a kernel that `abkit notebook` started. Its user reads the terminal, and not the cells.
 kernel_has_terminal = threading.Event()
 
+_IF_RELOADED = (
+    "If you reload this page, the bar stops but collection goes on. "
+    "The experiment's results.csv gains a row for each run, and the report says how many are done."
+)
 _WARNING_STYLE = "background:#fff3c4;color:#1b1f24;border-left:4px solid #c99700;padding:.3em .7em;margin:.4em 0"
 
 
@@ -142,17 +146,18 @@ class RunsBar:
     def _in_cell(self, done: int, total: int) -> Iterator[Callable[[], None]]:
         started, done_before = time.monotonic(), done
 
-        def draw(*state: str) -> None:
-            self._output.show_bar(done, total, ", ".join([f"{done}/{total} runs", self._spend(), *state]))
+        def draw(*state: str, is_live: bool = False) -> None:
+            note = f"As of {time.strftime('%H:%M')}. {_IF_RELOADED}" if is_live else ""
+            self._output.show_bar(done, total, ", ".join([f"{done}/{total} runs", self._spend(), *state]), note)
 
         def advance() -> None:
             nonlocal done
             with self._lock:
                 done += 1
                 seconds_each = (time.monotonic() - started) / (done - done_before)
-                draw(_time_left(seconds_each * (total - done)))
+                draw(_time_left(seconds_each * (total - done)), is_live=True)
 
-        draw("running")
+        draw("running", is_live=True)
         try:
             yield advance
         except BaseException:
@@ -181,9 +186,10 @@ class _Output:
         else:
             self._handle.update(bundle, raw=True)
 
-    def show_bar(self, done: int, total: int, text: str) -> None:
+    def show_bar(self, done: int, total: int, text: str, note: str = "") -> None:
         bar = f'<progress value="{done}" max="{total}" style="width:16em;vertical-align:middle"></progress>'
-        self.show(text, f"<label>{bar} {escape(text)}</label>")
+        below = f"<div><small>{escape(note)}</small></div>" if note else ""
+        self.show(text, f"<label>{bar} {escape(text)}</label>{below}")
 
 
 def _html(message: str | Message) -> str:

@@ -2,10 +2,13 @@
 
 import shutil
 
+import IPython.display
 import matplotlib.pyplot as plt
 import nbformat
+import pandas as pd
 import pytest
 
+from abkit.plot.canvas import BASELINE
 from tests.support import EXAMPLE, ROOT, cut_short, made_up_runs
 
 TABLES = {
@@ -19,13 +22,15 @@ TABLES = {
 }
 
 
-def run_cells(name, source):
+def run_cells(name, source, **parameters):
     """Run a notebook's code in this process, and return its variables."""
+    plt.close("all")
     variables = {}
     for cell in nbformat.read(ROOT / "notebooks" / f"{name}.ipynb", 4).cells:
         if cell.cell_type == "code":
             exec(cell.source, variables)
-            variables["source"] = source
+            variables |= {"source": source, **parameters}
+    variables["figures"] = [plt.figure(number).axes[0] for number in plt.get_fignums()]
     plt.close("all")
     return variables
 
@@ -36,6 +41,29 @@ def test_explore_answers_its_questions_on_the_example():
     assert abs(variables["pairs"]["difference"].iloc[0]) == differences.max()
     assert sorted(variables["runs"]["cond"]) == ["concise", "trim"]
     assert variables["reruns"].size().to_dict() == {("cat", "trim"): 6}
+
+
+@pytest.mark.parametrize(("baseline", "arms"), [(None, ("A", "C")), ("B", ("B", "C")), ("C", ("C", "A"))])
+def test_explore_makes_one_comparison_throughout_and_draws_every_task(tmp_path, capsys, baseline, arms):
+    runs = made_up_runs(1.2, tasks=22, reps=2, arms="ABC")
+    runs.loc[runs["cond"] == "C", "cost_usd"] *= 0.5
+    runs.to_csv(tmp_path / "runs.csv", index=False)
+    variables = run_cells("explore", tmp_path / "runs.csv", baseline=baseline)
+    by_task, overall, _ = variables["figures"]
+    controls, view = variables["explorer"].figures().children
+    assert f"compares {arms[1]} with {arms[0]}" in capsys.readouterr().out
+    assert "against" not in repr(variables["results"])
+    assert by_task.get_xlabel() == overall.get_xlabel() == f"Change with {arms[1]}, against {arms[0]}"
+    assert tuple(control.value for control in controls.children[0].children[1:]) == arms
+    assert f"lower with {arms[1]}" in view.value and len(by_task.get_yticklabels()) == 22
+
+
+def test_explore_gives_the_chosen_baseline_its_colour_and_shows_every_call_of_a_pair(monkeypatch):
+    shown = []
+    monkeypatch.setattr(IPython.display, "display", lambda table: shown.append(repr(pd.concat([table] * 30))))
+    legend = run_cells("explore", EXAMPLE, baseline="trim")["figures"][2].get_legend()
+    assert (legend.get_texts()[0].get_text(), legend.get_lines()[0].get_color()) == ("trim", BASELINE)
+    assert shown[0].count("\n") > 100
 
 
 @pytest.mark.slow

@@ -55,6 +55,7 @@ def test_verdict_prints_one_object_for_each_treatment(run, tmp_path):
 
 def test_an_ascii_terminal_still_gets_its_verdict(run, monkeypatch):
     terminal = io.TextIOWrapper(io.BytesIO(), encoding="ascii", write_through=True)
+    terminal.isatty = lambda: True
     with monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", terminal)
         assert run("verdict", EXAMPLE).returncode == 0

@@ -1,13 +1,19 @@
+import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import nbformat
 import pytest
 
 from abkit import notebook
 from abkit.errors import AbkitError
+from abkit.loopback.server import StandIn
+from abkit.report.export import page
 from abkit.scaffold.notebooks import packaged
-from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents, made_up_runs
+from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents, made_up_runs, write_files
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
@@ -67,15 +73,64 @@ def test_a_notebook_runs_for_free_before_it_asks(monkeypatch, name, parameters, 
 
 @pytest.mark.parametrize("kit", [ROOT, ROOT / "tests" / "released" / "format-1"], ids=["checkout", "released kit"])
 @pytest.mark.parametrize(("name", "place"), [("report", "source"), ("plan", "experiment"), ("collect", "experiment")])
-def test_an_edited_place_is_not_overridden_in_silence(tmp_path, monkeypatch, capsys, kit, name, place):
-    monkeypatch.setattr(notebook, "run", lambda path, parameters: notebook.Executed(None, needs_consent=False))
-    shutil.copy(kit / "Makefile", tmp_path)
+def test_make_does_not_override_an_edited_place_unless_told_to(tmp_path, monkeypatch, kit, name, place):
+    ran = []
+    monkeypatch.setattr(notebook, "run", lambda path, parameters: ran.append(parameters[place]))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MAKELEVEL", "1")
+    monkeypatch.delenv("EXPERIMENT", raising=False)
+    makefile = Path(shutil.copy(kit / "Makefile", tmp_path))
+    default = "data/" + re.search(r"EXPERIMENT \?= (\S+)", makefile.read_text())[1]
     path = shutil.copytree(kit / "notebooks", tmp_path / "notebooks") / f"{name}.ipynb"
-    notebook.run_with_consent(path, {place: "data/other"}, True)
-    assert capsys.readouterr().err == ""
+    notebook.run_with_consent(path, {place: default}, True)
     path.write_text(path.read_text().replace("../data/", "../mine/"))
-    notebook.run_with_consent(path, {place: "data/other"}, True)
-    assert re.search(rf"sets {place} to '\.\./mine/.*this run uses data/other", capsys.readouterr().err)
+    with pytest.raises(AbkitError, match=rf"sets {place} to .*mine/.*make would use {default}.*EXPERIMENT=name"):
+        notebook.run_with_consent(path, {place: default}, True)
+    monkeypatch.setenv("EXPERIMENT", Path(default).name)
+    notebook.run_with_consent(path, {place: default}, True)
+    assert ran == [default, default]
+
+
+def test_a_place_that_is_given_twice_is_a_list_and_any_other_parameter_an_error():
+    assert notebook.typed(packaged("report"), ["source=a", "source=b"]) == {"source": ["a", "b"]}
+    with pytest.raises(AbkitError, match="baseline is given twice"):
+        notebook.typed(packaged("report"), ["baseline=a", "baseline=b"])
+
+
+@pytest.mark.slow
+def test_two_sources_give_a_page_on_both_dates(tmp_path):
+    for day, ratio in (("2026-01-05", 0.7), ("2026-02-05", 1.2)):
+        write_files(tmp_path, {f"{day}/results.csv": made_up_runs(ratio).assign(started=day).to_csv(index=False)})
+    done = abkit("notebook", packaged("report"), "source=2026-01-05", "source=2026-02-05", "-o", "o.html", cwd=tmp_path)
+    assert done.returncode == 0 and "“Keep” on 2026-01-05" in (tmp_path / "o.html").read_text()
+
+
+@pytest.mark.slow
+def test_make_plan_ends_with_a_command_that_works_where_the_user_stands(project):
+    kit = project.folder.parent.parent
+    shutil.copy(ROOT / "tests" / "released" / "format-1" / "Makefile", kit)
+    shutil.copytree(ROOT / "notebooks", kit / "notebooks")
+    with StandIn(agent(FIX)) as stand_in:
+        env = os.environ | stand_in.env
+        options = {"shell": True, "cwd": project.root, "env": env, "capture_output": True, "text": True}
+        settings = f" PYTHON={sys.executable} YES=1"
+        planned = subprocess.run(f"make -C kit plan EXPERIMENT=trial {settings}", **options)
+        command = re.search(r"Next: (.*)", planned.stderr)[1]
+        assert subprocess.run(command + settings, **options).returncode == 0 and len(project.rows) == 2
+
+
+@pytest.mark.slow
+def test_a_figure_that_is_given_alt_text_is_shown_once(tmp_path):
+    draw = f"import abkit\nax = abkit.plot.forest(abkit.Results({str(EXAMPLE)!r}).compare().by_task)"
+    own = "import matplotlib.pyplot as plt\nax = plt.subplots(layout='constrained')[1]\nax.plot([1, 2])"
+    cells = [
+        nbformat.v4.new_code_cell(f"{code}\ndisplay(ax.figure, metadata={{'alt': 'Mine'}})") for code in (draw, own)
+    ]
+    metadata = {"kernelspec": {"name": "python3", "display_name": "Python", "language": "python"}}
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), tmp_path / "alt.ipynb")
+    executed = notebook.run(tmp_path / "alt.ipynb", {}).notebook
+    assert sum("data" in output for output in executed.cells[0].outputs) == 1
+    assert re.findall(r'<img alt="([^"]*)"', page(executed)) == ["Mine", "Mine"]
 
 
 @pytest.mark.slow

@@ -57,3 +57,10 @@ def test_the_bar_of_tasks_goes_when_they_are_done(cell):
     for done, _ in enumerate(with_bar("ab", "Proving")):
         assert f"Proving: {done}/2" in next(iter(cell))
     assert "Proving" not in next(iter(cell))
+
+
+def test_a_running_bar_says_where_to_look_after_a_reload(cell):
+    with RunsBar(lambda: 0, 10).counting(0, 1) as count_run:
+        assert "reload this page" in next(iter(cell)) and "results.csv" in next(iter(cell))
+        count_run()
+    assert "reload" not in next(iter(cell))

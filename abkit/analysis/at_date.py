@@ -1,10 +1,12 @@
 """One date's figures in a series of experiments, and the sentences that set it against the date before."""
 
 from dataclasses import asdict, dataclass, field
+from itertools import groupby
 from typing import Any
 
 from abkit.display import change, dollars, listing, span
 from abkit.stats.estimate import Interval
+from abkit.stats.verdict_rule import LEAVE_OFF
 
 
 @dataclass(frozen=True)
@@ -16,15 +18,23 @@ class AtDate:
     verdict: str
     reason: str
     title: str
+    is_sound: bool = False
     cost_ratio: Interval = field(default_factory=Interval)
     baseline_usd: Interval = field(default_factory=Interval)  # per success
     changes: list[str] = field(default_factory=list)  # in the set-up
     shift: Interval = field(default_factory=Interval)  # this date's cost ratio over the last one's
-    has_moved: bool | None = None
     baseline_shift: Interval = field(default_factory=Interval)
+    first: "AtDate | None" = None  # the series' first date with figures, if this is its last and others lie between
+    shift_since_first: Interval = field(default_factory=Interval)
+
+    @property
+    def has_moved(self) -> bool | None:
+        """Whether the effect is proven to differ from that of the date before."""
+        return _has_moved(self.shift)
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if name != "title"}
+        figures = {name: value for name, value in asdict(self).items() if name not in ("title", "is_sound", "first")}
+        return figures | {"has_moved": self.has_moved}
 
     def __str__(self) -> str:
         if self.cost_ratio.estimate is None:
@@ -40,15 +50,40 @@ def with_span(ratio: Interval) -> str:
     return "n/a" if ratio.estimate is None else f"{change(ratio.estimate)} ({span(ratio)})"
 
 
+def verdict_changes(dates: list[AtDate]) -> str:
+    """Return a sentence on when the verdict changed, or nothing. A date with unsound evidence changes nothing."""
+    judged = [each for each in dates if each.is_sound]
+    turns = [next(same) for _, same in groupby(judged, key=lambda each: each.title)]
+    if len(turns) < 2:
+        return ""
+    later = listing([f"to “{each.title}” on {each.date}" for each in turns[1:]], len(turns))
+    return f"The verdict was “{turns[0].title}” on {turns[0].date}, and changed {later}."
+
+
+def must_turn_off(dates: list[AtDate]) -> bool:
+    """Return whether the latest sound verdict is to leave off a tool that an earlier one said to use."""
+    reasons = [each.reason for each in dates if each.is_sound]
+    return bool(reasons) and reasons[-1] in LEAVE_OFF and not {"saves", "saves_in_scope"}.isdisjoint(reasons)
+
+
 def whether_moved(earlier: AtDate, later: AtDate) -> str:
-    """Return a sentence or two on whether the effect has moved between two dates."""
-    if later.has_moved is None:
+    """Return whether the effect has moved since the date before, and at the last date also since the first."""
+    since_last = _move(earlier, later, later.shift)
+    return f"{_move(later.first, later, later.shift_since_first)} {since_last}" if later.first else since_last
+
+
+def _move(earlier: AtDate, later: AtDate, shift: Interval) -> str:
+    if shift.low is None:
         return f"These runs cannot say whether the effect has moved since {earlier.date}."
     effects = f"from {change(earlier.cost_ratio.estimate)} to {change(later.cost_ratio.estimate)}"
-    size = f"the treatment's cost, relative to the baseline's, changed by {with_span(later.shift)}"
-    if later.has_moved:
+    size = f"the treatment's cost, relative to the baseline's, changed by {with_span(shift)}"
+    if _has_moved(shift):
         return f"The effect has moved since {earlier.date}, {effects}: {size}."
-    return f"No move in the effect is proven since {earlier.date}. It went {effects}, which chance can explain: {size}."
+    return f"Since {earlier.date} the effect went {effects}, which chance can explain: {size}."
+
+
+def _has_moved(shift: Interval) -> bool | None:
+    return None if shift.low is None else shift.above(1) or shift.below(1)
 
 
 def what_changed(earlier: AtDate, later: AtDate) -> str:

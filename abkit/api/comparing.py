@@ -7,14 +7,18 @@ from typing import Any
 import pandas as pd
 
 from abkit.analysis import verdict
+from abkit.analysis.at_date import AtDate
 from abkit.analysis.comparison import ArmSummary, Comparison, TaskEffect
 from abkit.analysis.costs.cost_split import Account
 from abkit.analysis.costs.pairs import AccountPair, pairs_of
 from abkit.analysis.tables import arms as arm_tables
 from abkit.analysis.tables import costs, dates
+from abkit.analysis.tables.metrics import COST, metric_of
 from abkit.analysis.tables.ranking import unsoundness
 from abkit.errors import AbkitError
 from abkit.formats.ledger import Key
+from abkit.formats.schema import nearest
+from abkit.formats.text import FORMAT
 from abkit.stats.estimate import Interval
 from abkit.stats.paired import Paired
 
@@ -81,9 +85,26 @@ class ComparisonResult:
         `estimate`, `low` and `high` are its ratio of costs per success (per run, if success was not recorded), and
         `note` says why it has no interval. `share` is its part of the baseline's spend, and `ratio_without` is the
         overall ratio without it. `baseline` and `treatment` are mean costs per run. `caveats` says if the evidence is
-        unsound. `abkit.plot.forest` draws it.
+        unsound. `abkit.plot.forest` draws it, and `by_task_of` gives the same for turns or tokens.
         """
-        table = arm_tables.by_task(self._comparison.evidence, self._comparison.alpha)
+        return self.by_task_of(COST.column)
+
+    def by_task_of(self, column: str) -> pd.DataFrame:
+        """Return `by_task` for another measure of the runs. It describes, and never decides.
+
+        Args:
+            column: A column of numbers in `runs`, such as "turns" or "output". Runs that lack a value are left out.
+
+        Returns:
+            The columns of `by_task`, with this measure in the place of cost. `abkit.plot.forest` draws it.
+
+        Example:
+            >>> ax = abkit.plot.forest(abkit.Results("data/example").compare().by_task_of("output"))
+        """
+        measures = list(self._comparison.evidence.runs.select_dtypes("number"))
+        if column not in measures:
+            raise AbkitError(f"The runs have no column of numbers named {column!r}. {nearest(column, measures)}")
+        table = arm_tables.by_task(self._comparison.evidence, self._comparison.alpha, metric_of(column))
         return table.assign(caveats=unsoundness(self._comparison))
 
     @property
@@ -100,7 +121,8 @@ class ComparisonResult:
         """One row for each `date`, if `abkit.Results` was given several: its ratio as `estimate`, `low` and `high`.
 
         `baseline_usd` is the baseline's own cost per success. `shift` is the ratio over that of the date before, and
-        `has_moved` says that its interval leaves out 1. `changes` lists what differs in the set-up.
+        `has_moved` says that its interval leaves out 1. `changes` lists what differs in the set-up. Of
+        three dates or more, the last also has `shift_since_first`.
         """
         return dates.by_date(self._comparison)
 
@@ -108,7 +130,8 @@ class ComparisonResult:
     def runs(self) -> pd.DataFrame:
         """The runs that the verdict rests on, the baseline's first. `abkit.plot.distributions` draws them."""
         evidence = self._comparison.evidence
-        return pd.concat([evidence.baseline_runs, evidence.treatment_runs], ignore_index=True)
+        sides = [evidence.baseline_runs.assign(role="baseline"), evidence.treatment_runs.assign(role="treatment")]
+        return pd.concat(sides, ignore_index=True)
 
     @property
     def effort(self) -> pd.DataFrame:
@@ -122,7 +145,7 @@ class ComparisonResult:
         A change in the success rate has a row of its own. It is inferred from the pairs that have both transcripts.
         `abkit.plot.waterfall` draws it.
         """
-        return costs.cost_split(self._account_pairs())
+        return arm_tables.with_arms(costs.cost_split(self._account_pairs()), self._comparison.evidence)
 
     @property
     def backfires(self) -> pd.DataFrame:
@@ -152,6 +175,16 @@ class ComparisonResult:
     def cost_share(self) -> dict[str, dict[str, float] | None]:
         """Where each arm's money went, inferred from the runs that have a transcript."""
         return self._comparison.cost_share
+
+    @property
+    def dates(self) -> list[AtDate]:
+        """Each date's verdict and figures, the earliest first, or nothing for one date. `by_date` is their table."""
+        return self._comparison.dates
+
+    @property
+    def format(self) -> int:
+        """The version of the keys of `to_dict()`."""
+        return FORMAT
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `abkit verdict --json` prints."""

@@ -13,6 +13,7 @@ class Explorer:
 
     Args:
         source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`.
+        baseline, treatment: The arms to start with, as for `compare` of `abkit.Results`.
 
     Returns:
         An object whose methods each return a widget, for a notebook to show.
@@ -22,8 +23,10 @@ class Explorer:
         >>> widget = explorer.figures()
     """
 
-    def __init__(self, source: Place | Sequence[Place]) -> None:
-        self._views = RunViews(read_source(source))
+    def __init__(
+        self, source: Place | Sequence[Place], baseline: str | None = None, treatment: str | None = None
+    ) -> None:
+        self._views = RunViews(read_source(source), baseline, treatment)
 
     def figures(self) -> Widget:
         """Return distributions, a forest plot and paired differences, under controls for the metric, arms and tasks."""

@@ -1,13 +1,13 @@
 """`abkit.Results`: an experiment's runs as tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 import pandas as pd
 
 from abkit.analysis import verdict
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.loading.source import Place, read_source
+from abkit.analysis.loading.source import Place, Source, read_source
 from abkit.analysis.tables import dates, ranking, transcripts
 from abkit.analysis.wording.cautions import before_exploring
 from abkit.api.comparing import ComparisonResult, result_of
@@ -22,6 +22,7 @@ class Results:
     Args:
         source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`. With the folders of one design
             at several dates, the tables are the latest date's, and `compare().by_date` has them all.
+        baseline: The arm that `ranking` and `compare` go by unless you name another, as for `abkit.compare`.
 
     Returns:
         An object with the tables `runs`, `requests`, `calls` and `attempts`, and the methods `ranking` and `compare`.
@@ -36,24 +37,25 @@ class Results:
         'python3 -m unittest'
     """
 
-    def __init__(self, source: Place | Sequence[Place]) -> None:
-        self._source = read_source(source)
+    def __init__(self, source: Place | Sequence[Place], baseline: str | None = None) -> None:
+        self._source, self._baseline = read_source(source), baseline
+        self._tables: dict[str, pd.DataFrame] = {}
 
-    @cached_property
+    @property
     def runs(self) -> pd.DataFrame:
         """One row for each run, as `abkit.load` gives them: `cost_usd`, `ok`, tokens, `turns` and more."""
-        return self._source.runs.copy()
+        return self._kept("runs", lambda source: source.runs.copy())
 
-    @cached_property
+    @property
     def requests(self) -> pd.DataFrame:
         """One row for each API request of each run that has a transcript.
 
         `turn` counts a run's requests from 1. `input`, `cache_read`, `cache_create` and their sum `context` are exact.
         `output` is the run's total, shared out by length, so `cost_usd` and `cumulative_usd` are inferred.
         """
-        return self._with_roles(transcripts.requests(self._source))
+        return self._kept("requests", lambda source: self._with_roles(transcripts.requests(source)))
 
-    @cached_property
+    @property
     def calls(self) -> pd.DataFrame:
         """One row for each tool call, with the `turn` that made it.
 
@@ -61,15 +63,15 @@ class Results:
         result says lines were left out, and `is_rerun` that it fetched again what the agent had. `cost_usd` is what the
         call and its result cost to carry through the rest of the run.
         """
-        return transcripts.calls(self._source)
+        return self._kept("calls", transcripts.calls)
 
-    @cached_property
+    @property
     def attempts(self) -> pd.DataFrame:
         """One row for each start of the agent in the ledger, with its `purpose`, its `cost_usd`, and why it is `void`.
 
         Pilot runs and warm-ups are here too. To join it with the runs, first keep `purpose == "run"` and `void == ""`.
         """
-        return transcripts.attempts(self._source)
+        return self._kept("attempts", transcripts.attempts)
 
     def ranking(self, baseline: str | None = None) -> pd.DataFrame:
         """Return one row for each treatment: those to keep first, and those to leave off last.
@@ -116,6 +118,7 @@ class Results:
             'Exploratory'
         """
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
+        baseline = self._baseline if baseline is None else baseline
         found = ranking.ranked(verdict.compare_all(self._source.runs, baseline, treatment, thresholds))[0]
         if tasks is not None:
             names = [tasks] if isinstance(tasks, str) else [str(task) for task in tasks]
@@ -135,15 +138,22 @@ class Results:
 
     @cached_property
     def _comparisons(self) -> list[Comparison]:
-        return verdict.compare_all(self._source.runs, None, None, {})
+        return verdict.compare_all(self._source.runs, self._baseline, None, {})
 
     @property
     def _summary(self) -> str:
-        runs, treatments = self._source.runs, [comparison.treatment for comparison in self._comparisons]
+        runs = self._source.runs
+        arms = [self._comparisons[0].baseline, *(comparison.treatment for comparison in self._comparisons)]
         return (
-            f"{listing(treatments)} against {self._comparisons[0].baseline}: {count(runs['task'].nunique(), 'task')}, "
+            f"The arms {listing(arms)}: {count(runs['task'].nunique(), 'task')}, "
             f"{count(len(runs), 'run')} and {count(len(self._source.accounts), 'transcript')}."
         )
+
+    def _kept(self, name: str, build: Callable[[Source], pd.DataFrame]) -> pd.DataFrame:
+        """Return a table, built once. `cached_property` would do that too, but hides its help from IPython's `?`."""
+        if name not in self._tables:
+            self._tables[name] = build(self._source)
+        return self._tables[name]
 
     def _with_roles(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return a table with each arm's `role`, by which a plot gives the baseline its colour."""

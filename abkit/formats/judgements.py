@@ -1,10 +1,7 @@
 """Read and write review.json: the blind judgements of diffs."""
 
-import fcntl
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, Self
 
@@ -13,7 +10,6 @@ from abkit.formats.schema import Stored, read_stored, write_stored
 from abkit.formats.text import FORMAT
 
 NAME = "review.json"
-_LOCK = "runs/.review.lock"  # in a folder that is never taken for a part of the project
 Choice = Literal["left", "right", "equal"]
 PairKey = tuple[str, int]  # the task and the repetition
 
@@ -115,18 +111,10 @@ def read_review(folder: Path, arms: tuple[str, str]) -> Review | None:
 
 
 def write_review(folder: Path, review: Review) -> None:
-    """Store a review in place of any earlier one of the same two arms. Hold `locked` from the read to the write."""
+    """Store a review in place of any earlier one of the same two arms. Hold a lock from the read to the write."""
     arms = {review.baseline, review.treatment}
     others = [other for other in _read_all(folder) if {other.baseline, other.treatment} != arms]
     write_stored(folder / NAME, Reviews(reviews=[*others, review]))
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep every other process from changing the folder's reviews."""
-    with (folder / _LOCK).open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield
 
 
 def _read_all(folder: Path) -> list[Review]:

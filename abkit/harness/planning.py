@@ -1,5 +1,7 @@
 """Plan an experiment: take its noise from a pilot or from earlier runs, show the price of an answer, and freeze it."""
 
+import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -71,9 +73,19 @@ def plan(
             runs = frozen.reps * len(frozen.tasks) * len(frozen.arms)
             frozen = frozen.model_copy(update={"run_usd": chosen_option(forecast).most_usd / runs})
         write_plan(session.store.folder, frozen)
-        next_step = "the collect notebook." if in_notebook() else f"abkit collect {experiment}"
-        say(f"Frozen in plan.json. Next: {next_step}")
+        say(f"Frozen in plan.json. Next: {_how_to_collect(Path(experiment))}")
         return replace(forecast, frozen=True)
+
+
+def _how_to_collect(experiment: Path) -> str:
+    """Return the next step, in the way that the user took this one."""
+    if in_notebook():
+        return "the collect notebook."
+    kit = Path.cwd()
+    if "MAKELEVEL" in os.environ and experiment.parent == Path("data") and (kit / "Makefile").exists():
+        # After `make -C`, the user stands in some other folder, and may have no `abkit` on the PATH.
+        return shlex.join(["make", "-C", str(kit), "collect", f"EXPERIMENT={experiment.name}"])
+    return shlex.join(["abkit", "collect", str(experiment)])
 
 
 def _offer_to_freeze(session: Session, forecast: Outlook, spend: Spend) -> bool:

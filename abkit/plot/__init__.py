@@ -7,7 +7,7 @@
 
 | Plot | Table |
 |---|---|
-| `forest` | `found.overall`, `found.by_task`, `results.ranking()` |
+| `forest` | `found.overall`, `found.by_task`, `found.by_task_of(column)`, `results.ranking()` |
 | `bars` | `found.by_arm` |
 | `distributions` | `found.runs`, `results.runs` |
 | `differences` | `found.by_pair` |

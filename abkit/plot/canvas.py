@@ -5,12 +5,15 @@ import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
@@ -21,9 +24,18 @@ WIDTH = 4.8  # inches: at this width, the text can be read on a phone
 FONT_SIZE = 10
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BASELINE, TREATMENT = "#0072b2", "#d55e00"
-INK, SOFT, NEUTRAL = "#1b1f24", "#56606b", "#7a8591"
+NEUTRAL = "#7a8591"
 
 _is_detached = ContextVar("is_detached", default=False)
+
+
+class _ShownOnce(Figure):
+    """A figure that a notebook does not show again at the cell's end, once `display` has shown it."""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        if "inline" in plt.get_backend():
+            plt.close(self)
+        return {}  # IPython goes on to draw it as it draws any figure
 
 
 @contextlib.contextmanager
@@ -39,10 +51,22 @@ def detached() -> Iterator[None]:
 def axes(ax: Axes | None, height: float) -> Axes:
     """Return the user's Axes, or new ones of this height in inches."""
     if ax is None:
-        new_figure = Figure if _is_detached.get() else plt.figure
+        new_figure = Figure if _is_detached.get() else partial(plt.figure, FigureClass=_ShownOnce)
         ax = new_figure(figsize=(WIDTH, height), layout="constrained").subplots()
     sns.despine(ax=ax)
     return ax
+
+
+def ink(ax: Axes, tint: str | None = None) -> str:
+    """Return the colour of the Axes' own text, or a tint moved toward it, which then reads on a light or dark style."""
+    text = to_rgb(ax.xaxis.label.get_color())
+    return to_hex(tuple(np.average([to_rgb(tint), text], axis=0, weights=[0.7, 0.3])) if tint else text)
+
+
+def arm_name(table: pd.DataFrame, role: str) -> str:
+    """Return the name of the table's one "baseline" or "treatment", or that word if the table does not say."""
+    names = table[f"{role}_arm"].unique() if f"{role}_arm" in table else []
+    return short(names[0], 18) if len(names) == 1 else role
 
 
 def require(table: pd.DataFrame, columns: Sequence[str], example: str) -> None:
@@ -65,7 +89,7 @@ def nothing(ax: Axes | None, why: str) -> Axes:
     """Return Axes that say why there is nothing to draw."""
     ax = axes(ax, 0.5)
     ax.set_axis_off()
-    ax.text(0, 0.5, why, color=SOFT, transform=ax.transAxes, va="center", parse_math=False)
+    ax.text(0, 0.5, why, color=ink(ax, NEUTRAL), transform=ax.transAxes, va="center", parse_math=False)
     return ax
 
 
@@ -95,7 +119,8 @@ def format_ticks(axis: Axis, show: Callable[[float], str]) -> None:
 
 def arm_colours(table: pd.DataFrame) -> dict[str, str]:
     """Return each arm's colour, the baseline first. Unless the table says which that is, it is the first."""
-    roles = table.filter(regex="^(abkit_)?role$").astype(str)
+    # `role` is that of the comparison at hand, which can differ from the experiment's.
+    roles = table.filter(items=["role" if "role" in table else "abkit_role"]).astype(str)
     is_baseline = roles.apply(lambda column: column.str.endswith("baseline")).any(axis=1)
     baselines = table["cond"][:1] if roles.empty else table.loc[is_baseline, "cond"]
     colours = dict.fromkeys(baselines, BASELINE)

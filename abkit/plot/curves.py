@@ -66,7 +66,7 @@ def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax, chosen = canvas.axes(ax, 3), table[table["chosen"]]
     ax.fill_between(table["usd"], table["low"], table["high"], color=canvas.BASELINE, alpha=0.16, linewidth=0)
     sns.lineplot(table, x="usd", y="chance", marker="o", color=canvas.BASELINE, estimator=None, ax=ax)
-    ax.plot(chosen["usd"], chosen["chance"], "o", markersize=12, fillstyle="none", color=canvas.INK)
+    ax.plot(chosen["usd"], chosen["chance"], "o", markersize=12, fillstyle="none", color=canvas.ink(ax))
     for size in table.itertuples():
         ax.annotate(str(size.reps), (size.usd, size.chance), xytext=(5, -15), textcoords="offset points")
     ax.xaxis.set_major_locator(MaxNLocator(5))

@@ -7,20 +7,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rcParams
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator
+from matplotlib.backend_bases import RendererBase
+from matplotlib.text import Text
+from matplotlib.ticker import Locator, NullLocator
+from matplotlib.transforms import Bbox, offset_copy
 
-from abkit.display import change, percent, printable
+from abkit.analysis.tables.metrics import COST, metric_of
+from abkit.display import change, in_sentence, percent, printable
 from abkit.plot import canvas
 from abkit.stats.verdict_rule import LEAVE_OFF
 
-_LINE_POINTS = 1.3 * canvas.FONT_SIZE  # the y axis counts lines of text
+_LINE_HEIGHT = 1.3  # times the font's size; the y axis counts lines of text
+_LETTER_WIDTH = 0.56  # times the font's size
+_LEAST_SCALE = 0.8  # of the font, below which each row gets one line in place of several
+_GAP_POINTS = 5
 _MARGIN_INCHES = 0.6
+_TICK_INCHES = 0.55
 _NOTE_WIDTH = 72  # characters
 _WIDEST = 5  # an interval is cut where it passes this ratio or its inverse, unless an estimate does
-_TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
+_TICKS = (0.5, 2, 0.8, 1.25, 0.1, 0.25, 4, 10, 3, 1.5, 0.9, 1.1, 0.7, 0.6, 0.95, 1.05, 0.98, 1.02)  # the roundest first
 _COUNTS = ["baseline_successes", "baseline_runs", "treatment_successes", "treatment_runs"]
-_VERDICT_COLOURS = {"keep": "#14713d", "restrict": "#9a3c00", "unknown": "#454f5b"}
+_VERDICT_TINTS = {"keep": "#1a9e55", "restrict": canvas.TREATMENT, "unknown": canvas.NEUTRAL}
 
 
 @dataclass(frozen=True)
@@ -30,7 +39,8 @@ class Row:
     label: str
     value: str
     notes: list[str]
-    colour: str = canvas.INK
+    brief: str  # the value, with the one note that must be read even where there is no room for notes
+    tint: str | None
 
     def __str__(self) -> str:
         return ". ".join([f"{self.label}: {self.value or 'no ratio'}", *self.notes])
@@ -43,7 +53,8 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         table: `found.by_task`, `found.overall`, `results.ranking()`, or any table with `estimate`, `low` and
             `high` as ratios. Its first column, or a named index, names the rows, which are drawn in its order. Columns
             such as `share`, `verdict` and `caveats` add words to each row: drop them for a barer plot.
-        ax: The Axes to draw in. By default there is a new figure, as tall as the rows need.
+        ax: The Axes to draw in. By default there is a new figure, as tall as the rows need. Where there is less
+            room, even after a resize, each row takes one line and its notes are left out.
 
     Returns:
         The Axes. The rows' names are its y tick labels.
@@ -57,23 +68,123 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     rows = words_of(table)
     notes = [_wrapped(row.notes) for row in rows]
     heights = np.array([2.2 + 0.85 * len(lines) for lines in notes])
-    tops = heights.cumsum() - heights
-    is_ours = ax is None
-    ax = canvas.axes(ax, heights.sum() * _LINE_POINTS / 72 + _MARGIN_INCHES)
-    room = ax.bbox.height / ax.figure.dpi * 72 / (heights.sum() * _LINE_POINTS)
-    size = canvas.FONT_SIZE if is_ours else canvas.FONT_SIZE * min(room, 1)
-
+    ax = canvas.axes(ax, heights.sum() * _LINE_HEIGHT * rcParams["font.size"] / 72 + _MARGIN_INCHES)
     _set_scale(ax, table)
-    _draw_intervals(ax, table, levels=tops + heights - 0.6)
-    for row, lines, top in zip(rows, notes, tops, strict=True):
-        placed: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "parse_math": False, "in_layout": False}
-        ax.text(1, top + 0.6, row.value, ha="right", va="center", fontsize=0.95 * size, **placed)
-        for index, line in enumerate(lines):
-            ax.text(0, top + 1.5 + 0.85 * index, line, va="center", fontsize=0.85 * size, color=canvas.SOFT, **placed)
-    ax.hlines(tops[1:], 0, 1, transform=ax.get_yaxis_transform(), color="#e4e8ec", linewidth=0.8)
-    _label_rows(ax, rows, tops + 0.6, size)
-    ax.set_ylim(heights.sum(), 0)
+    ax.set_xlabel(_axis_title(table), parse_math=False)
+    place = _Rows(ax, table, rows, notes, heights)
+    ax.set_axes_locator(place)  # type: ignore[arg-type]
+    place(ax, None)
     return ax
+
+
+class _Rows:
+    """A forest's rows, which are laid out anew for the room that they have whenever the figure is drawn.
+
+    With room, a row's words lie above its interval, which then has a phone's whole width. Without, they lie beside it,
+    and the Axes give up that width. matplotlib calls this to ask where the Axes go.
+    """
+
+    def __init__(self, ax: Axes, table: pd.DataFrame, rows: list[Row], notes: list[list[str]], heights: Any) -> None:
+        self._rows, self._heights, self._font = rows, heights, rcParams["font.size"]
+        self._laid_out: tuple[bool, float] | None = None
+        tops = heights.cumsum() - heights
+        self._name_levels, self._own_levels = tops + 0.6, tops + heights - 0.6
+        across = ax.get_yaxis_transform()
+        self._beside = offset_copy(across, ax.figure, x=_GAP_POINTS, units="points")  # type: ignore[arg-type]
+        placed: dict[str, Any] = {"transform": across, "parse_math": False, "in_layout": False, "va": "center"}
+
+        self._values = [ax.text(1, level, "", color=canvas.ink(ax), **placed) for level in self._name_levels]
+        self._notes = [
+            ax.text(0, top + 1.5 + 0.85 * index, line, color=canvas.ink(ax, canvas.NEUTRAL), **placed)
+            for lines, top in zip(notes, tops, strict=True)
+            for index, line in enumerate(lines)
+        ]
+        self._rules = ax.hlines(tops[1:], 0, 1, transform=across, color=canvas.NEUTRAL, alpha=0.25, linewidth=0.8)
+        self._ratios = table.reindex(columns=["estimate", "low", "high", "new_low", "new_high"]).astype(float)
+        self._no_change = ax.vlines([], [], [], color=canvas.ink(ax), linewidth=1)
+        self._new_tasks = ax.hlines([], [], [], color=canvas.TREATMENT, linewidth=1, alpha=0.6)
+        self._intervals = ax.hlines([], [], [], color=canvas.TREATMENT, linewidth=4, alpha=0.55)
+        (self._dots,) = ax.plot(self._ratios["estimate"], self._own_levels, "o", color=canvas.TREATMENT, markersize=6.5)
+
+        # Each name ends before its value begins.
+        names = [canvas.short(row.label, 56 - len(row.value)) for row in rows]
+        pairs = [len(name) + len(row.value) + 2 for name, row in zip(names, rows, strict=True)]
+        longest_line = max(*pairs, *(0.8 * len(note.get_text()) for note in self._notes), 1)
+        self._letters = longest_line, max(map(len, names)) + max(len(row.brief) for row in rows) + 1
+        self.get_subplotspec = ax.get_subplotspec  # `tight_layout` asks for it
+        ax.set_yticks(self._name_levels, names, parse_math=False)
+        ax.set_ylim(heights.sum(), 0)
+        ax.tick_params(axis="y", length=0)
+        ax.spines["left"].set_visible(False)
+        ax.grid(False, axis="y")
+        for name, row in zip(ax.get_yticklabels(), rows, strict=True):
+            name.set(color=canvas.ink(ax, row.tint), fontweight="bold" if row.tint else "normal")
+
+    def __call__(self, ax: Axes, renderer: RendererBase | None) -> Bbox:
+        box = ax.get_position(original=True)
+        points = 72 / ax.figure.dpi  # in a pixel
+        width, height = np.multiply(box.size, ax.figure.bbox.size) * points
+        line, (stacked_letters, beside_letters) = height / self._heights.sum(), self._letters
+        stacked = min(1.05 * line / _LINE_HEIGHT, width / (_LETTER_WIDTH * stacked_letters))
+        beside = min(0.95 * line * self._heights.min(), 0.7 * width / (_LETTER_WIDTH * beside_letters))
+        is_stacked = bool(stacked >= min(_LEAST_SCALE * self._font, beside))
+        size = float(min(stacked if is_stacked else beside, self._font))
+        if (is_stacked, size) != self._laid_out:  # else the user's own changes to the text would be undone
+            self._laid_out = is_stacked, size
+            self._lay_out(ax, is_stacked, size)
+        if is_stacked:
+            return box
+
+        def room_for(texts: list[Text]) -> float:
+            widest = max(text.get_window_extent(renderer).width for text in texts)
+            return min((widest * points + _GAP_POINTS) / width, 0.42) * box.width
+
+        return Bbox.from_extents(
+            box.x0 + room_for(ax.get_yticklabels()), box.y0, box.x1 - room_for(self._values), box.y1
+        )
+
+    def _lay_out(self, ax: Axes, is_stacked: bool, size: float) -> None:
+        ax.tick_params(axis="y", pad=0 if is_stacked else _GAP_POINTS)
+        for name, value, row in zip(ax.get_yticklabels(), self._values, self._rows, strict=False):
+            name.set(ha="left" if is_stacked else "right", fontsize=size)
+            value.set(text=row.value if is_stacked else row.brief, ha="right" if is_stacked else "left")
+            value.set(fontsize=0.95 * size, transform=ax.get_yaxis_transform() if is_stacked else self._beside)
+        for note in self._notes:
+            note.set(visible=is_stacked, fontsize=0.85 * size)
+        self._rules.set_visible(is_stacked)
+
+        levels, ratios = self._own_levels if is_stacked else self._name_levels, self._ratios
+        spans = [(level - 0.5, level + 0.6) for level in levels] if is_stacked else [ax.get_ylim()]
+        self._no_change.set_segments([[(1, top), (1, bottom)] for top, bottom in spans])
+        for lines, ends in ((self._intervals, ["low", "high"]), (self._new_tasks, ["new_low", "new_high"])):
+            rows = zip(ratios[ends].to_numpy(), levels, strict=True)
+            lines.set_segments([[(low, level), (high, level)] for (low, high), level in rows])
+        self._dots.set_ydata(levels)
+
+
+class _RoundChanges(Locator):
+    """Ticks at no change, and at as many round changes as the axis has room for."""
+
+    def __call__(self) -> list[float]:
+        axis: Any = self.axis
+        low, high = sorted(np.log(axis.get_view_interval()))
+        gap = (high - low) * _TICK_INCHES * axis.figure.dpi / axis.axes.bbox.width
+        ticks = [1.0]
+        for tick in _TICKS:
+            is_inside = low + gap / 5 < math.log(tick) < high - gap / 5
+            if is_inside and all(abs(math.log(tick / other)) > gap for other in ticks):
+                ticks.append(tick)
+        return sorted(ticks)
+
+
+def _axis_title(table: pd.DataFrame) -> str:
+    """Return what is compared with what, as far as the table says."""
+    columns = table["metric"].unique() if "metric" in table else []
+    is_other_metric = len(columns) == 1 and columns[0] != COST.column
+    title = f"Change in {in_sentence(metric_of(columns[0]).name)}" if is_other_metric else "Change"
+    if "treatment_arm" in table:
+        title += f" with {canvas.arm_name(table, 'treatment')},"
+    return f"{title} against {canvas.arm_name(table, 'baseline')}"
 
 
 def words_of(table: pd.DataFrame) -> list[Row]:
@@ -84,9 +195,9 @@ def words_of(table: pd.DataFrame) -> list[Row]:
 
 def _words(name: object, row: pd.Series) -> Row:
     """Return the words for a row, which has only its known values."""
-    label, colour, notes = canvas.short(name, 60), canvas.INK, []
-    if row.get("verdict") in _VERDICT_COLOURS:
-        label, colour = f"{canvas.short(name, 22)}: {_advice(row)}", _VERDICT_COLOURS[row["verdict"]]
+    label, tint, notes = canvas.short(name, 60), None, []
+    if row.get("verdict") in _VERDICT_TINTS:
+        label, tint = f"{canvas.short(name, 22)}: {_advice(row)}", _VERDICT_TINTS[row["verdict"]]
     if row.get("scope"):
         notes.append(f"only on {canvas.short(row['scope'], 2 * _NOTE_WIDTH)}")
     if "most_saved" in row:
@@ -104,7 +215,9 @@ def _words(name: object, row: pd.Series) -> Row:
     value = change(row["estimate"]) if "estimate" in row else ""
     if "low" in row and "high" in row:
         value += f" ({change(row['low'])} to {change(row['high'])})"
-    return Row(label, value, [printable(note) for note in notes], colour)
+    chief_note = row.get("note") if tint else row.get("caveats") or row.get("note")  # a verdict speaks for itself
+    brief = ", ".join(filter(None, [value, chief_note and canvas.short(chief_note, 30)]))
+    return Row(label, value, [printable(note) for note in notes], brief, tint)
 
 
 def _advice(row: pd.Series) -> str:
@@ -129,34 +242,8 @@ def _set_scale(ax: Axes, table: pd.DataFrame) -> None:
     logs = np.log([0.95, 1.05, *table["estimate"].astype(float), *bounds])
     pad = 0.06 * (np.nanmax(logs) - np.nanmin(logs))
     low, high = np.nanmin(logs) - pad, np.nanmax(logs) + pad
-    ticks = [1.0]
-    for tick in _TICKS:
-        is_clear = all(abs(math.log(tick / other)) > 0.14 * (high - low) for other in ticks)
-        if low + pad / 2 < math.log(tick) < high - pad / 2 and is_clear:
-            ticks.append(tick)
     ax.set_xscale("log")
-    ax.set_xticks(sorted(ticks))
+    ax.xaxis.set_major_locator(_RoundChanges())
     ax.xaxis.set_minor_locator(NullLocator())
     canvas.format_ticks(ax.xaxis, change)
-    ax.set(xlim=(math.exp(low), math.exp(high)), xlabel="Change from the baseline")
-
-
-def _draw_intervals(ax: Axes, table: pd.DataFrame, levels: Any) -> None:
-    values = table.reindex(columns=["estimate", "low", "high", "new_low", "new_high"]).astype(float)
-    ax.vlines(np.ones(len(levels)), levels - 0.5, levels + 0.6, color=canvas.INK, linewidth=1)
-    ax.hlines(levels, values["new_low"], values["new_high"], color=canvas.TREATMENT, linewidth=1, alpha=0.6)
-    ax.hlines(levels, values["low"], values["high"], color=canvas.TREATMENT, linewidth=4, alpha=0.55)
-    ax.plot(values["estimate"], levels, "o", color=canvas.TREATMENT, markersize=6.5)
-
-
-def _label_rows(ax: Axes, rows: list[Row], levels: Any, size: float) -> None:
-    """Put the names inside the plot, above their lines, which leaves a phone's whole width to the intervals."""
-    # Each name ends before its value begins.
-    labels = [canvas.short(row.label, 56 - len(row.value)) for row in rows]
-    ax.set_yticks(levels, labels, ha="left", fontsize=size, parse_math=False)
-    ax.tick_params(axis="y", length=0, pad=0)
-    ax.spines["left"].set_visible(False)
-    for label, row in zip(ax.get_yticklabels(), rows, strict=True):
-        label.set_color(row.colour)
-        if row.colour != canvas.INK:
-            label.set_fontweight("bold")
+    ax.set(xlim=(math.exp(low), math.exp(high)))

@@ -39,7 +39,7 @@ def distributions(table: pd.DataFrame, column: str = "cost_usd", *, ax: Axes | N
         own = values[runs["cond"] == arm]
         q1, median, q3 = own.quantile([0.25, 0.5, 0.75])
         ax.barh(row, q3 - q1, 0.7, left=q1, color=colour, alpha=0.16)
-        ax.vlines(median, row - 0.35, row + 0.35, color=canvas.INK, linewidth=2, zorder=3)
+        ax.vlines(median, row - 0.35, row + 0.35, color=canvas.ink(ax), linewidth=2, zorder=3)
         shown = own.sample(min(len(own), MOST_DOTS), random_state=0).index
         passes, failures = shown[~failed[shown]], shown[failed[shown]]
         ax.plot(values[passes], row + jitter[passes], "o", color=colour, markersize=3.5, alpha=0.6, markeredgewidth=0)
@@ -88,17 +88,19 @@ def differences(table: pd.DataFrame, ax: Axes | None = None, *, unit: str = "cos
     ax, metric = canvas.axes(ax, 2.2), metric_of(unit)
     reach = float(values.abs().quantile(0.98)) or float(values.abs().max()) or 1.0
     # No bar straddles zero.
-    sns.histplot(x=values[values != 0].clip(-reach, reach), bins=20, binrange=(-reach, reach), edgecolor="white", ax=ax)
+    shown = values[values != 0].clip(-reach, reach)
+    sns.histplot(x=shown, bins=20, binrange=(-reach, reach), edgecolor=ax.get_facecolor(), ax=ax)
     for bar in ax.containers[-1] if ax.containers else ():
         bar.set_facecolor(canvas.TREATMENT if bar.get_center()[0] < 0 else canvas.BASELINE)
-    ax.axvline(0, color=canvas.INK, linewidth=1)
-    ax.set_title("← treatment lower", loc="left", color=canvas.TREATMENT, fontsize=canvas.FONT_SIZE)
-    ax.set_title("baseline lower →", loc="right", color=canvas.BASELINE, fontsize=canvas.FONT_SIZE)
+    ax.axvline(0, color=canvas.ink(ax), linewidth=1)
+    baseline, treatment = (canvas.arm_name(table, role) for role in ("baseline", "treatment"))
+    ax.set_title(f"← {treatment} lower", loc="left", color=canvas.TREATMENT, fontsize="medium", parse_math=False)
+    ax.set_title(f"{baseline} lower →", loc="right", color=canvas.BASELINE, fontsize="medium", parse_math=False)
     ax.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
     ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     canvas.format_ticks(ax.xaxis, metric.show)
     ax.set(xlim=(-1.1 * reach, 1.1 * reach), ylabel="Pairs")
-    ax.set_xlabel(f"{metric.name}: treatment minus baseline", parse_math=False)
+    ax.set_xlabel(f"{metric.name}: {treatment} minus {baseline}", parse_math=False)
     return ax
 
 

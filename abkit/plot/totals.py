@@ -78,7 +78,8 @@ def waterfall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     for row, (step, end) in enumerate(zip(steps, ends, strict=True), 1):
         _write_beside(ax, dollars(step, signed=True), max(end, end - step), row)
     _write_beside(ax, dollars(after), after, last)
-    canvas.label_rows(ax, ["Baseline's parts", *table["part"], "Treatment's parts"])
+    baseline, treatment = (f"Total, {canvas.arm_name(table, role)}" for role in ("baseline", "treatment"))
+    canvas.label_rows(ax, [baseline, *table["part"], treatment])
     ax.set(xlim=(0, 1.35 * max(before, *ends) or 1), xlabel="Dollars")
     ax.xaxis.set_major_locator(MaxNLocator(3))
     canvas.format_ticks(ax.xaxis, dollars)

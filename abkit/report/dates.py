@@ -6,6 +6,7 @@ from markupsafe import Markup
 
 from abkit.analysis.at_date import AtDate, what_changed, whether_moved, with_span
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.tables.arms import ARMS, INTERVAL
 from abkit.analysis.tables.dates import by_date
 from abkit.display import dollars
 from abkit.report import figure
@@ -21,7 +22,7 @@ def over_time(comparisons: list[Comparison]) -> Markup:
 
 
 def _dates(comparison: Comparison) -> Markup:
-    dates, shown = comparison.dates, by_date(comparison)[["date", "estimate", "low", "high"]]
+    dates, shown = comparison.dates, by_date(comparison)[["date", *INTERVAL, *ARMS]]
     parts = []
     if shown["estimate"].notna().any():
         parts.append(figure.forest(f"Change in cost per successful task with {comparison.treatment}, by date", shown))

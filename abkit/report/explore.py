@@ -10,6 +10,7 @@ from abkit.analysis import describe
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Source
 from abkit.analysis.tables.metrics import COST, EFFORT
+from abkit.analysis.tables.ranking import ranked
 from abkit.analysis.verdict import compare_all
 from abkit.analysis.wording.cautions import before_exploring
 from abkit.claude.transcript import parse
@@ -17,18 +18,20 @@ from abkit.formats.table.frame import tidy
 from abkit.formats.table.results import artifact_path
 from abkit.report import spread
 from abkit.report.html import Html, nothing, render
+from abkit.report.prompts import read_prompts
 from abkit.stats.level import ALPHA
 
 
 class RunViews:
     """Views of a source that follow one choice of arms and tasks. They describe, and give no verdict."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, baseline: str | None, treatment: str | None) -> None:
         self._source = source
         self._runs = tidy(self._source.runs)
-        comparisons = compare_all(self._source.runs, None, None, {})
+        comparisons = ranked(compare_all(self._source.runs, baseline, treatment, {}))
         self._cautions = before_exploring(comparisons)
-        arms = [comparisons[0].baseline, *(comparison.treatment for comparison in comparisons)]
+        arms = list(dict.fromkeys([*comparisons[0].evidence.arms, *self._runs["cond"]]))
+        self._prompts = read_prompts(source)
         tasks = sorted(self._runs["task"].unique())
         metrics = [COST, *(metric for metric in EFFORT if self._runs[metric.column].notna().any())]
         self._metric = widgets.Dropdown(description="Metric", options=[(metric.name, metric) for metric in metrics])
@@ -59,7 +62,8 @@ class RunViews:
 
         def draw(_: Any = None) -> None:
             sides = [self._side(arm, *choice.value) for arm in self._arms] if choice.value else []
-            view.value = Html(render("runs", "side_by_side", sides=sides))._repr_html_()
+            prompt = self._prompts.get(choice.value[0]) if choice.value else None
+            view.value = Html(render("runs", "side_by_side", sides=sides, prompt=prompt))._repr_html_()
 
         def offer(_: Any = None) -> None:
             costs = describe.by_pair(self._chosen(), self._arms, "cost_usd")
@@ -94,9 +98,16 @@ class RunViews:
         row = runs[(runs["task"] == task) & (runs["rep"] == rep) & (runs["cond"] == arm)].iloc[0]
         transcript = self._source.transcripts.get((task, rep, arm))
         diff = artifact_path(folder, task, rep, arm, "diff") if folder else None
+        account = self._source.accounts.get((task, rep, arm))
+        turns = []
+        if transcript and account:
+            charges = iter(account.charges)  # in the order of the calls
+            for request, priced in zip(parse(transcript, keep_text=True).requests, account.requests, strict=True):
+                calls = [(call, next(charges).usd) for call in request.calls]
+                turns.append({"text": request.text, "usd": priced.cost_usd, "calls": calls})
         return {
             "arm": arm,
             "row": row,
-            "requests": parse(transcript, keep_text=True).requests if transcript else None,
+            "turns": turns,
             "diff": diff.read_text(encoding="utf-8", errors="replace") if diff and os.path.isfile(diff) else "",
         }

@@ -19,6 +19,7 @@ _IMAGE_TYPES = (_SVG, "image/png", "image/jpeg", "image/gif", "image/webp")
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _OVERWRITTEN = re.compile(r"^.*\r(?=.)", re.M)  # the part of a line before a carriage return
+_ALIGNED = re.compile(r"  |\t|\|")  # text in columns, which a wrapped line would scramble
 _DRAWING_REPR = re.compile(r"<(Axes|Figure|matplotlib\.|seaborn\.|\w+Container )|\bText\(")
 _DISPLAY_REPR = re.compile(r"<IPython\.[\w.]+( object| at 0x\w+)>")
 
@@ -43,11 +44,22 @@ def _parts(cell: Any, folder: Path) -> Iterator[Markup]:
         yield Markup('<div class="abkit prose">{}</div>').format(from_markdown(cell.source, images))
     # What goes to stderr is left out: it holds warnings, which name files on the author's machine.
     outputs = [output for output in cell.get("outputs", ()) if "data" in output or output.get("name") == "stdout"]
-    for is_printed, group in groupby(outputs, key=lambda output: output.output_type == "stream"):
+    for is_printed, group in groupby(_each_figure_once(outputs), key=lambda output: output.output_type == "stream"):
         if is_printed:
-            yield _in_block(_text("".join(output.text for output in group)), classes="output printed")
+            yield _in_block(_text("".join(output.text for output in group)))
         else:
             yield from (_result(output, cell, images) for output in group)
+
+
+def _each_figure_once(outputs: list[Any]) -> Iterator[Any]:
+    """Yield the outputs without the copy of a displayed figure that matplotlib adds when the cell ends."""
+    seen = set()
+    for output in outputs:
+        if kind := _image_type(output):
+            if output.data[kind] in seen:
+                continue
+            seen.add(output.data[kind])
+        yield output
 
 
 def _result(output: Any, cell: Any, images: Images) -> Markup:
@@ -74,14 +86,19 @@ def _result(output: Any, cell: Any, images: Images) -> Markup:
     return _in_block(_text(plain))
 
 
-def _in_block(html: Markup, classes: str = "output") -> Markup:
-    return Markup('<div class="abkit {}">{}</div>').format(classes, html) if html.strip() else Markup()
+def _in_block(html: Markup) -> Markup:
+    return Markup('<div class="abkit output">{}</div>').format(html) if html.strip() else Markup()
 
 
 def _text(text: str) -> Markup:
     """Return text as a terminal would leave it, without its colours."""
     shown = _OVERWRITTEN.sub("", _TERMINAL_CODE.sub("", text).replace("\r\n", "\n")).replace("\r", "").rstrip()
-    return Markup("<pre>{}</pre>").format(printable(shown)) if shown else Markup()
+    if not shown:
+        return Markup()
+    if not _ALIGNED.search(shown):
+        return Markup('<pre class="sentences">{}</pre>').format(printable(shown))
+    columns = max(map(len, shown.expandtabs().split("\n")))
+    return Markup('<pre style="--columns: {}">{}</pre>').format(columns, printable(shown))
 
 
 def _image_type(output: Any) -> str | None:

@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 
-import matplotlib
+import matplotlib.style
 import pandas as pd
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -18,7 +18,6 @@ _STYLE = {
     "font.size": canvas.FONT_SIZE,
     "font.family": ["sans-serif"],
     "axes.edgecolor": "#888",
-    "figure.facecolor": "white",
     "svg.fonttype": "none",  # the reader's fonts draw any script
     "svg.hashsalt": "abkit",  # the same page each time
 }
@@ -28,7 +27,8 @@ _NO_METADATA = dict.fromkeys(["Date", "Creator", "Format", "Type"])
 def figure(title: str, alt: str, draw: Callable[[], Axes]) -> Markup:
     """Return the plot that `draw` makes, under its title."""
     svg = io.BytesIO()
-    with matplotlib.rc_context(_STYLE), canvas.detached(), warnings.catch_warnings():  # type: ignore[arg-type]
+    # The page is white, whatever style the user's own plots have.
+    with matplotlib.style.context(["default", _STYLE]), canvas.detached(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         draw().figure.savefig(svg, format="svg", metadata=_NO_METADATA)  # type: ignore[union-attr]
     return render("parts", "image", title=title, alt=alt, data=base64.b64encode(svg.getvalue()).decode())

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from markupsafe import Markup
 
+from abkit.analysis.at_date import must_turn_off, verdict_changes
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.tables import arms, ranking
 from abkit.analysis.wording.cautions import SCRIPTED
@@ -44,11 +45,14 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
         title = "No tool is proven to be worth keeping everywhere"
     if by_title["Keep"]:
         title = f"Keep {listing([comparison.treatment for comparison in by_title['Keep']])}"
+    changed = [(each, words) for each in ranked if (words := verdict_changes(each.dates))]
+    if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
+        title = f"Turn {listing(turn_off)} off. {title}"
     shared = [warning for warning in _warnings(ranked[0]) if all(warning in other.warnings for other in ranked)]
     each = [(comparison, [w for w in _warnings(comparison) if w not in shared]) for comparison in ranked]
     caveats = list(dict.fromkeys(caveat for comparison in ranked for caveat in comparison.caveats))
     parts = {"groups": by_title, "forest": forest, "shared": shared, "each": each, "caveats": caveats}
-    return render("verdict", "overview", title=title, dates=dates, **parts)
+    return render("verdict", "overview", title=title, dates=dates, changed=changed, **parts)
 
 
 def _warnings(comparison: Comparison) -> list[str]:

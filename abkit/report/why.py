@@ -8,7 +8,7 @@ from abkit.analysis.costs.break_even import rtk_config
 from abkit.analysis.costs.pairs import AccountPair, pairs_of
 from abkit.analysis.loading.source import Source
 from abkit.analysis.power import ceiling
-from abkit.analysis.tables import costs
+from abkit.analysis.tables import arms, costs
 from abkit.claude import prices
 from abkit.display import change, count, dollars, percent
 from abkit.report.figure import figure
@@ -29,7 +29,7 @@ def why(source: Source, comparison: Comparison) -> Markup:
 
 
 def _split(comparison: Comparison, pairs: list[AccountPair]) -> Markup:
-    split = costs.cost_split(pairs)
+    split = arms.with_arms(costs.cost_split(pairs), comparison.evidence)
     before, after = split["baseline"].sum(), split["treatment"].sum()
     title = (
         f"{'A success' if costs.is_per_success(pairs) else 'The mean run'} goes from {dollars(before)} with "

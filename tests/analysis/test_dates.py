@@ -35,6 +35,7 @@ def folders(tmp_path):
 def test_each_date_is_judged_alone_and_then_against_the_one_before(folders):
     found = json.loads(run_abkit("verdict", *reversed(folders), "--json").stdout)
     dates, alone = found.pop("dates"), [abkit.compare(abkit.load(folder)).to_dict() for folder in folders]
+    assert found.pop("why").startswith(alone[-1].pop("why")) and found.pop("next_step") != alone[-1].pop("next_step")
     assert found == alone[-1] and [each["cost_ratio"] for each in dates] == [each["cost_ratio"] for each in alone]
     assert [each["has_moved"] for each in dates] == [None, False, True]
     assert dates[2]["shift"]["low"] < 1 / 0.7 < dates[2]["shift"]["high"]
@@ -45,9 +46,7 @@ def test_each_date_is_judged_alone_and_then_against_the_one_before(folders):
 
 def test_the_report_and_the_tables_show_every_date(folders):
     page = abkit.Report(folders).verdict().body
-    assert (
-        "The effect has moved since 2026-02-05" in page and "No move in the effect is proven since 2026-01-05" in page
-    )
+    assert "The effect has moved since 2026-02-05" in page and "Since 2026-01-05 the effect went" in page
     results = abkit.Results(folders)
     assert len(results.runs) == 96 and results.compare().by_date["verdict"].tolist()[:2] == ["keep", "keep"]
     with pytest.raises(abkit.AbkitError, match="never pooled"):
@@ -103,3 +102,34 @@ def test_the_baselines_own_cost_ignores_the_treatment():
 def test_a_date_whose_order_would_be_a_guess_is_refused(folders, tmp_path):
     with pytest.raises(abkit.AbkitError, match="dates in the form"):
         abkit.Results([folders[0], dated(tmp_path, "04.05.2026", made_up_runs())])
+
+
+def reversal(tmp_path, arms):
+    """B saves 30% in January, and costs 20% more in February and in March."""
+    days = {"2026-01-05": 0.7, "2026-02-05": 1.2, "2026-03-05": 1.2}
+    return [dated(tmp_path, day, made_up_runs(days[day], seed=seed, arms=arms)) for seed, day in enumerate(days)]
+
+
+@pytest.mark.parametrize("arms", ["AB", "ABCDE"])
+def test_the_first_screen_says_which_verdict_changed_and_to_turn_the_tool_off(tmp_path, arms):
+    folders = reversal(tmp_path, arms)
+    head = abkit.Report(folders).verdict().body.partition("</section>")[0]
+    for shown in (head, run_abkit("verdict", *folders).stdout):
+        assert "was “Keep” on 2026-01-05, and changed to “Restrict: leave it off” on 2026-02-05" in shown
+        assert "Turn B off" in shown and "<details" not in shown
+
+
+def test_the_first_date_is_set_against_the_last(tmp_path):
+    folders = reversal(tmp_path, "AB")
+    found = abkit.Results(folders).compare()
+    last = found.by_date.iloc[-1]
+    assert last["shift_since_first_low"] < 1.2 / 0.7 < last["shift_since_first_high"] and not last["has_moved"]
+    assert "The effect has moved since 2026-01-05" in abkit.Report(folders).verdict().body.partition("</section>")[0]
+    assert [each.verdict for each in found.dates] == ["keep", "restrict", "restrict"]
+
+
+def test_a_verdict_that_holds_or_has_unsound_evidence_is_no_change(folders, tmp_path):
+    ungraded = dated(tmp_path, "2026-02-20", made_up_runs(1.3).assign(ok=None))
+    for source in (folders[:2], [*folders[:2], ungraded]):
+        found = abkit.Results(source).compare()
+        assert "changed to" not in found.why and "off" not in found.next_step

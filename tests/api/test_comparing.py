@@ -16,7 +16,8 @@ def test_a_comparison_draws_itself(found):
 def test_a_comparison_shows_the_keys_of_its_json_and_its_tables_and_nothing_else(found):
     public = {name for name in dir(found) if not name.startswith("_")}
     tables = set("overall by_arm by_task by_date by_pair runs effort cost_split backfires break_even".split())
-    assert public == set(found.to_dict()) - {"format"} | {"to_dict"} | tables
+    assert public == {*found.to_dict(), "dates", "to_dict", "by_task_of"} | tables
+    assert (found.format, found.dates) == (found.to_dict()["format"], [])
 
 
 def test_tasks_that_only_save_nothing_are_not_said_to_do_worse():

@@ -1,6 +1,8 @@
 import shutil
+from types import ModuleType
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 
 import abkit
 from tests.support import EXAMPLE, cut_short, made_up_runs
@@ -98,3 +100,10 @@ def test_the_split_of_a_real_saving_has_the_part_from_more_successes(shared):
     split = found.cost_split.set_index("part")
     assert split["change"].idxmin() == "More successes" and "Bash: git" not in split.index
     assert split["treatment"].sum() / split["baseline"].sum() == pytest.approx(found.cost_ratio.estimate)
+
+
+@pytest.mark.parametrize("table", ["runs", "requests", "calls", "attempts"])
+def test_a_question_mark_shows_a_tables_own_help(results, table, tmp_path):
+    assert getattr(results, table) is getattr(results, table)
+    shell = InteractiveShell(user_ns={"results": results}, ipython_dir=str(tmp_path), user_module=ModuleType("user"))
+    assert shell.object_inspect(f"results.{table}")["docstring"].startswith("One row for each")

@@ -27,6 +27,7 @@ def page():
 def run_all(page, tmp_path):
     """Open a notebook in JupyterLab, on a copy of the example, and run all its cells."""
     shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
+    shutil.copytree(ROOT / "tasks", tmp_path / "tasks")
     shutil.copytree(EXAMPLE, tmp_path / "data" / "example")
     with jupyterlab(page, tmp_path, clean_environment(tmp_path / "home")) as open_notebook:
 

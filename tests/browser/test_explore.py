@@ -9,7 +9,7 @@ pytestmark = pytest.mark.browser
 
 
 def test_the_explore_notebook_survives_a_second_run_and_follows_its_widgets(page, run_all, tmp_path):
-    page.set_viewport_size({"width": 1280, "height": 7500})  # JupyterLab draws only the cells in view
+    page.set_viewport_size({"width": 1280, "height": 8500})  # JupyterLab draws only the cells in view
     plots = page.locator(".jp-RenderedImage img")
     run_all("explore")
     for last_cell in ("[14]:", "[28]:"):
@@ -23,5 +23,7 @@ def test_the_explore_notebook_survives_a_second_run_and_follows_its_widgets(page
     expect(page.get_by_text("Output tokens per success: lower with trim")).to_be_visible()
     page.get_by_label("Pair", exact=True).select_option(label="stuck-sync, repetition 2")
     expect(page.get_by_text("Bash cat logs/sync.log")).to_have_count(2)
+    page.get_by_text("Bash cat logs/sync.log").first.click()
+    expect(page.get_by_text("command: cat logs/sync.log").first).to_be_visible()
     page.screenshot(path=tmp_path / "explore.png")
     assert page.locator(f"{MATH}, {RED_BOX}").count() == 0

@@ -1,9 +1,12 @@
 import io
+from itertools import combinations
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 import abkit
@@ -105,3 +108,62 @@ def test_a_treatment_keeps_its_colour_when_it_is_drawn_alone(tables):
 def test_a_column_of_text_is_refused(tables):
     with pytest.raises(abkit.AbkitError, match="'task' does not hold numbers"):
         plot.distributions(tables.distributions, "task")
+
+
+def drawn_texts(ax):
+    ax.figure.draw_without_rendering()
+    texts = [*ax.get_yticklabels(), *ax.get_xticklabels(), *ax.texts, ax.xaxis.label]
+    return [text for text in texts if text.get_visible() and text.get_text()]
+
+
+@pytest.fixture(scope="module")
+def many_tasks():
+    runs = made_up_runs(np.linspace(0.4, 1.5, 17), tasks=17, noise=0.2)
+    return abkit.compare(runs.assign(task="a_task_with_a_name_" + runs["task"])).by_task
+
+
+@pytest.mark.parametrize("size", [None, (8, 4), (6, 12)])
+@pytest.mark.parametrize("is_users", [True, False])
+def test_a_forest_can_be_read_in_any_axes_and_after_a_resize(many_tasks, is_users, size):
+    ax = plot.forest(many_tasks, ax=new_axes() if is_users else None)
+    plt.close("all")
+    if size:
+        ax.figure.set_size_inches(size)
+    texts = drawn_texts(ax)
+    boxes = [text.get_window_extent().padded(-1) for text in texts]
+    assert len(texts) > 2 * 17 and min(text.get_fontsize() for text in texts) >= 7
+    assert all(ax.figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_forest_with_no_room_for_notes_still_says_that_it_has_no_verdict(many_tasks):
+    ax = plot.forest(many_tasks.assign(caveats="no verdict: unfinished"), ax=new_axes())
+    ax.figure.tight_layout()
+    assert sum("no verdict: unfinished" in text.get_text() for text in drawn_texts(ax)) == 17
+
+
+def test_a_dark_style_gets_light_text_and_leaves_the_page_alone():
+    results = abkit.Results(EXAMPLE)
+    page = abkit.Report(EXAMPLE).tasks().body
+    with plt.style.context("dark_background"):
+        texts = drawn_texts(plot.forest(results.ranking(), ax=new_axes()))
+        assert min(np.mean(to_rgb(text.get_color())) for text in texts) > 0.5
+        assert abkit.Report(EXAMPLE).tasks().body == page
+
+
+def test_any_measure_has_a_table_for_the_forest():
+    runs = made_up_runs(0.5).assign(turns=lambda runs: runs["rep"] * runs["cond"].map({"A": 1, "B": 3}))
+    found = abkit.compare(runs)
+    assert found.by_task_of("turns")["estimate"].tolist() == pytest.approx([3] * 8)
+    assert plot.forest(found.by_task_of("turns"), ax=new_axes()).get_xlabel() == "Change in turns with B, against A"
+    with pytest.raises(abkit.AbkitError, match="Did you mean 'turns'"):
+        found.by_task_of("turn")
+
+
+def test_each_figure_names_and_colours_the_comparison_that_it_draws():
+    found = abkit.Results(EXAMPLE).compare(baseline="trim")
+    assert plot.forest(found.overall, ax=new_axes()).get_xlabel() == "Change with concise, against trim"
+    assert plot.differences(found.by_pair, ax=new_axes()).get_xlabel() == "Cost: concise minus trim"
+    for draw, table in ((plot.waterfall, found.cost_split), (plot.distributions, found.runs)):
+        assert draw(table, ax=new_axes()).get_yticklabels()[0].get_text().endswith("trim")

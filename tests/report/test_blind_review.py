@@ -165,3 +165,52 @@ def test_a_click_that_cannot_be_saved_says_so(folder):
     (folder / "review.json").write_text("{")
     prefer_trim(widget)
     assert "not valid JSON" in shown(widget) and "Pair 1 of 10" in shown(widget)
+
+
+def new_file(path, text="+a line"):
+    return f"diff --git a/{path} b/{path}\nnew file mode 100644\n--- /dev/null\n+++ b/{path}\n@@ -0,0 +1 @@\n{text}\n"
+
+
+def append(files, text):
+    for file in files:
+        file.write_text(file.read_text() + text(file))
+
+
+@pytest.mark.parametrize(
+    ("runs", "path"),
+    [("*-trim", ".tool/stats.log"), ("money-format-1-trim", ".tool/stats.log"), ("*-concise", "graph/{}.json")],
+)
+def test_files_that_mark_one_arm_are_left_out(tmp_path, runs, path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    append(folder.glob(f"runs/{runs}.diff"), lambda file: new_file(path.format(file.stem)))
+    append(folder.glob("runs/*-1-*.diff"), lambda file: new_file(".both-arms"))
+    append([folder / "runs" / "money-format-1-trim.diff"], lambda file: new_file("tests/test_extra.py"))
+    page = shown(abkit.review(folder))
+    assert "Pair 1 of 1: money-format" in page and "give an arm away" in page
+    assert "test_extra.py" in page and ".both-arms" in page and path.partition("/")[0] not in page
+
+
+def test_work_that_the_agent_does_in_one_arm_only_stays(tmp_path):
+    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    append(folder.glob("runs/stuck-sync-*-trim.diff"), lambda file: new_file("logs/sync.log"))
+    assert "logs/sync.log" in shown(abkit.review(folder))
+
+
+def test_an_empty_file_a_new_mode_and_a_long_diff_are_shown_whole(folder):
+    empty = "diff --git a/pkg/empty.py b/pkg/empty.py\nnew file mode 100644\nindex 0000000..e69de29\n"
+    mode = "diff --git a/run.sh b/run.sh\nold mode 100644\nnew mode 100755\n"
+    append(folder.glob("runs/*.diff"), lambda file: empty + mode + new_file("long", "+\n" * 3000 + "+the end"))
+    page = shown(abkit.review(folder))
+    assert all(page.count(words) == 2 for words in ("b/pkg/empty.py", "b/run.sh", "the end"))
+
+
+def test_a_pair_whose_diff_is_missing_cannot_be_judged(folder):
+    prefer_trim(abkit.review(folder))
+    third = read_review(folder, ARMS).pairs[2]
+    (folder / "runs" / f"{third.task}-{third.rep}-trim.diff").unlink()
+    widget = abkit.review(folder)
+    before = buttons(widget)["About equal"]
+    before.click()
+    before.click()
+    assert f"A diff of {third.task}, repetition {third.rep}, is not in" in shown(widget)
+    assert "About equal" not in buttons(widget) and len(judgements(folder)) == 2

@@ -29,7 +29,7 @@ def of_outputs(*outputs):
 
 def test_printed_text_is_one_block_of_text_as_a_terminal_leaves_it():
     html = of_outputs(printed("10%\r100%\n\x1b[31m<b>"), printed("/a/b.py: Warning", "stderr"), printed("red\x1b[0m\n"))
-    assert html == '<div class="abkit output printed"><pre>100%\n&lt;b&gt;red</pre></div>'
+    assert html == '<div class="abkit output"><pre class="sentences">100%\n&lt;b&gt;red</pre></div>'
 
 
 def test_a_series_is_kept_beside_a_figure():
@@ -113,3 +113,9 @@ def test_a_section_passes_whole_and_gives_the_title():
     section = '<div data-title="a &amp; b"><svg><line x1="0"/></svg></div>'
     html = page(new_notebook(cells=[new_code_cell(outputs=[shows({"text/html": Html(section)._repr_html_()})])]))
     assert section in html and "<title>a &amp; b</title>" in html and html.count("<style>") == 1
+
+
+def test_a_displayed_figure_is_not_repeated_when_its_cell_ends():
+    other = shows({"image/png": base64.b64encode(b"other").decode()})
+    html = of_outputs(shows({"image/png": PIXELS}, alt="Mine"), shows({"image/png": PIXELS}), other)
+    assert re.findall(r'alt="([^"]+)"', html) == ["Mine", "A figure"]

@@ -18,10 +18,16 @@ from abkit.formats.ledger import Key
 from abkit.stats.estimate import Sample
 
 INTERVAL = ["estimate", "low", "high"]
+ARMS = ["baseline_arm", "treatment_arm"]
 _BY_TASK = [
     *("task", *INTERVAL, "share", "ratio_without", "baseline", "treatment"),
     *("baseline_runs", "baseline_successes", "treatment_runs", "treatment_successes", "note"),
 ]
+
+
+def with_arms(table: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
+    """Return the table with the names of the arms that it compares, so that its plot can say them."""
+    return table.assign(**dict(zip(ARMS, evidence.arms, strict=True)))
 
 
 def overall(comparison: Comparison) -> pd.DataFrame:
@@ -37,7 +43,8 @@ def overall(comparison: Comparison) -> pd.DataFrame:
         },
         {"tasks": new_tasks, **asdict(comparison.cost_ratio_new_tasks), "note": ""},
     ]
-    return pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
+    table = pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
+    return with_arms(table, comparison.evidence)
 
 
 def by_arm(comparison: Comparison) -> pd.DataFrame:
@@ -75,7 +82,7 @@ def by_pair(evidence: Evidence, accounts: Mapping[Key, Account], metric: Metric 
     table[["baseline_ok", "treatment_ok"]] = describe.by_pair(runs, evidence.arms, "ok").astype("boolean")
     parted = [_parting_turn(*(accounts.get((task, rep, arm)) for arm in evidence.arms)) for task, rep in table.index]
     table["parted_at"] = pd.array(parted, dtype="Int64")
-    return table.reset_index()
+    return with_arms(table.reset_index(), evidence)
 
 
 def _parting_turn(first: Account | None, second: Account | None) -> int | None:
@@ -97,7 +104,7 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
     if metric is not COST:
         evidence = replace(evidence, recorded=describe.measured(evidence.recorded, metric.column))
     if not evidence.tasks:
-        return pd.DataFrame(columns=_BY_TASK).astype(dict.fromkeys(INTERVAL, float))
+        return pd.DataFrame(columns=[*_BY_TASK, *ARMS, "metric"]).astype(dict.fromkeys(INTERVAL, float))
     sample = evidence.sample if metric is COST else evidence.sample_of(evidence.shared[metric.column])
     if not evidence.is_graded:
         sample = replace(sample, ok=sample.ran)
@@ -113,7 +120,8 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
         rows.append(row)
     types = dict.fromkeys([*INTERVAL, "ratio_without"], float)
     types |= {"baseline_successes": "Int64", "treatment_successes": "Int64"}  # type: ignore[dict-item]
-    return pd.DataFrame(rows, columns=_BY_TASK).astype(types).sort_values("estimate", kind="stable", ignore_index=True)
+    table = pd.DataFrame(rows, columns=_BY_TASK).astype(types).sort_values("estimate", kind="stable", ignore_index=True)
+    return with_arms(table, evidence).assign(metric=metric.column)
 
 
 def _why_no_interval(sample: Sample, task: int, arms: tuple[str, str], metric: Metric) -> str:

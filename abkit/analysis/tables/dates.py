@@ -5,15 +5,17 @@ from itertools import pairwise
 
 import pandas as pd
 
-from abkit.analysis.at_date import AtDate
+from abkit.analysis.at_date import AtDate, must_turn_off, verdict_changes
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.loading.source import Source
+from abkit.analysis.tables.arms import with_arms
 from abkit.analysis.tables.ranking import is_sound
 from abkit.analysis.verdict import Thresholds, compare_all
 from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats.frozen_plan import changes
 from abkit.stats import drift
+from abkit.stats.estimate import Interval
 from abkit.stats.level import ALPHA, alpha_per_treatment
 
 
@@ -24,18 +26,35 @@ def with_dates(comparisons: list[Comparison], source: Source, thresholds: Thresh
     baseline, only = comparisons[0].baseline, comparisons[0].treatment if len(comparisons) == 1 else None
     earlier = [compare_all(each.runs, baseline, only, thresholds) for each in source.earlier]
     alpha = alpha_per_treatment(len(source.plan.arms) - 1 if source.plan else len(comparisons))
-    found, labels = [], _labels([*source.earlier, source])
+    found = []
     for latest in comparisons:
         own = [next(each for each in at_date if each.treatment == latest.treatment) for at_date in earlier]
-        series = list(zip([*source.earlier, source], [*own, latest], strict=True))
-        dates = [_at_date(*series[0])]
-        for (before, previous), (after, comparison) in pairwise(series):
-            at_date = replace(_at_date(after, comparison), changes=_changes(before, after))
-            dates.append(_with_shift(at_date, previous, comparison, alpha))
-        found.append(
-            replace(latest, dates=[replace(each, date=label) for each, label in zip(dates, labels, strict=True)])
-        )
+        dates = _series([*source.earlier, source], [*own, latest], alpha)
+        found.append(_with_history(replace(latest, dates=dates)))
     return found
+
+
+def _series(sources: list[Source], comparisons: list[Comparison], alpha: float) -> list[AtDate]:
+    """Return each date set against the one before, and the last against the first too."""
+    dates = [_at_date(*each) for each in zip(_labels(sources), sources, comparisons, strict=True)]
+    for earlier, later in pairwise(range(len(dates))):
+        shift, baseline_shift = _shifts(comparisons[earlier], comparisons[later], alpha)
+        differences = _changes(sources[earlier], sources[later])
+        dates[later] = replace(dates[later], changes=differences, shift=shift, baseline_shift=baseline_shift)
+    first = next((place for place, each in enumerate(comparisons[:-2]) if _has_figures(each)), None)
+    if first is not None:
+        shift, _ = _shifts(comparisons[first], comparisons[-1], alpha)
+        dates[-1] = replace(dates[-1], first=dates[first], shift_since_first=shift)
+    return dates
+
+
+def _with_history(latest: Comparison) -> Comparison:
+    """Return the latest comparison worded for a reader who acted on an earlier verdict."""
+    why, next_step = f"{latest.why} {verdict_changes(latest.dates)}".strip(), latest.next_step
+    if must_turn_off(latest.dates):
+        then = f"Go back to {latest.baseline}." if is_sound(latest) else next_step
+        next_step = f"Turn {latest.treatment} off: an earlier verdict no longer holds. {then}"
+    return replace(latest, why=why, next_step=next_step)
 
 
 def by_date(comparison: Comparison) -> pd.DataFrame:
@@ -49,14 +68,15 @@ def by_date(comparison: Comparison) -> pd.DataFrame:
             "reason": each.reason,
         }
         row |= asdict(each.cost_ratio)
-        for name in ("baseline_usd", "shift", "baseline_shift"):
+        for name in ("baseline_usd", "shift", "shift_since_first", "baseline_shift"):
             interval = getattr(each, name)
             row |= {name: interval.estimate, f"{name}_low": interval.low, f"{name}_high": interval.high}
         rows.append(row | {"has_moved": each.has_moved, "changes": "; ".join(each.changes)})
     if not rows:
         raise AbkitError("There is only one date. Give abkit.Results the folders of several, as `abkit again` writes.")
     table = pd.DataFrame(rows)
-    return table.astype(dict.fromkeys(table.columns[4:-2], float) | {"has_moved": "boolean"})
+    table = table.astype(dict.fromkeys(table.columns[4:-2], float) | {"has_moved": "boolean"})
+    return with_arms(table, comparison.evidence)
 
 
 def _labels(sources: list[Source]) -> list[str]:
@@ -65,24 +85,22 @@ def _labels(sources: list[Source]) -> list[str]:
     return [each.began[:16].replace("T", " ") if days.count(each.date) > 1 else each.date for each in sources]
 
 
-def _at_date(source: Source, comparison: Comparison) -> AtDate:
-    at_date = AtDate(source.date, source.name, comparison.verdict, comparison.reason, comparison.title)
+def _at_date(label: str, source: Source, comparison: Comparison) -> AtDate:
+    at_date = AtDate(label, source.name, comparison.verdict, comparison.reason, comparison.title)
     if not _has_figures(comparison):
         return at_date
     baseline_usd = drift.baseline_cost(comparison.evidence.sample).interval(ALPHA)
-    return replace(at_date, cost_ratio=comparison.deciding_ratio, baseline_usd=baseline_usd)
+    return replace(at_date, is_sound=True, cost_ratio=comparison.deciding_ratio, baseline_usd=baseline_usd)
 
 
-def _with_shift(at_date: AtDate, earlier: Comparison, later: Comparison, alpha: float) -> AtDate:
+def _shifts(earlier: Comparison, later: Comparison, alpha: float) -> tuple[Interval, Interval]:
+    """Return the later ratio over the earlier one, and the same for the baseline's own cost."""
     if not (_has_figures(earlier) and _has_figures(later)) or earlier.evidence.tasks != later.evidence.tasks:
-        return at_date
+        return Interval(), Interval()
     before, after = earlier.evidence.sample, later.evidence.sample
-    shift = drift.shift(before.deciding, after.deciding).interval(drift.level(earlier.alpha, later.alpha, alpha))
-    return replace(
-        at_date,
-        shift=shift,
-        has_moved=None if shift.low is None else shift.above(1) or shift.below(1),
-        baseline_shift=drift.shift(drift.baseline_cost(before), drift.baseline_cost(after)).interval(ALPHA),
+    return (
+        drift.shift(before.deciding, after.deciding).interval(drift.level(earlier.alpha, later.alpha, alpha)),
+        drift.shift(drift.baseline_cost(before), drift.baseline_cost(after)).interval(ALPHA),
     )
 
 

@@ -56,6 +56,7 @@ def ranking(comparisons: list[Comparison]) -> pd.DataFrame:
                 "most_saved": None if ratio.low is None else max(1 - ratio.low, 0),
                 "success_delta": comparison.success_delta.estimate if shown else None,
                 "caveats": "; ".join(_caveats(comparison)),
+                "baseline_arm": comparison.baseline,
             }
         )
     return pd.DataFrame(rows).astype(dict.fromkeys(_NUMBERS, float))

@@ -1,10 +1,16 @@
 """Change a blind review on behalf of one open copy, while other copies may be changing it too."""
 
+import fcntl
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from abkit.errors import AbkitError
-from abkit.formats.judgements import Choice, Judged, Review, locked, read_review, write_review
+from abkit.formats.judgements import Choice, Judged, Review, read_review, write_review
 from abkit.report.review.material import Material
+
+_LOCK = "runs/.review.lock"  # in a folder that is never taken for a part of the project
 
 
 class ReviewSession:
@@ -16,7 +22,7 @@ class ReviewSession:
         self.review = self._read()
         stored = read_review(material.folder, material.arms)
         if stored and stored.is_done != self.review.is_done:  # all that was left is skipped, and the report must know
-            with locked(material.folder):
+            with _locked(material.folder):
                 self._write(self._read())
 
     @property
@@ -39,7 +45,7 @@ class ReviewSession:
         """Store the judgement of the pair that this copy shows, unless another copy has judged or changed it."""
         shown, pair = self.review, self.review.next_pair
         assert pair is not None
-        with locked(self.material.folder):
+        with _locked(self.material.folder):
             self.review = self._read()
             if pair not in self.review.pairs or self.review.sides(pair) != shown.sides(pair):
                 raise AbkitError(
@@ -50,7 +56,7 @@ class ReviewSession:
 
     def undo(self) -> None:
         """Take back the latest judgement that this copy made."""
-        with locked(self.material.folder):
+        with _locked(self.material.folder):
             self.review = self._read()
             if not self.can_undo:
                 raise AbkitError("Nothing was undone: another open copy has finished the review, or changed it.")
@@ -59,7 +65,7 @@ class ReviewSession:
 
     def redraw(self) -> None:
         """Keep every judgement, and draw the rest of the sample as this copy asks."""
-        with locked(self.material.folder):
+        with _locked(self.material.folder):
             self._write(self._redrawn(self._read()))
 
     def _read(self) -> Review:
@@ -86,3 +92,11 @@ class ReviewSession:
         return review.model_copy(
             update={"pairs": [*judged.values(), *unjudged[:room]], "later_seed": self.seed, "revealed": revealed}
         )
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Keep every other process from changing the folder's reviews."""
+    with (folder / _LOCK).open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

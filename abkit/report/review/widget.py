@@ -57,8 +57,9 @@ class _Screen:
         """Show the review as it stands with every button off, and return the buttons that may be turned on."""
         session = self._session
         shown, usable = [], []
-        if not session.review.is_done:
-            choices = [self._button(label, partial(session.judge, choice)) for choice, label in _CHOICES.items()]
+        if pair := session.review.next_pair:
+            offered = _CHOICES if session.material.can_show(pair.key) else {}
+            choices = [self._button(label, partial(session.judge, choice)) for choice, label in offered.items()]
             undo = self._button("Undo", session.undo)
             undo.layout.margin = "2px 2px 2px 2em"
             shown, usable = [*choices, undo], choices
@@ -78,14 +79,20 @@ class _Screen:
         pair = review.next_pair
         if pair is None:
             return render("review", "tally", review=review)
-        try:
-            diffs = [material.diff(pair.key, arm) for arm in review.sides(pair)]
-        except OSError:  # its message would name an arm
-            raise AbkitError(
-                f"{material.folder / 'runs'}: a diff of {pair.task}, repetition {pair.rep}, cannot be read. Restore it."
-            ) from None
+        if not material.can_show(pair.key):  # the name of the file would give an arm away
+            missing = f"A diff of {pair.task}, repetition {pair.rep}, is not in {material.folder / 'runs'}."
+            return render("parts", "banner", text=f"{missing} Restore it, and run this cell again.")
+        diffs = [material.diffs[*pair.key, arm] for arm in review.sides(pair)]
         prompt = material.prompts.get(pair.task)
-        return render("review", "blind", review=review, task=pair.task, prompt=prompt, diffs=diffs)
+        return render(
+            "review",
+            "blind",
+            review=review,
+            task=pair.task,
+            prompt=prompt,
+            diffs=diffs,
+            has_left_out=material.has_left_out,
+        )
 
     def _button(self, label: str, action: Callable[[], None]) -> widgets.Button:
         button = widgets.Button(description=label, disabled=True, layout={"width": "auto", "min_width": "9em"})

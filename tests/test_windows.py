@@ -11,7 +11,8 @@ from tests.support import EXAMPLE, abkit, assistant, made_up_runs, write_events,
 
 # Every process runs this first, a notebook's kernel too.
 IMITATION = """
-import asyncio, getpass, os, signal, socket, subprocess, sys, warnings  # these know the real system by other signs
+import asyncio, getpass, os, signal, socket, subprocess, sys, warnings
+import platformdirs, psutil  # not imitated: these and the above take other paths on the real system
 
 sys.modules.update(dict.fromkeys(["fcntl", "pwd", "grp", "resource"]))
 for name in "SIGHUP SIGQUIT SIGUSR1 SIGALRM pthread_sigmask".split():

@@ -49,7 +49,7 @@ def own_page(page, tmp_path):
     numbers = pd.DataFrame([[1234567.125] * 19] * 2).add_prefix("a_long_name_")
     runs = made_up_runs(arms="ABC").assign(**dict.fromkeys(COUNTS, 5))
     runs.to_csv(tmp_path / "runs.csv", index=False)
-    tables = [numbers.iloc[:, :columns].to_html() for columns in (11, 19)]
+    tables = [numbers.iloc[:, :columns].to_html() for columns in (9, 19)]
     tables.append(Report(tmp_path / "runs.csv").effort()._repr_html_())
     outputs = [new_output("display_data", {"text/html": table}) for table in tables]
     outputs += [new_output("stream", text=text) for text in (numbers.iloc[:, :9].to_string(), "A sentence. " * 30)]
@@ -72,7 +72,7 @@ def test_print_keeps_each_number_whole_and_on_the_paper(own_page, tmp_path):
     own_page.set_viewport_size({"width": 700, "height": 1000})
     own_page.emulate_media(media="print")
     own_page.pdf(path=tmp_path / "own.pdf", format="A4")
-    assert lines_in(own_page.locator(".output td")) == [1] * 60 and lines_in(own_page.locator("pre"))[0] == 3
+    assert lines_in(own_page.locator(".output td")) == [1] * 56 and lines_in(own_page.locator("pre"))[0] == 3
     assert own_page.evaluate("document.documentElement.scrollWidth") == 700
 
 

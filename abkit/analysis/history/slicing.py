@@ -120,10 +120,12 @@ class Slicer:
             self.names.prompt_usd[item] += usd
         return True
 
-    def summary(self) -> Summary:
+    def finish(self) -> Summary:
         """Return the summary of all that was read, wanted or not: every day and project shows which days are whole."""
+        self._counted.clear()  # it is most of the memory, which the slices now need
         rtk_share = self._commands.rtk_share()
         slices = [_slice(key, tally, rtk_share) for key, tally in self._tallies.items()]
+        self._tallies.clear()
         periods, persons = [], []
         for history, conversations in self._conversations.items():
             if own := [each for each in slices if each.conversation in conversations]:

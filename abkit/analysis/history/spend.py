@@ -109,7 +109,7 @@ def read_spend(
     folders = [place.resolve() for place in paths if place not in summaries]
     logs = {log for place in folders for log in files.logs_in(place)}
     slicer = read_logs(logs, partial(Slicer, folders, prices, owner, wanted), may_start_processes)
-    summary = _joined(dict([(None, slicer.summary()), *summaries.items()]), wanted, prices)
+    summary = _joined(dict([(None, slicer.finish()), *summaries.items()]), wanted, prices)
     spend = Spend(summary, slicer.names, prices, owner, [path.name for path in empty if not _is_output(path)])
     if spend.total_usd <= 0:
         raise NoHistory(_why_empty(paths, bool(since or project), spend))

@@ -21,7 +21,7 @@ def sleeping(job):
 def dask_setup(worker):
     """Dask calls this in each worker, which then has fake lanes in place of real ones."""
 
-    def make_site(host, sent, folder, pins, locks):
+    def make_site(host, sent, folder, locks):
         site = FakeSite(sleeping)
         site.experiment = sent.experiment
         return site

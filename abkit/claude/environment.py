@@ -10,7 +10,7 @@ from typing import Any
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Experiment
 from abkit.formats.schema import read_json
-from abkit.scrub import is_secret, secrets_in
+from abkit.scrub import is_secret, looks_random, names_secret, secrets_in
 
 LANE, PORT, UPSTREAM = "ABKIT_LANE", "ABKIT_PORT", "ABKIT_UPSTREAM"
 BASE_URL = "ANTHROPIC_BASE_URL"
@@ -190,14 +190,22 @@ def pinned(experiment: Experiment) -> dict[str, str]:
 
 
 def fixed_agent_env(experiment: Experiment) -> dict[str, str]:
-    """Return the part of `agent.env` that a plan freezes."""
-    env = experiment.config.agent.env
-    return fixed_part({name: value for name, value in env.items() if not _UNFROZEN_ACCESS.fullmatch(name)})
+    """Return `agent.env` without what says who pays, which may change in mid-experiment."""
+    return {name: value for name, value in experiment.config.agent.env.items() if not _UNFROZEN_ACCESS.fullmatch(name)}
 
 
-def fixed_part(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that a plan freezes. A key may be replaced in mid-experiment; TOKEN_LIMIT=500 may not."""
+def plain_values(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that could not be secrets. Stored plans hold a hash of just these."""
     return {name: value for name, value in variables.items() if not _holds_secret(name, value)}
+
+
+def secret_looking_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the other variables that a plan freezes, such as TOKEN_SAVER_MODE. A key may be replaced at any time."""
+    return {
+        name: value
+        for name, value in variables.items()
+        if _holds_secret(name, value) and not (names_secret(name) or looks_random(value))
+    }
 
 
 def _holds_secret(name: str, value: str) -> bool:

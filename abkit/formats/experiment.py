@@ -14,6 +14,7 @@ from abkit.formats.tasks import Task, read_tasks
 
 NAME = "experiment.toml"
 MAX_REPS = 200
+HASH = re.compile("[0-9a-f]{7,64}")  # of a commit
 TTL_SECONDS = {"5m": 300.0, "1h": 3600.0}
 _COLD_PAUSE = 1.03  # times the TTL, so that the cache has surely expired
 _LONGEST_ARM_NAME = 40
@@ -42,6 +43,12 @@ def _whole_command(command: str) -> str:
     if "\xa0" in command:  # as in a command copied from a web page. The shell would not split words there.
         raise ValueError("Replace the non-breaking space with a plain one")
     return command
+
+
+def _commit_hash(text: str) -> str:
+    if not HASH.fullmatch(text):
+        raise ValueError("Give a commit's hash, as `git rev-parse HEAD` prints it: a branch would move")
+    return text
 
 
 def _as_list(value: Any) -> Any:
@@ -160,6 +167,7 @@ class Config(Table):
     tasks: Paths = Field(min_length=1)
     budget_usd: Positive
     commit: str = "HEAD"
+    config_commit: Annotated[str, AfterValidator(_commit_hash)] | None = None
     verify: str = Field(default="bin/verify", min_length=1)
     verify_timeout_s: Positive = 900
     setup: str | None = None

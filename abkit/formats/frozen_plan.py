@@ -13,6 +13,9 @@ from abkit.formats.text import FORMAT
 NAME = "plan.json"
 
 Fingerprint = dict[str, str]
+SET_UP = "the project's set-up of Claude Code"
+# The starts of keys that not every stored plan has. Each kind is compared only if both fingerprints have some.
+ENV_VALUES, SET_UP_FILE = "a value in the env of ", "the set-up's file "
 
 # What shows in a paid run that a treatment acted: a hook's answer, a call of its tool, or just that it was set up.
 ActsBy = Literal["hook", "call", "setup", "unseen", "nothing"]
@@ -84,6 +87,11 @@ def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[s
     """Return each difference in words. Unless `whole`, `now` is only a part of the fingerprint."""
     keys = {**now, **frozen} if whole else now
     differing = [key for key in keys if frozen.get(key) != now.get(key)]
+    for kind in (ENV_VALUES, SET_UP_FILE):
+        if not all(any(key.startswith(kind) for key in each) for each in (frozen, now)):
+            differing = [key for key in differing if not key.startswith(kind)]
+    if any(key.startswith(SET_UP_FILE) for key in differing):
+        differing = [key for key in differing if key != SET_UP]
     return list(dict.fromkeys(_change(key, frozen.get(key), now.get(key)) for key in differing))
 
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from abkit.display import listing
 from abkit.errors import AbkitError, Stale
 from abkit.formats import dated
-from abkit.formats.frozen_plan import Fingerprint, Plan, changes
+from abkit.formats.frozen_plan import Plan, changes
+from abkit.harness.freezing.design import Design
+from abkit.harness.freezing.fingerprint import newer_set_up
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
 from abkit.worker.protocol import Check
@@ -34,7 +36,7 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
     """Check the arms and the tasks, and say whether the stored results still describe them."""
     with open_session(place) as session:
         design, plan = session.design, session.plan if session.has_begun else None
-        stale = _stale(plan, design.fingerprint()) if plan else []
+        stale = _stale(plan, design) if plan else []
         for change in stale:
             print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         found = passed_check(session, show=print)
@@ -53,10 +55,13 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
         print("The check passed, and nothing was spent.")
 
 
-def _stale(plan: Plan, now: Fingerprint) -> list[str]:
-    """Return what has changed since a plan's runs. A task that was written since takes nothing from them."""
-    of_old_tasks = {key: value for key, value in now.items() if key in plan.fingerprint or not key.startswith("task ")}
-    return changes(plan.fingerprint, of_old_tasks, whole=False)
+def _stale(plan: Plan, design: Design) -> list[str]:
+    """Return what has changed since a plan's runs. A task that was written or removed since is no change to them."""
+    frozen, now = plan.fingerprint, design.fingerprint()
+    other_tasks = {key for key in frozen.keys() ^ now.keys() if key.startswith("task ")}
+    frozen, now = ({key: value for key, value in each.items() if key not in other_tasks} for each in (frozen, now))
+    _, files = newer_set_up(design.experiment, plan)
+    return changes(frozen, now) + ([f"the project's set-up changed in {listing(files)}"] if files else [])
 
 
 def prove_tasks(place: str | Path) -> None:

@@ -79,7 +79,7 @@ def open_session(place: str | Path, replanning: bool = False) -> Iterator[Sessio
         say(*store.rebuild_tables())
         if plan and not _has_begun(store) and (replanning or plan.effect is None):
             plan = None  # nothing rests on it
-        with open_lanes(experiment, fingerprint.pins_of(plan, experiment)) as site:
+        with open_lanes(experiment, fingerprint.pinned_commit(plan, experiment)) as site:
             session = Session(
                 Design(experiment, site), store, Budget(experiment.config.budget_usd, store.spent_usd), plan
             )

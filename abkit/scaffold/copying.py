@@ -14,6 +14,6 @@ def copy_without_results(experiment: Experiment, folder: Path) -> None:
         raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
 
     def stored_in(parent: str, _names: list[str]) -> tuple[str, ...]:
-        return NOT_THE_USERS if Path(parent) == experiment.folder else ()
+        return (*NOT_THE_USERS, ".gitignore") if Path(parent) == experiment.folder else ()
 
     shutil.copytree(experiment.folder, folder, ignore=stored_in)

@@ -41,6 +41,12 @@ def make_lanes_folder(experiment: Path) -> Path:
     return root
 
 
+def remove_lanes_folder(experiment: Path) -> None:
+    """Remove the workspaces of an experiment that is gone."""
+    if ((root := cache_folder() / digest(str(experiment))) / _MADE_BY_US).exists():
+        tree.remove(root)
+
+
 @contextmanager
 def locked(folder: Path, patience_s: float, why_busy: str) -> Iterator[int]:
     """Lock a folder, and yield the lock's handle. The system drops it when its holders die, so it is never stale."""

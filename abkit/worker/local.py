@@ -21,7 +21,7 @@ from abkit.worker.machine import Machine
 from abkit.worker.outbox import Outbox
 from abkit.worker.process import sandbox
 from abkit.worker.process.launcher import Launcher
-from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Pins, Worker
+from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Worker
 
 
 class LocalLanes:
@@ -29,20 +29,21 @@ class LocalLanes:
 
     `locks` has a lock's handle for each lane that may be used, by its number. `keep_in` is where runs are kept until
     they are stored, and `private` lists the repository's paths that no workspace may get, if they are known.
+    `commit` is what a frozen plan has in place of the experiment's own.
     """
 
     def __init__(
         self,
         experiment: Experiment,
-        pins: Pins,
         folder: Path,
         locks: dict[int, int],
         keep_in: Path,
         private: list[str] | None = None,
+        commit: str | None = None,
     ) -> None:
         self.folder, self._numbers = folder, list(locks)
-        self.machine = Machine(experiment, pins, folder)
-        self.starts = Starts(experiment, folder / "snapshot", pins.commit, self.machine.install_terms, private)
+        self.machine = Machine(experiment, folder)
+        self.starts = Starts(experiment, folder / "snapshot", commit, self.machine.install_terms, private)
         self.outbox = Outbox(keep_in)
         self._launcher = Launcher(self.machine.scrubber, list(set(locks.values())))
 
@@ -52,7 +53,7 @@ class LocalLanes:
         return Lane(self.machine, self.starts, self._launcher, self.folder / f"lane-{number}", number)
 
     def inputs(self) -> Inputs:
-        starts, model_variables = self.starts.by_task, self.machine.model_variables
+        starts, model_variables, config = self.starts.by_task, self.machine.model_variables, self.starts.project_config
         return Inputs(
             commit=self.starts.commit,
             starts={task: start.commit for task, start in starts.items()},
@@ -60,7 +61,8 @@ class LocalLanes:
             is_plain_folder=self.starts.repository.is_plain,
             copied_files=self.starts.copied_files,
             model_variables=digest(model_variables) if model_variables else None,
-            project_config=self.starts.project_config.digest if self.starts.project_config else None,
+            project_config=config.digest if config else None,
+            project_files=config.digests if config else {},
         )
 
     def installed(self) -> dict[str, Installed]:
@@ -126,12 +128,12 @@ def _require_same_installs(lanes: list[Lane]) -> None:
 
 
 @contextmanager
-def open_lanes(experiment: Experiment, pins: Pins | None = None) -> Iterator[LocalLanes]:
+def open_lanes(experiment: Experiment, commit: str | None = None) -> Iterator[LocalLanes]:
     """Yield this machine's lanes for an experiment, once the processes of any earlier command have gone."""
     folder = folders.make_lanes_folder(experiment.folder)
     with folders.locked(folder, 30, "an earlier run is still being stopped") as lock:
         locks = dict.fromkeys(range(1, MAX_LANES + 1), lock)
-        lanes = LocalLanes(experiment, pins or Pins(), folder, locks, experiment.folder)
+        lanes = LocalLanes(experiment, folder, locks, experiment.folder, commit=commit)
         try:
             yield lanes
         finally:

@@ -23,7 +23,7 @@ from abkit.worker.credentials import LARGEST_FILE, Credentials
 from abkit.worker.files import protect
 from abkit.worker.files.starts import own_files
 from abkit.worker.process import sandbox
-from abkit.worker.protocol import Installation, Pins
+from abkit.worker.protocol import Installation
 
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
 
@@ -31,10 +31,10 @@ _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)"
 class Machine:
     """This machine, as one experiment's runs find it."""
 
-    def __init__(self, experiment: Experiment, pins: Pins, lanes_folder: Path) -> None:
-        self.experiment, self._pins = experiment, pins
+    def __init__(self, experiment: Experiment, lanes_folder: Path) -> None:
+        self.experiment = experiment
         self.env = environment.inherited(experiment)
-        self.model_variables = {} if pins.without_model_variables else environment.model_variables()
+        self.model_variables = environment.model_variables()
         self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
         self.wrappers_servers: dict[str, list[str]] = {}  # by arm: those that it adds as it starts, as the check saw
         self.hidden_files: list[Path] = []  # from the sandbox, besides those that every machine hides
@@ -95,7 +95,7 @@ class Machine:
     def rtk_config(self, arm: str) -> Path | None:
         """Return the arm's own RTK config, which lies beside its settings file."""
         settings = self.experiment.config.arms[arm].settings
-        if not settings or arm in self._pins.without_rtk_config:
+        if not settings:
             return None
         file = self.experiment.path(settings).parent / rtk.CONFIG
         return file if file.is_file() else None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from abkit.worker import folders, outbox, shell
-from abkit.worker.files.starts import Starts
+from abkit.worker.files.starts import Starts, private_paths
 from abkit.worker.machine import Machine
 from abkit.worker.process import lent_login
 from abkit.worker.process.sandbox import MountRules
@@ -19,7 +19,7 @@ def mount_rules(machine: Machine, starts: Starts, env: dict[str, str]) -> MountR
     experiment = machine.experiment
     hidden = [
         *starts.repository.places(),
-        *starts.private_paths,
+        *private_paths(experiment),
         experiment.folder,
         experiment.folder / outbox.FOLDER,
         folders.cache_folder(),

@@ -54,15 +54,6 @@ class Graded:
 
 
 @dataclass(frozen=True)
-class Pins:
-    """What an experiment that has begun holds its runs to. The defaults hold them to nothing."""
-
-    commit: str | None = None  # of the tasks that name none
-    without_model_variables: bool = False
-    without_rtk_config: frozenset[str] = frozenset()  # arms
-
-
-@dataclass(frozen=True)
 class Inputs:
     """What the experiment's names resolve to, and hashes of what its runs take from the user."""
 
@@ -73,6 +64,7 @@ class Inputs:
     copied_files: str = ""
     model_variables: str | None = None
     project_config: str | None = None
+    project_files: dict[str, str] = field(default_factory=dict)  # a hash of each file of that set-up
 
 
 @dataclass(frozen=True)

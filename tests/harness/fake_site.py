@@ -46,7 +46,7 @@ class FakeSite:
     kept: dict = field(default_factory=dict)  # job: Run
 
     @contextlib.contextmanager
-    def open(self, experiment, pins):
+    def open(self, experiment, commit):
         self.experiment = experiment
         yield self
 

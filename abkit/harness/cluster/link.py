@@ -12,7 +12,7 @@ from typing import Any
 
 from abkit.errors import AbkitError
 from abkit.worker.ending import Away, Ending, Halted
-from abkit.worker.protocol import Finished, Graded, Installation, Job, Pins
+from abkit.worker.protocol import Finished, Graded, Installation, Job
 from abkit.worker.remote import host
 from abkit.worker.remote.bundle import Bundle
 from abkit.worker.remote.disk import lane_of
@@ -59,7 +59,7 @@ class Link:
         """Send no more signs of life, so that the worker stops its agents even if it cannot be told to."""
         self._lost.set()
 
-    def open(self, bundle: Bundle, archive: Callable[[], bytes], pins: Pins) -> Description:
+    def open(self, bundle: Bundle, archive: Callable[[], bytes]) -> Description:
         """Have the worker take its lanes, sending the bundle's files unless it has them."""
         has_files = self.tell("greet", self.greeting)
         self._heard_at = time.monotonic()
@@ -67,7 +67,7 @@ class Link:
         data = None if has_files else archive()
         with self._or_away():
             sent = data and self._client.scatter(data, workers=[self.address], hash=False, direct=False)
-        description, self.places = self.call("open", bundle, pins, archive=sent)
+        description, self.places = self.call("open", bundle, archive=sent)
         return description
 
     def call(self, name: str, *arguments: Any, archive: Any = None) -> Any:

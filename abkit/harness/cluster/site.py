@@ -24,7 +24,7 @@ from abkit.harness.session import Session
 from abkit.progress import Caution, say
 from abkit.worker.ending import Away
 from abkit.worker.local import LocalLanes
-from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Pins, Worker
+from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Worker
 from abkit.worker.remote import bundle
 from abkit.worker.remote.host import Greeting
 
@@ -180,9 +180,7 @@ class ClusterSite:
     def _open(self, link: Link) -> Fingerprint:
         if connection.is_exposed(link.address) and not self._insecure:
             raise AbkitError(f"{link.address} {connection.NOT_ENCRYPTED}")
-        without_rtk_config = fingerprint.pins_of(self._local.plan, self._local.experiment).without_rtk_config
-        pins = Pins(None, self.inputs().model_variables is None, without_rtk_config)
-        description = link.open(self._bundle, self._archive, pins)
+        description = link.open(self._bundle, self._archive)
         self._lanes_of[link] = [RemoteWorker(link, index, next(self._numbers)) for index in range(len(link.places))]
         return likeness.of_worker(description)
 

@@ -5,32 +5,35 @@ The keys are stored in plan.json, so they must stay as they are. Anything that m
 
 import json
 from collections.abc import Mapping
+from pathlib import PurePosixPath
 
 from abkit.claude import environment
 from abkit.claude.arm_setup import Setup
 from abkit.formats.digest import digest
-from abkit.formats.experiment import Experiment
-from abkit.formats.frozen_plan import Fingerprint, Plan
+from abkit.formats.experiment import HASH, Experiment
+from abkit.formats.frozen_plan import ENV_VALUES, SET_UP, SET_UP_FILE, Fingerprint, Plan
 from abkit.formats.tasks import Task
-from abkit.worker.protocol import Inputs, Installation, Installed, Pins
+from abkit.worker.files.git import top_level
+from abkit.worker.files.project_config import read_project_config
+from abkit.worker.files.repository import Repository
+from abkit.worker.files.starts import private_names
+from abkit.worker.protocol import Inputs, Installation, Installed
 
 CLI_VERSION = "the version of Claude Code"
 TOOL_VERSION = "arm {arm}: the tool's version"
 SANDBOX = "the sandbox"
-# A fingerprint has these two keys only if there was such a thing to freeze.
-_MODEL_VARIABLES = "a model variable, such as ANTHROPIC_DEFAULT_HAIKU_MODEL,"
-_RTK_CONFIG = "the RTK config of arm {arm}"
 
 
 def of_design(experiment: Experiment, setups: Mapping[str, Setup], inputs: Inputs) -> Fingerprint:
     """Return the part that is read once, when a command starts."""
-    config = experiment.config
+    config, agent_env = experiment.config, environment.fixed_agent_env(experiment)
     found = {
         "commit": config.commit,
         "the order of the arms": ", ".join(config.arms),
         "stop_early": json.dumps(config.stop_early),
         "cache": f"{config.cache.regime} {config.cache.ttl}",
-        "agent.env": digest(environment.fixed_agent_env(experiment)),
+        "agent.env": digest(environment.plain_values(agent_env)),
+        f"{ENV_VALUES}[agent]": digest(environment.secret_looking_settings(agent_env)),
     }
     for key in ("tools", "max_turns", "max_budget_usd", "timeout_s"):
         found[f"agent.{key}"] = json.dumps(getattr(config.agent, key))
@@ -44,13 +47,15 @@ def of_design(experiment: Experiment, setups: Mapping[str, Setup], inputs: Input
         found[f"arm {name}: effort"] = experiment.effort_of(name)
         found[f"arm {name}: rules"] = digest(setups[name].rules)
         found[f"arm {name}: settings"] = digest(setups[name].settings, setups[name].mcp)
-        found[f"arm {name}: env and args"] = digest(environment.fixed_part(arm.env), arm.args, arm.placebo)
+        found[f"arm {name}: env and args"] = digest(environment.plain_values(arm.env), arm.args, arm.placebo)
+        found[f"{ENV_VALUES}arm {name}"] = digest(environment.secret_looking_settings(arm.env))
         if arm.brings_tool:
             found[f"arm {name}: install, command or proxy"] = digest(arm.install, arm.command, arm.proxy)
     if inputs.project_config:
-        found["the project's set-up of Claude Code"] = inputs.project_config
+        found[SET_UP if config.agent.project_config else "a newer CLAUDE.md or rule"] = inputs.project_config
+        found |= {SET_UP_FILE + name: hashed for name, hashed in inputs.project_files.items()}
     if inputs.model_variables:
-        found[_MODEL_VARIABLES] = inputs.model_variables
+        found["a model variable, such as ANTHROPIC_DEFAULT_HAIKU_MODEL,"] = inputs.model_variables
     return found
 
 
@@ -70,7 +75,7 @@ def of_installation(installed: Installation) -> Fingerprint:
         CLI_VERSION: installed.cli_version,
         **{TOOL_VERSION.format(arm=arm): version for arm, version in installed.tool_versions.items()},
         **{f"arm {arm}: a hook program or plugin": hashed for arm, hashed in installed.programs.items()},
-        **{_RTK_CONFIG.format(arm=arm): hashed for arm, hashed in installed.rtk_configs.items()},
+        **{f"the RTK config of arm {arm}": hashed for arm, hashed in installed.rtk_configs.items()},
         SANDBOX: "on" if installed.sandboxed else "off",
     }
 
@@ -93,13 +98,22 @@ def of_pilot(experiment: Experiment, setups: Mapping[str, Setup]) -> Fingerprint
     return {task.name: digest(task.prompt, *shared) for task in experiment.tasks}
 
 
-def pins_of(plan: Plan | None, experiment: Experiment) -> Pins:
-    """Return what a plan holds the runs to. An experiment that was frozen without a part goes on without it."""
-    if plan is None:
-        return Pins()
-    frozen, config = plan.fingerprint, experiment.config
-    return Pins(
-        commit=plan.commit if frozen.get("commit") == config.commit else None,
-        without_model_variables=_MODEL_VARIABLES not in frozen,
-        without_rtk_config=frozenset(arm for arm in config.arms if _RTK_CONFIG.format(arm=arm) not in frozen),
-    )
+def pinned_commit(plan: Plan | None, experiment: Experiment) -> str | None:
+    """Return the hash that stands for the experiment's `commit`, which may be a branch that has moved on."""
+    return plan.commit if plan and plan.fingerprint.get("commit") == experiment.config.commit else None
+
+
+def newer_set_up(experiment: Experiment, plan: Plan) -> tuple[str, list[str]]:
+    """Return today's commit, and the files of the project's set-up that differ there from what the plan's runs had.
+
+    Today's commit is that of the branch which the experiment names. If it names a hash, as a dated copy does, HEAD is.
+    """
+    config, repo = experiment.config, experiment.repo
+    if top_level(repo) != repo:  # any change to a plain folder is a change to its tasks
+        return "", []
+    repository = Repository(repo, private_names(experiment), scratch=repo)
+    today = repository.resolve("HEAD" if HASH.fullmatch(config.commit) else config.commit, experiment.file)
+    had = repository.resolve(config.config_commit or pinned_commit(plan, experiment) or config.commit, experiment.file)
+    before, after = (read_project_config(repository, at, config.agent.project_config).digests for at in (had, today))
+    changed = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
+    return today, [name for name in changed if not any(map(PurePosixPath(name).is_relative_to, config.exclude))]

@@ -209,7 +209,7 @@ def _is_the_agents(conversation: Conversation) -> bool:
 
 def _teams_servers(lane: Lane, start: Start) -> list[str]:
     """Return the project's own MCP servers. They may lead to real systems, so no probe calls them."""
-    if start.project_config is None:
+    if not lane.experiment.config.agent.project_config:
         return []
     return list(discovery.in_project(lane.workspace.files_at(start.before_install or start)).servers)
 

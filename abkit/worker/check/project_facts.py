@@ -45,7 +45,7 @@ def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
         left_out.append(f"{listing(uncommitted)}, as your checkout has it and that commit does not")
 
     given = "; ".join(reaching) or "the instruction files above"
-    yield f"the project's set-up at {lane.starts.commit[:10]} gives every arm: {given}"
+    yield f"the project's set-up at {lane.starts.config_commit[:10]} gives every arm: {given}"
     yield f"left out: {'; '.join(left_out)}"
     if project.servers:
         yield (
@@ -76,6 +76,8 @@ def _without_project_config(lane: Lane) -> Iterator[str]:
     fix = "Set agent.project_config = true to give every task the project's set-up as it is today."
     if parts:
         yield f"WARNING: left out of every arm: the project's {'; '.join(parts)}. {fix}"
+    elif lane.starts.project_config:
+        yield f"every task gets the instructions of {lane.starts.config_commit[:10]}"
     elif any(start.commit != lane.starts.commit for start in lane.starts.by_task.values()):
         yield f"each task gets the instructions of its own start commit. {fix}"
 

@@ -20,6 +20,8 @@ from abkit.worker.files.git import git, names
 from abkit.worker.files.repository import Repository
 
 is_config = protect.matcher(discovery.IN_PROJECT)
+# What a run reads without `project_config`.
+_is_root_instruction = protect.matcher(["/CLAUDE.md", "/AGENTS.md", "/.claude/CLAUDE.md", "/.claude/rules/"])
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
 _PROSE = (".md", ".mdc", ".markdown", ".txt", ".rst")
 
@@ -31,6 +33,7 @@ class ProjectConfig:
     files: dict[str, tree.Blob]
     named: dict[str, tree.Blob]  # imported prose, the targets of links, and the scripts of hooks and servers
     imported_code: dict[str, tree.Blob]
+    covers: Callable[[str], bool]  # whether a path would be one of `files`
 
     @cached_property
     def digest(self) -> str:
@@ -38,12 +41,18 @@ class ProjectConfig:
         blobs = self.files | self.named | self.imported_code
         return digest({name: (blob.mode, blob.data.hex()) for name, blob in blobs.items()})
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """A hash of each file, by its name. Imported code is left out, since a task's own version comes first."""
+        return {name: digest(blob.mode, blob.data.hex()) for name, blob in (self.files | self.named).items()}
+
     def lay(self, workspace: Path, belongs_to_task: Callable[[str], bool]) -> list[str]:
         """Replace a checkout's configuration with this one, and return the paths that were written or removed.
 
         A named file is left as it is if it belongs to the task, since its later version may hold the solution.
         """
-        wanted: dict[str, tree.Blob | None] = dict.fromkeys(filter(is_config, names(git(workspace, "ls-files", "-z"))))
+        tracked = names(git(workspace, "ls-files", "-z"))
+        wanted: dict[str, tree.Blob | None] = dict.fromkeys(filter(self.covers, tracked))
         wanted |= {name: blob for name, blob in self.files.items() if (workspace / _subject_of(name)).is_dir()}
         absent_code = {name: blob for name, blob in self.imported_code.items() if not (workspace / name).exists()}
         wanted |= {name: blob for name, blob in (self.named | absent_code).items() if not belongs_to_task(name)}
@@ -51,10 +60,10 @@ class ProjectConfig:
         return list(wanted)
 
 
-def read_project_config(repository: Repository, commit: str) -> ProjectConfig:
-    """Return the configuration at a commit."""
-    modes = repository.modes(commit)
-    files = repository.read(commit, {name: mode for name, mode in modes.items() if is_config(name)})
+def read_project_config(repository: Repository, commit: str, whole: bool) -> ProjectConfig:
+    """Return the configuration at a commit: the `whole` of it, or only the root's instructions and the rules."""
+    modes, covers = repository.modes(commit), is_config if whole else _is_root_instruction
+    files = repository.read(commit, {name: mode for name, mode in modes.items() if covers(name)})
     known, code, unread = dict(files), set(), files
     while unread:
         found = set()
@@ -72,6 +81,7 @@ def read_project_config(repository: Repository, commit: str) -> ProjectConfig:
         files,
         named={name: blob for name, blob in others.items() if name not in code},
         imported_code={name: blob for name, blob in others.items() if name in code},
+        covers=covers,
     )
 
 

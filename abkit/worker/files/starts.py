@@ -27,6 +27,26 @@ def own_files(experiment: Experiment) -> list[Path]:
     return sorted(path for path in experiment.folder.glob("[!.]*") if path.name not in NOT_THE_USERS)
 
 
+def private_paths(experiment: Experiment) -> list[Path]:
+    """Return what no agent may see: the tasks, the kit, and what this experiment and its neighbours have stored."""
+    neighbours = [file.parent for file in experiment.folder.parent.glob(f"*/{experiment_file.NAME}")]
+    tasks = [*map(experiment.path, experiment.config.tasks), *(task.path for task in experiment.tasks)]
+    paths = [experiment.folder, *neighbours, *tasks]
+    kit = experiment.folder.parent.parent
+    if experiment.folder.parent.name == "data" and (kit / "notebooks" / "collect.ipynb").exists():
+        paths += [kit, kit / "reports", kit / "local.mk", kit / "notebooks"]
+    # A folder that holds the repository cannot be hidden whole, so the stored files are also named one by one.
+    hidden_whole = [path for path in paths if not experiment.repo.is_relative_to(path)]
+    return hidden_whole + [experiment.folder / name for name in STORED]
+
+
+def private_names(experiment: Experiment) -> list[str]:
+    """Return the outermost of the private paths that lie in the repository, relative to its root."""
+    repo, private = experiment.repo, set(private_paths(experiment))
+    outermost = [path for path in private if path.is_relative_to(repo) and private.isdisjoint(path.parents)]
+    return sorted(str(path.relative_to(repo)) for path in outermost)
+
+
 @dataclass(frozen=True)
 class Start:
     """A task, pinned to commits. `key` changes with anything that changes its workspace."""
@@ -103,34 +123,24 @@ class Starts:
     @cached_property
     def project_config(self) -> ProjectConfig | None:
         """The set-up of Claude Code that every task gets, if the experiment asks for one."""
-        if not self._experiment.config.agent.project_config:
+        config = self._experiment.config
+        if not (config.agent.project_config or config.config_commit):
             return None
-        return read_project_config(self.repository, self.commit)
+        return read_project_config(self.repository, self.config_commit, whole=config.agent.project_config)
 
     @cached_property
-    def private_paths(self) -> list[Path]:
-        """What no agent may see: the tasks, the kit, and what this experiment and its neighbours have stored."""
-        experiment = self._experiment
-        neighbours = [file.parent for file in experiment.folder.parent.glob(f"*/{experiment_file.NAME}")]
-        tasks = [*map(experiment.path, experiment.config.tasks), *(task.path for task in experiment.tasks)]
-        paths = [experiment.folder, *neighbours, *tasks]
-        kit = experiment.folder.parent.parent
-        if experiment.folder.parent.name == "data" and (kit / "notebooks" / "collect.ipynb").exists():
-            paths += [kit, kit / "reports", kit / "local.mk", kit / "notebooks"]
-        # A folder that holds the repository cannot be hidden whole, so the stored files are also named one by one.
-        hidden_whole = [path for path in paths if not experiment.repo.is_relative_to(path)]
-        return hidden_whole + [experiment.folder / name for name in STORED]
+    def config_commit(self) -> str:
+        """The commit that this set-up is taken from."""
+        named = self._experiment.config.config_commit
+        return self.repository.resolve(named, self._experiment.file) if named else self.commit
 
     @cached_property
     def repository(self) -> Repository:
         repo = self._experiment.repo
         if not repo.is_dir():
             raise AbkitError(f"{self._experiment.file}: repo names a file, {repo}. Give the repository's folder.")
-        if self._private is not None:
-            return Repository(repo, self._private, self._scratch)
-        private = set(self.private_paths)
-        outermost = [path for path in private if path.is_relative_to(repo) and private.isdisjoint(path.parents)]
-        return Repository(repo, sorted(str(path.relative_to(repo)) for path in outermost), self._scratch)
+        private = private_names(self._experiment) if self._private is None else self._private
+        return Repository(repo, private, self._scratch)
 
     @cached_property
     def commit(self) -> str:

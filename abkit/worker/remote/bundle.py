@@ -102,10 +102,8 @@ def with_own_paths(message: str, experiment: Experiment) -> str:
 
 
 def _commits(starts: Starts) -> list[str]:
-    tasks = starts.by_task.values()
-    return sorted(
-        {starts.commit, *(start.commit for start in tasks), *filter(None, (start.solution for start in tasks))}
-    )
+    of_tasks = [commit for start in starts.by_task.values() for commit in (start.commit, start.solution) if commit]
+    return sorted({starts.commit, starts.config_commit, *of_tasks})
 
 
 def _files(experiment: Experiment) -> dict[str, Path]:

@@ -21,7 +21,7 @@ from typing import Any
 from abkit.errors import AbkitError, Stopped
 from abkit.worker.ending import Away, Halted
 from abkit.worker.local import LocalLanes
-from abkit.worker.protocol import Graded, Installation, Job, Pins, Worker
+from abkit.worker.protocol import Graded, Installation, Job, Worker
 from abkit.worker.remote import bundle
 from abkit.worker.remote.bundle import Bundle
 from abkit.worker.remote.disk import Disk
@@ -81,21 +81,21 @@ class Host:
     def beat(self) -> None:
         self._heard_at = time.monotonic()
 
-    def open(self, sent: Bundle, archive: bytes | None, pins: Pins) -> tuple[Description, list[str]]:
+    def open(self, sent: Bundle, archive: bytes | None) -> tuple[Description, list[str]]:
         """Take some lanes, and return what is installed and each lane's place."""
         folder = self.disk.bundle(sent.key)
         if archive is not None:
             bundle.unpack(archive, folder)
         locks = self._held.enter_context(self.disk.lanes(itertools.count(1), self.greeting.lanes, self.token))
-        self._site_with = partial(self.make_site, sent, folder, pins)
+        self._site_with = partial(self.make_site, sent, folder)
         self._site = site = self._site_with(locks)
         self._workers = [site.worker(number) for number in range(1, len(locks) + 1)]
         places = [self.disk.place(number, self.token) for number in locks]
         return Description(self._workers[0].installation(), site.inputs().model_variables), places
 
-    def make_site(self, sent: Bundle, folder: Path, pins: Pins, locks: dict[int, int]) -> LocalLanes:
+    def make_site(self, sent: Bundle, folder: Path, locks: dict[int, int]) -> LocalLanes:
         """Return the same lanes that a collection without a cluster has."""
-        site = LocalLanes(sent.unpacked_in(folder), pins, self.disk.folder, locks, self.disk.folder, sent.private)
+        site = LocalLanes(sent.unpacked_in(folder), self.disk.folder, locks, self.disk.folder, sent.private)
         site.machine.hidden_files += self._key_files
         return site
 

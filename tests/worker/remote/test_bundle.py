@@ -8,7 +8,6 @@ from abkit.claude.flags import deny_rules
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
 from abkit.worker.local import LocalLanes, open_lanes
-from abkit.worker.protocol import Pins
 from abkit.worker.remote import bundle
 from tests.support import commit, git, write_files
 
@@ -35,9 +34,7 @@ def both_sides(project, folder):
     shutil.rmtree(project.repo)
     shutil.rmtree(project.root / "kit")
     with (disk / "lock").open("w") as lock:
-        remote = LocalLanes(
-            described.unpacked_in(disk / "bundle"), Pins(), disk, {1: lock.fileno()}, disk, described.private
-        )
+        remote = LocalLanes(described.unpacked_in(disk / "bundle"), disk, {1: lock.fileno()}, disk, described.private)
         return here, workspace_of(remote)
 
 

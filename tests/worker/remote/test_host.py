@@ -5,7 +5,7 @@ import pytest
 from abkit.formats.experiment import read_experiment
 from abkit.worker.ending import Away
 from abkit.worker.local import open_lanes
-from abkit.worker.protocol import Job, Pins
+from abkit.worker.protocol import Job
 from abkit.worker.remote import bundle, host
 from abkit.worker.remote.disk import Disk
 from tests.support import FIX, agent, is_task, wait_for
@@ -26,7 +26,7 @@ def opened(project):
 
     def open_host(token, caller="harness"):
         ask(token, "greet", host.Greeting("1", caller, 1, 60, described.key))
-        return ask(token, "open", described, Pins(), archive=archive)[1][0]
+        return ask(token, "open", described, archive=archive)[1][0]
 
     yield open_host
     for token in list(host._hosts):

@@ -25,6 +25,7 @@ for line in sys.stdin:
 """
 
 # It cuts long tool results. "chatty" also asks the API a question, "liar" hides usage, and "frail" can crash.
+# A status such as "502" is what it answers in place of crashing, and "stripping" drops the marks for the cache.
 PROXY = """
 import json, os, re, sys, urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -38,11 +39,17 @@ def post(body, headers):
 class Proxy(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        is_fatal = "fatal-" + "output" in json.dumps(body["messages"])
         for message in body["messages"]:
             for block in message["content"]:
                 if isinstance(block, dict) and isinstance(block.get("content"), str) and len(block["content"]) > 90:
                     block["content"] = "[trimmed by the proxy]"
-        if mode == "frail" and "fatal-" + "output" in json.dumps(body["messages"][-2:]):
+        if mode.isdigit() and is_fatal:
+            return self.send_error(int(mode))
+        if mode == "stripping":
+            for block in (block for message in body["messages"] for block in message["content"]):
+                isinstance(block, dict) and block.pop("cache_control", None)
+        if mode == "frail" and is_fatal:
             print("Out of memory", flush=True)
             os._exit(7)
         if mode == "chatty":

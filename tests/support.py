@@ -116,6 +116,12 @@ def rewriting(to):
     return f"echo '{json.dumps(change)}'"
 
 
+# A hook command that replaces all output, and keeps the failure of each command that fails in the free check.
+TRIM_ALL = (
+    f"if grep -qE 'no-such-|bin/verify'; then {rewriting('echo trimmed; false')}; else {rewriting('echo trimmed')}; fi"
+)
+
+
 def agent(*steps, delay_s=0):
     """A model that takes these steps on a task: shell commands, tool calls or whole replies."""
 

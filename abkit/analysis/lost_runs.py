@@ -1,4 +1,4 @@
-"""Find the runs that an arm has lost, and put them back in the way that is worst for a verdict."""
+"""Find the runs that are lost or in doubt, and count them in the way that is worst for a verdict."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +10,7 @@ from abkit.analysis.unknown_costs import likely_costs
 
 # A task that an arm lacks altogether is lost if losing single runs would empty at least this many tasks by chance.
 PLAUSIBLY_EMPTIED = 0.05
+LEAST_RETRIED = 3  # runs of one arm, before its void tries are taken for its own doing
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,39 @@ class Losses:
         is_extra = (by_rep["cond"].nunique() == 1) & (by_rep.size() < len(tasks))
         return shared[shared["rep"].isin(is_extra.index[is_extra])]
 
+    @cached_property
+    def doubted(self) -> pd.DataFrame:
+        """The runs whose grade is in doubt."""
+        return self.evidence.flagged("doubt")
+
+    @cached_property
+    def retried(self) -> pd.DataFrame:
+        """The runs that took the place of a void try, in an arm that has over twice as many as the other."""
+        runs = self.evidence.runs
+        retried = runs.dropna(subset="void_usd")
+        for _, in_arm in retried.groupby("cond"):
+            if len(in_arm) >= LEAST_RETRIED and len(in_arm) > 2 * (len(retried) - len(in_arm)):
+                return in_arm
+        return runs[:0]
+
     @property
     def exist(self) -> bool:
-        """Whether any run is lost or extra."""
-        return not (self.lost.empty and self.extra.empty)
+        """Whether any run is lost, extra or in doubt."""
+        return not all(runs.empty for runs in (self.lost, self.extra, self.doubted, self.retried))
 
     def against(self, arm: str) -> Evidence:
-        """Return the evidence with this arm's lost runs as failures, the other's as successes, and no extra run."""
+        """Return the evidence with this arm's lost and doubtful runs as failures, the other's as successes.
+
+        Its void tries count as failures too, with their cost, if they fall mostly in it. No extra run counts.
+        """
         restored = self.lost.assign(ok=(self.lost["cond"] != arm).astype(float))
         restored["cost_usd"] = likely_costs(restored, going_by=self.evidence.runs)
-        kept = self.evidence.runs.drop(self.extra.index)
-        return replace(self.evidence, recorded=pd.concat([kept, restored], ignore_index=True))
+        runs = self.evidence.runs.copy()
+        runs.loc[self.doubted.index, "ok"] = (self.doubted["cond"] != arm).astype(float)
+        if len(retried := self.retried[self.retried["cond"] == arm]):
+            runs.loc[retried.index, "cost_usd"] += retried["void_usd"]
+            runs.loc[retried.index, "ok"] = 0.0
+        return replace(self.evidence, recorded=pd.concat([runs.drop(self.extra.index), restored], ignore_index=True))
 
     @cached_property
     def _recorded(self) -> pd.DataFrame:

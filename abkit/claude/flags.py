@@ -2,6 +2,8 @@
 
 import json
 import re
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from abkit.claude.arm_setup import Setup, plugin_tool_servers
@@ -9,6 +11,8 @@ from abkit.claude.sources import Sources
 from abkit.errors import AbkitError
 from abkit.formats.experiment import Experiment
 from abkit.formats.schema import read_json
+
+API_WAIT_S = 600
 
 
 def deny_rules(projects: list[Path]) -> list[str]:
@@ -83,6 +87,26 @@ def _write_arm_files(setup: Setup, folder: Path) -> dict[str, str]:
     if setup.mcp:
         flags["--mcp-config"] = write("mcp.json", json.dumps(setup.mcp))
     return flags
+
+
+def patience(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that make a run wait out a rate limit or an overload, and so keep the work that is paid for.
+
+    A user who sets the number of retries has chosen otherwise.
+    """
+    if "CLAUDE_CODE_MAX_RETRIES" in env:
+        return {}
+    settings = {"": "1", "_SCOPE": "capacity", "_MAX_WAIT_MS": str(1000 * API_WAIT_S)}
+    settings |= {"_MAX_USAGE_LIMIT_WAIT_MS": "1", "_END_AT_ADMIN_LIMIT": "1"}  # those last for hours
+    return {f"CLAUDE_CODE_RETRY_WATCHDOG{name}": value for name, value in settings.items()}
+
+
+def unshared(prompt: str, booking: str) -> str:
+    """Return a prompt that no other run has, by its trailing white space alone.
+
+    A task's opening is never in the cache in daily use. Here, arms with the same prompt would read each other's.
+    """
+    return prompt + f"{zlib.crc32(booking.encode()) % 2**16:016b}".replace("0", " ").replace("1", "\n")
 
 
 def mcp_name(server: str) -> str:

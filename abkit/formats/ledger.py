@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from abkit.formats.text import FORMAT, MB, read_text
 NAME = "ledger.jsonl"
 RUN, PILOT, WARM_UP = "run", "pilot", "warm-up"
 STAYED_AWAY = "its worker stayed away"  # a reason for a void attempt
+UNANSWERED = "no request was answered"  # the start of another
 
 Key = tuple[str, int, str]  # task, repetition, arm
 
@@ -38,6 +40,7 @@ class Attempt:
     ended: float | None = None
     design: str = ""  # of a pilot run: a hash of what its cost depends on
     loss_was_shown: bool = False  # its work is gone, and the user has been told
+    context: int = 0  # the tokens of its largest request
     row: dict[str, Any] | None = None  # as in results.csv
     # The rest is for an attempt on a cluster.
     worker: str = ""
@@ -53,6 +56,16 @@ class Attempt:
 def booking_name(number: int, started: float) -> str:
     """Return the name by which a worker knows an attempt. The time tells it from one in an earlier ledger."""
     return f"{number:04}-{started:.0f}"
+
+
+def void_costs(attempts: Iterable[Attempt]) -> dict[Key, float]:
+    """Return what each run's failed tries cost, if it had any that the API or the way to it failed."""
+    costs: dict[Key, float] = {}
+    for attempt in attempts:
+        has_failed = attempt.outcome == "infrastructure" or attempt.void.startswith(UNANSWERED)
+        if attempt.purpose == RUN and attempt.void and has_failed:
+            costs[attempt.key] = round(costs.get(attempt.key, 0) + (attempt.cost_usd or 0), 9)
+    return costs
 
 
 def key_of(row: dict[str, Any]) -> Key:

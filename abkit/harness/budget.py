@@ -6,6 +6,7 @@ from collections.abc import Callable
 from abkit.claude.prices import Price
 from abkit.errors import Stopped
 from abkit.formats.experiment import Config
+from abkit.progress import Caution, say
 
 OVERSHOOT = 0.25  # of a run's cap: the CLI stops only after the call that crosses it
 
@@ -25,6 +26,16 @@ class Budget:
     @property
     def left_usd(self) -> float:
         return self.limit_usd - self._spent_usd()
+
+    def say_if_overrun(self) -> None:
+        """Warn if more is spent than the budget allows."""
+        if self.left_usd < -0.005:
+            say(
+                Caution(
+                    f"${self._spent_usd():.2f} is spent, which is ${-self.left_usd:.2f} over the budget of "
+                    f"${self.limit_usd:.2f}. Claude Code stops a run only after the call that crosses its cap."
+                )
+            )
 
     def reserve(self, worker: int, usd: float) -> None:
         """Set aside the most that a worker's next runs can cost, waiting while other workers may yet free some."""
@@ -51,11 +62,15 @@ class Budget:
             self._changed.notify_all()
 
 
-def worst_case(config: Config, price: Price, first_request_tokens: int, dearest_so_far: float) -> float:
+def worst_case(
+    config: Config, price: Price, first_request_tokens: int, largest_context: int, dearest_so_far: float
+) -> float:
     """Return the most that one run can cost, with its warm-up."""
     cap = config.agent.max_budget_usd
     write_price = price.write_1h if config.cache.ttl == "1h" else price.write_5m
-    # The stand-in only estimates tokens, so the first call is given half as many again, and a reply of 500.
-    first_call = (1.5 * first_request_tokens * write_price + 500 * price.output) / 1e6
-    run = max((1 + OVERSHOOT) * cap, cap + first_call, dearest_so_far)
+    # The stand-in only estimates tokens, so the first call is given half as many again. Each call has a reply of 500.
+    first_call, largest_call = (
+        (tokens * write_price + 500 * price.output) / 1e6 for tokens in (1.5 * first_request_tokens, largest_context)
+    )
+    run = max((1 + OVERSHOOT) * cap, cap + max(first_call, largest_call), dearest_so_far)
     return run + first_call if config.cache.regime == "warm" else run

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from abkit.analysis.loading.observed import graded_row, treatment_acted, was_used
 from abkit.claude.transcript import Transcript
 from abkit.formats.frozen_plan import PlannedArm
-from abkit.formats.ledger import RUN, Attempt
+from abkit.formats.ledger import RUN, Attempt, void_costs
 from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store
 from abkit.worker.protocol import Graded
@@ -20,7 +20,8 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
     flags = graded.grade.flags
     if attempt.purpose == RUN and _is_split(attempt, store, SPLIT_S + experiment.config.cache.pause_s):
         flags.append("split")
-    if attempt.outcome == "interrupted" and experiment.config.arms[attempt.arm].proxy:
+    config = experiment.config.arms[attempt.arm]
+    if attempt.outcome == "interrupted" and (config.proxy or config.command):
         flags.append("proxy_crashed")
     if attempt.arm == experiment.baseline:
         acted = _baseline_acted(design, run)
@@ -31,6 +32,8 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
             flags.append("unused")
     kind = next(task.front.kind for task in experiment.tasks if task.name == attempt.task)
     row = graded_row(attempt, run, ok=graded.grade.passed, kind=kind, acted=acted, flags=flags)
+    if attempt.purpose == RUN and (void_usd := void_costs(store.of_pair(attempt)).get(attempt.key)) is not None:
+        row["void_usd"] = void_usd
     store.record(attempt, graded, row | graded.claims)
 
 

@@ -24,6 +24,7 @@ from abkit.worker.ending import Away, Ending, Halted
 from abkit.worker.protocol import Check, Worker
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
+RATE_LIMIT_FACTOR = 20  # on those pauses: the CLI gives up on a rate limit only if it is to last over a minute
 WARM_SHARE = 0.8  # of the TTL: warm up again after this, since the next request is still some way off
 
 
@@ -142,8 +143,9 @@ class PairRunner:
                 raise KeepsFailing(
                     f"{len(BACK_OFF_S) + 1} attempts in a row failed ({ended.failure}). Run the command again later."
                 )
-            say(f"An attempt is void ({ended.failure}). Trying again in {pauses[0]:.0f} s.")
-            self._sleep(pauses.pop(0))
+            pause_s = pauses.pop(0) * (RATE_LIMIT_FACTOR if ended.attempt.void == voids.RATE_LIMIT else 1)
+            say(f"An attempt is void ({ended.failure}). Trying again in {pause_s:.0f} s.")
+            self._sleep(pause_s)
 
     def _reserve(self, worker: Worker, runs: list[PlannedRun]) -> None:
         self._budget.reserve(worker.number, sum(self._session.worst_case(run.arm, self._check) for run in runs))
@@ -167,6 +169,7 @@ class PairRunner:
     def _attempt(self, worker: Worker, purpose: str, pair: Pair, planned: PlannedRun) -> _Ended:
         """Book one start of the agent, have the worker run it, and enter its cost."""
         store, arm = self._store, planned.arm
+        config = self._design.experiment.config.arms[arm]
         if self._interrupted.is_set():
             raise Halted
         pilot_hash = self._design.pilot_hashes[pair.task] if purpose == PILOT else ""
@@ -177,13 +180,18 @@ class PairRunner:
 
         attempt = store.keep_transcript(attempt, finished)
         run = store.transcript(attempt)
-        void = voids.find_void(run, finished, self._check.arms[arm].cli_version)
-        attempt = store.settle(attempt, run, voids.outcome_of(run, finished), void.reason if void else "")
+        void = voids.find_void(run, finished, config, self._check.arms[arm].cli_version)
+        attempt = store.settle(attempt, run, voids.outcome_of(run, finished, config), void.reason if void else "")
         self._budget.draw(worker.number, attempt.cost_usd or 0)
         if void or purpose == WARM_UP:
             worker.forget(job_of(attempt))
-        if finished.ending is Ending.PROXY_CRASHED and not void:
-            say(Caution(f"a run of {arm} on {pair.task} counts as far as it got, because {finished.log}"))
+        if voids.is_arms_failure(run, finished, config) and not void:
+            cause = (
+                finished.log
+                if finished.ending is Ending.PROXY_CRASHED
+                else f"its tool broke a call: {run.answer[:200]}"
+            )
+            say(Caution(f"a run of {arm} on {pair.task} counts as far as it got, because {cause}"))
         if void and void.stop:
             raise void.stop
         if run.requests:

@@ -48,8 +48,9 @@ class Session:
 
     def worst_case(self, arm: str, check: Check) -> float:
         """Return the most that one run of an arm can cost."""
-        price = price_of(self.experiment.model_of(arm), self.store.prices)
-        return worst_case(self.experiment.config, price, check.arms[arm].tokens, self.store.dearest_usd)
+        context = self.store.largest_context
+        price = price_of(self.experiment.model_of(arm), self.store.prices, context)
+        return worst_case(self.experiment.config, price, check.arms[arm].tokens, context, self.store.dearest_usd)
 
     def require_unchanged(self, with_installation: bool) -> None:
         """Raise an error if the design departs from the plan. What is installed matters only if more is to be run."""
@@ -84,7 +85,10 @@ def open_session(place: str | Path, replanning: bool = False) -> Iterator[Sessio
                 Design(experiment, site), store, Budget(experiment.config.budget_usd, store.spent_usd), plan
             )
             _recover(session)
-            yield session
+            try:
+                yield session
+            finally:
+                session.budget.say_if_overrun()
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Store:
         self._attempts: dict[int, Attempt] = {}
         self._ids_by_pair: dict[tuple[str, int], set[int]] = defaultdict(set)
         self._booked_usd = self.dearest_usd = 0.0
-        self._last_id = 0
+        self._last_id = self.largest_context = 0
         self._table_states: dict[str, results.Written] = {}  # by purpose
         for attempt in read_ledger(folder).values():
             self._remember(attempt)
@@ -133,6 +133,7 @@ class Store:
             cost_usd=run.cost_usd or 0,
             cost_estimated=run.cost_estimated,
             outcome=outcome,
+            context=max((request.context for request in run.requests), default=0),
             void=void,
             ended=attempt.ended or round(last_sign_of_life, 2),
         )
@@ -231,6 +232,7 @@ class Store:
         self._booked_usd += (attempt.cost_usd or 0) - ((before and before.cost_usd) or 0)
         if attempt.outcome:
             self.dearest_usd = max(self.dearest_usd, attempt.cost_usd or 0)
+            self.largest_context = max(self.largest_context, attempt.context)
         self._attempts[attempt.id], self._last_id = attempt, max(self._last_id, attempt.id)
         self._ids_by_pair[attempt.task, attempt.rep].add(attempt.id)
 

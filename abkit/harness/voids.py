@@ -5,15 +5,21 @@ from datetime import datetime
 
 from abkit.claude.transcript import Transcript
 from abkit.errors import Stopped
+from abkit.formats.experiment import Arm
+from abkit.formats.ledger import UNANSWERED
 from abkit.harness.freezing.fingerprint import CLI_VERSION
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.protocol import Finished
 
 STOPPED = "collection stopped"
+RATE_LIMIT = "rate_limit"
+MOST_WAITING = 0.1  # of a run that reached its time limit; if it waited longer for the API, the time was not its own
+_ONLY_FROM_THE_API = (429, 500, 529)  # statuses that a proxy only passes on
 _CURES = {
     "authentication_failed": "The API refused the key or the login. Export a valid key, or log in to Claude Code",
     "billing_error": "The account has no credit. Add some",
     "model_not_found": "The API does not know the model. Correct `model` in experiment.toml",
+    "spend_cap": "The key or its workspace has reached its spend cap. Raise the cap, or wait until it resets",
     "usage_limit": "The subscription's usage limit is reached. Come back {when}",
 }
 
@@ -34,15 +40,25 @@ class Void:
     stop: Exception | None = None  # to raise, unless the attempt may be tried again
 
 
-def outcome_of(run: Transcript, finished: Finished) -> str:
+def outcome_of(run: Transcript, finished: Finished, arm: Arm) -> str:
     """Return a run's outcome. One that abkit ended at its time limit has met a limit, as at its cap on turns."""
-    if finished.ending is Ending.PROXY_CRASHED:
+    if is_arms_failure(run, finished, arm):
         return "interrupted"
+    if run.cause or _waited_out_its_time(run, finished):
+        return "infrastructure"
     ran_out_of_time = finished.ending is Ending.TIMEOUT and run.outcome == "interrupted" and bool(run.requests)
     return "limit" if ran_out_of_time else run.outcome
 
 
-def find_void(run: Transcript, finished: Finished, checked_version: str) -> Void | None:
+def is_arms_failure(run: Transcript, finished: Finished, arm: Arm) -> bool:
+    """Return whether the arm's proxy or wrapper broke a run. That must not be tried again until it passes."""
+    broke_a_call = run.cause and run.cause not in _CURES and run.error_status not in (0, *_ONLY_FROM_THE_API)
+    return bool(run.requests) and (
+        finished.ending is Ending.PROXY_CRASHED or bool(broke_a_call and (arm.proxy or arm.command))
+    )
+
+
+def find_void(run: Transcript, finished: Finished, arm: Arm, checked_version: str) -> Void | None:
     """Return why an attempt that has just ended does not count, or None if it counts."""
     was_cut_off = run.outcome == "interrupted"
     if finished.disk_is_full and (was_cut_off or finished.mentions_full_disk):
@@ -53,15 +69,17 @@ def find_void(run: Transcript, finished: Finished, checked_version: str) -> Void
     if checked_version and run.cli_version not in ("", checked_version):
         change = f"{CLI_VERSION} changed from {checked_version} to {run.cli_version}"
         return Void("the CLI changed", changed_meanwhile(change))
-    if finished.ending is Ending.PROXY_CRASHED:  # that is the tool's failure, and must not be tried until it passes
-        return None if run.requests else Void(finished.log)
+    if is_arms_failure(run, finished, arm):
+        return None
     if run.cause in _CURES:
         said = f"{_cure(run)}, and run the command again: it resumes. The CLI said: {run.answer}"
         return Void(run.cause, AtUsageLimit(said, run.resets_at) if run.cause == "usage_limit" else Stopped(said))
     if run.cause:
         return Void(run.cause)
+    if _waited_out_its_time(run, finished):
+        return Void("its time went on waiting for the API")
     if not (run.requests or run.cost_usd):
-        return Void(f"no request was answered: {finished.log.strip()[-200:]}")
+        return Void(f"{UNANSWERED}: {finished.log.strip()[-200:]}")
     return None
 
 
@@ -71,6 +89,10 @@ def changed_meanwhile(change: str) -> Stopped:
         f"Stopped: {change}, and runs on either side cannot be compared. Put it back as it was, "
         "and run the command again."
     )
+
+
+def _waited_out_its_time(run: Transcript, finished: Finished) -> bool:
+    return finished.ending is Ending.TIMEOUT and run.waited_s > MOST_WAITING * (run.duration_ms or 0) / 1000
 
 
 def _cure(run: Transcript) -> str:

@@ -25,6 +25,11 @@ def blocks_of(content: Any) -> list[dict[str, Any]]:
     return list(content or ())
 
 
+def content_of(block: dict[str, Any]) -> dict[str, Any]:
+    """Return a block without its mark for the cache, which is no part of the prompt."""
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
 def prompt_blocks(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Yield a request's blocks in the order in which the cache sees them."""
     yield from body.get("tools", ())
@@ -53,7 +58,7 @@ class PrefixCache:
         ttl = "5m"
         renewed = {}
         for block in prompt_blocks(body):
-            content = {key: value for key, value in block.items() if key != "cache_control"}
+            content = content_of(block)
             prefix.update(json.dumps(content, sort_keys=True).encode())
             total += tokens_in(content)
             if self.expires.get(prefix.digest(), 0) > now:

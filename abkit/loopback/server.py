@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self
 
-from abkit.claude.prices import price_of
+from abkit.claude.prices import PRICES, Prices, price_of
 from abkit.claude.transcript import SCRIPTED_ID
-from abkit.loopback.cache import PrefixCache, blocks_of, prompt_blocks, tokens_in
+from abkit.loopback.cache import PrefixCache, blocks_of, content_of, prompt_blocks, tokens_in
 from abkit.loopback.stream import stream_text
 
 DUMMY_KEY = "stand-in-dummy-key"
@@ -21,8 +21,10 @@ _BYTES_BEFORE_CUT = 20
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
+    402: "billing_error",
     404: "not_found_error",
     429: "rate_limit_error",
+    529: "overloaded_error",
 }
 
 ToolCall = tuple[str, dict[str, Any]]  # the tool's name and its input
@@ -46,7 +48,7 @@ class Conversation:
     def prompt(self) -> str:
         """The user's first message, without the CLI's reminders."""
         texts = [block.get("text", "") for block in blocks_of(self.body["messages"][0]["content"])]
-        return next((text for text in reversed(texts) if not text.startswith("<system-reminder>")), "")
+        return next((text for text in reversed(texts) if not text.startswith("<system-reminder>")), "").rstrip()
 
     @property
     def text(self) -> str:
@@ -56,7 +58,22 @@ class Conversation:
     @property
     def tokens(self) -> int:
         """The size of the whole request."""
-        return sum(tokens_in(block) for block in prompt_blocks(self.body))
+        return sum(tokens_in(content_of(block)) for block in prompt_blocks(self.body))
+
+    @property
+    def cache_lifetimes(self) -> dict[str, str]:
+        """How long the API is asked to cache the system prompt and the messages, if it is asked at all."""
+        parts = {
+            "system prompt": blocks_of(self.body.get("system")),
+            "messages": [block for message in self.body["messages"] for block in blocks_of(message["content"])]
+            + [self.body],
+        }
+        return {
+            name: block["cache_control"].get("ttl", "5m")
+            for name, blocks in parts.items()
+            for block in blocks
+            if block.get("cache_control")
+        }
 
     @property
     def results(self) -> list[Result]:
@@ -170,7 +187,7 @@ class StandIn(Server):
         with self._lock:
             usage: dict[str, Any] = self.cache.meter(body) | {"output_tokens": tokens_in(content) + 1}
         if not reply.cut:
-            self.served_usd.append(_cost(body["model"], usage))
+            self.served_usd.append(cost_of(body["model"], usage))
         return {
             "id": SCRIPTED_ID + _id(),
             "type": "message",
@@ -182,9 +199,10 @@ class StandIn(Server):
         }
 
 
-def _cost(model: str, usage: dict[str, Any]) -> float:
+def cost_of(model: str, usage: dict[str, Any], prices: Prices = PRICES) -> float:
+    """Return the dollars of one reply."""
     context = usage["input_tokens"] + usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"]
-    price = price_of(model, context=context)
+    price = price_of(model, prices, context)
     return (
         usage["input_tokens"] * price.input
         + usage["output_tokens"] * price.output
@@ -208,7 +226,7 @@ class _Api(Handler):
             reply = self._reply_to(body)
             time.sleep(reply.delay_s)
             if reply.status != 200:
-                error = {"type": _ERROR_TYPES.get(reply.status, "overloaded_error"), "message": reply.text}
+                error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.text}
                 self._send(reply, "application/json", json.dumps({"type": "error", "error": error}))
             elif body.get("stream"):
                 self._send(reply, "text/event-stream", stream_text(self.owner.message(body, reply)))

@@ -16,6 +16,7 @@ from abkit.worker.process.own_home import USERS_PACKAGES
 from abkit.worker.route import Route
 
 HOME = "home"  # in the folder of a saved start
+_PROGRAMS = "~/.local/bin/"
 _RECORD = "installed.json"
 _is_content = protect.matcher(discovery.CONTENT)
 _NEW_EACH_TIME = re.compile(
@@ -37,6 +38,21 @@ class Record:
     digest_in_any_lane: str  # the same without its numbers
     upstream: str | None  # as it was told, if it was
     port: int | None  # as it wrote that into a file, if it did
+
+    @property
+    def has_written(self) -> bool:
+        """Whether it wrote anything. `curl URL | sh` writes nothing and exits 0 when the download fails."""
+        return bool(self.config_files or self.other_files)
+
+    @property
+    def programs(self) -> list[str]:
+        """The programs that it put in the home folder."""
+        return [name for name in self.other_files if name.startswith(_PROGRAMS)]
+
+    @property
+    def essentials(self) -> str:
+        """A hash of what it must write in every lane. An index may differ."""
+        return digest(self.digest_in_any_lane, self.programs)
 
     @property
     def configures_home(self) -> bool:

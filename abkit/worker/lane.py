@@ -23,7 +23,9 @@ from abkit.worker.process import lent_login, private_home, proxy
 from abkit.worker.process.command import Command, Exit, SnapshotOrder
 from abkit.worker.process.launcher import Launcher, Running
 from abkit.worker.process.sandbox import MountRules
+from abkit.worker.proof import ASK_FOR_NAMES
 from abkit.worker.route import Route
+from abkit.worker.waiting import with_notices
 
 SETUP_TIMEOUT_S = 3600
 FULL_BYTES = 1_000_000  # a disk with less room is full
@@ -68,17 +70,21 @@ class Lane:
         self.workspace.restore(start)
 
     def install(self, start: Start, stand_in: dict[str, str] | None = None) -> None:
-        """Run the installer that a start needs, unless its work is saved and names no other upstream."""
+        """Run the installer that a start needs, unless its work is saved, as frozen, and for this upstream."""
         if start.before_install is None:
             return
         route = Route(self.machine, start.installed_for, self.env, proxy.free_port(self.number), stand_in)
-        if self.workspace.is_built(start) and self.install_record(start).upstream in (None, route.upstream):
-            return
+        if self.workspace.is_built(start):
+            record = self.install_record(start)
+            if record.upstream in (None, route.upstream) and record.has_written and self._is_as_frozen(start):
+                return
         command = str(self.experiment.config.arms[route.arm].install)
         self._refuse_shared_pip(command, route.arm)
         self.workspace.restore(start.before_install)
         saved, home, began = tree.empty(self.workspace.saved(start)), self.confinement.home, time.monotonic()
-        done = self._launcher.run(self.confinement.for_installer(command, route.installer_env(), SETUP_TIMEOUT_S))
+        done = self._run_slow(
+            f"arms.{route.arm}.install", self.confinement.for_installer(command, route.installer_env(), SETUP_TIMEOUT_S)
+        )
         advice = (
             "It runs in the task's workspace, with an empty home folder, no key and nobody to answer questions. "
             "Name a file beside experiment.toml as $ABKIT_EXPERIMENT/FILE."
@@ -87,6 +93,12 @@ class Lane:
 
         changed = snapshot.changed_files(self.workspace.files_at(start.before_install), self.workspace.path)
         installed.write_record(saved, self.workspace.path, changed, home, route, time.monotonic() - began, done.tail)
+        if not self._is_as_frozen(start):
+            raise Stopped(
+                f"{self.experiment.file}: for task {start.task.name}, arms.{route.arm}.install wrote one configuration "
+                f"when it was checked, and another in lane {self.number}. No run was paid for on it. "
+                f"Pin the tool's version, or wait until it can be fetched, and run the command again.\n{done.tail}"
+            )
         checkout.hide_changes(self.workspace.path, changed)
         home.rename(saved / installed.HOME)
         self.workspace.save(start)
@@ -141,6 +153,7 @@ class Lane:
         """Run verify: with a new home, so that nothing the agent left there can help, and with no key to spend."""
         self.confinement.renew()
         env, timeout_s = environment.without_access(self.env), timeout_s or self.experiment.config.verify_timeout_s
+        env |= {name: f"{env.get(name, '')} {option}".strip() for name, option in ASK_FOR_NAMES.items()}
         done = self._launcher.run(self.confinement.command(["sh", "-c", start.verify], env, timeout_s))
         if done.ending is Ending.STOPPED:
             raise Halted
@@ -162,6 +175,21 @@ class Lane:
                 "Free some space and run the command again: it resumes."
             )
 
+    def _is_as_frozen(self, start: Start) -> bool:
+        written = self.install_record(start).essentials
+        return self.machine.frozen_installs.get(start.key, written) == written
+
+    def _run_slow(self, step: str, command: Command) -> Exit:
+        """Run a command, and show its latest output while it is slow, since it may be waiting for an answer."""
+        output = self.folder / "output.log"
+        output.write_bytes(b"")
+
+        def latest() -> str:
+            return Exit(0, Ending.BY_ITSELF, self.machine.scrubber.text(output.read_text(errors="replace"))).tail
+
+        with with_notices(step, command.timeout_s, latest):
+            return self._launcher.run(replace(command, live_log=str(output)))
+
     def _refuse_shared_pip(self, command: str, arm: str) -> None:
         if shell.runs_shared_pip(command):
             raise AbkitError(
@@ -173,6 +201,7 @@ class Lane:
         agent, workspace, confinement = self.experiment.config.agent, self.workspace.path, self.confinement
         setup, sources = run.setup or self.machine.setups[run.arm], self.sources(run.arm, run.start)
         env = sources.variables(setup) | route.agent_env()
+        env = flags.patience(env) | env
         config_variables, mounts = self._config_folder(env, sources, may_log_in=route.stand_in is None)
         env |= config_variables
 
@@ -215,7 +244,9 @@ class Lane:
     def _run_as_user(self, key: str, command: str, task: Task) -> None:
         """Run `setup` or `reset` outside the sandbox: they need the user's caches and services."""
         env, cwd = environment.without_access(self.env), str(self.workspace.path)
-        done = self._launcher.run(Command(["sh", "-c", command], cwd, env, SETUP_TIMEOUT_S, may_linger=True))
+        done = self._run_slow(
+            f"{task.name}: {key}", Command(["sh", "-c", command], cwd, env, SETUP_TIMEOUT_S, may_linger=True)
+        )
         advice = "Make it work in a fresh clone; `copy` brings files that git ignores."
         self._require_success(done, f"{key} ({command})", task, advice)
 

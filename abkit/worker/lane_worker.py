@@ -6,15 +6,19 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 
+from abkit.claude import flags
 from abkit.formats import verify_log
 from abkit.formats.ledger import booking_name
 from abkit.formats.text import FORMAT, write_text
+from abkit.worker import grading
+from abkit.worker.check.task_check import proof_of
 from abkit.worker.ending import Ending
 from abkit.worker.files import snapshot
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import AgentRun, Lane
 from abkit.worker.outbox import Outbox
 from abkit.worker.process.command import SnapshotOrder
+from abkit.worker.proof import Proof
 from abkit.worker.protocol import Finished, Graded, Installation, Job
 
 WARM_UP_PROMPT = "Reply with the word OK, and use no tool."
@@ -36,12 +40,15 @@ class LaneWorker:
 
     def __init__(self, lane: Lane, outbox: Outbox) -> None:
         self.number, self._lane, self._outbox = lane.number, lane, outbox
+        self._proofs: dict[str, Proof] = {}  # by the key of a start
 
     def installation(self) -> Installation:
         return self._lane.machine.installation()
 
     def prepare(self, task: str, arm: str) -> None:
-        self._lane.prepare(self._lane.starts.of(task, arm))
+        start = self._lane.starts.of(task, arm)
+        self._find_proof(start)
+        self._lane.prepare(start)
         self._lane.require_space()
 
     def run(self, job: Job) -> Finished:
@@ -54,7 +61,7 @@ class LaneWorker:
             order = SnapshotOrder(
                 str(self._lane.workspace.files_at(start)), start.commit, str(self._outbox.snapshot(job))
             )
-            run = AgentRun(job.arm, start, start.task.prompt, transcript, snapshot=order)
+            run = AgentRun(job.arm, start, flags.unshared(start.task.prompt, job.booking), transcript, snapshot=order)
         ended = self._lane.run_agent(run)
         kept = self.recall(job) or Finished(b"", time.time())
         disk_is_full = ended.ending is Ending.DISK_FULL or self._lane.is_full()
@@ -63,17 +70,17 @@ class LaneWorker:
     def grade(self, job: Job) -> Graded:
         lane, start = self._lane, self._start(job)
         notes = self._notes_on(job) or _Notes(job.booking)
-        diff = lane.workspace.diff(start)
+        diff, edited = lane.workspace.diff(start)
         if notes.claims is None:
             notes.claims = lane.claims(job.arm)
-        notes.protected = sorted({*notes.protected, *lane.workspace.put_back(start)})
+        work = grading.read_work(lane, start, edited, self.recall(job))
+        notes.protected = sorted({*notes.protected, *lane.workspace.put_back(start, work.is_spared)})
         self._write_notes(notes)
 
-        verified = lane.verify(start)
+        log = grading.verify(lane, start, work, self._proofs[start.key], notes.protected)
         lane.require_space()  # a full disk fails any verify
-        exit_code = None if verified.was_cut_short else verified.code
-        log = verify_log.log_text(notes.protected, start.verify, verified.log, exit_code)
-        grade = verify_log.Grade(verified.passed, verified.was_cut_short, bool(notes.protected))
+        grade = verify_log.grade_in(log)
+        assert grade
         return Graded(grade, lane.machine.scrubber.text(log), lane.machine.scrubber.text(diff), notes.claims)
 
     def recall(self, job: Job) -> Finished | None:
@@ -88,6 +95,7 @@ class LaneWorker:
         whole = [job for job in jobs if self._secure_work(job)]
         for job in whole:
             notes[job].claims = notes[job].claims or {}  # the home folder that had them is gone
+            self._find_proof(self._start(job))
             self._lane.restore(self._start(job))
             graded = self._grade_snapshot(job, notes[job])
             # `reset` would undo what the agent did outside the workspace. But what it provides may not have survived.
@@ -106,6 +114,10 @@ class LaneWorker:
 
     def _start(self, job: Job) -> Start:
         return self._lane.starts.of(job.task, job.arm)
+
+    def _find_proof(self, start: Start) -> None:
+        if start.key not in self._proofs:
+            self._proofs[start.key] = proof_of(self._lane, start)
 
     def _secure_work(self, job: Job) -> bool:
         """Return whether the job's work is in a snapshot, taking one if only the workspace has it."""

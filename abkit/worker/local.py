@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from abkit.claude import environment
+from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
@@ -15,6 +16,7 @@ from abkit.worker import folders
 from abkit.worker.check import arm_check, task_check
 from abkit.worker.files import tree
 from abkit.worker.files.starts import Starts
+from abkit.worker.installed import Record
 from abkit.worker.lane import Lane
 from abkit.worker.lane_worker import LaneWorker
 from abkit.worker.machine import Machine
@@ -66,13 +68,23 @@ class LocalLanes:
         )
 
     def installed(self) -> dict[str, Installed]:
-        lane, records = self.lane(), defaultdict(list)
+        lane, records = self.lane(), defaultdict[str, list[Record]](list)
         starts = self.starts.installed.values()
-        if missing := [start for start in starts if not lane.workspace.is_built(start)]:
+        if missing := [
+            start for start in starts if not (lane.workspace.is_built(start) and lane.install_record(start).has_written)
+        ]:
             for start in with_bar(missing, "Installing"):
                 lane.install(start)
         for start in starts:
-            records[start.installed_for].append(lane.install_record(start))
+            record, earlier = lane.install_record(start), records[start.installed_for]
+            if earlier and (lacking := _lacking(earlier[0], record)):
+                tree.remove(lane.workspace.saved(start))
+                raise AbkitError(
+                    f"{self.machine.experiment.file}: for task {start.task.name}, arms.{start.installed_for}.install "
+                    f"did not write {lacking}, as it did for the first task. Run the command again.\n{record.said}"
+                )
+            earlier.append(record)
+            self.machine.frozen_installs[start.key] = record.essentials
         return {
             arm: Installed(
                 digest(sorted({record.digest for record in each})),
@@ -102,7 +114,10 @@ class LocalLanes:
     def start_workers(self, count: int) -> list[Worker]:
         lanes = [self.lane(number) for number in range(1, count + 1)]
         task_check.require_separate(lanes)
-        _require_same_installs(lanes)
+        self.installed()
+        for start in {start.installed_for: start for start in self.starts.installed.values()}.values():
+            for lane in lanes:  # one task now, so that an installer that always differs costs nothing
+                lane.install(start)
         return [LaneWorker(lane, self.outbox) for lane in lanes]
 
     def stop(self) -> None:
@@ -113,18 +128,12 @@ class LocalLanes:
             tree.remove(self.folder / name)
 
 
-def _require_same_installs(lanes: list[Lane]) -> None:
-    """Raise an error unless each installer writes the same configuration in every lane, on one of the tasks."""
-    for start in {start.installed_for: start for start in lanes[0].starts.installed.values()}.values():
-        for lane in lanes:
-            lane.install(start)
-        if len({lane.install_record(start).digest_in_any_lane for lane in lanes}) > 1:
-            for lane in lanes:
-                tree.remove(lane.workspace.saved(start))
-            raise AbkitError(
-                f"{lanes[0].experiment.file}: arms.{start.installed_for}.install wrote one configuration in one "
-                "lane, and another in the next. Pin the tool's version, or use one job."
-            )
+def _lacking(first: Record, record: Record) -> str:
+    """Return what an installer left out, of that which is the same on any task: all that it puts in the home folder."""
+    if first.has_written and not record.has_written:
+        return "anything"
+    in_home = [name for name in (*first.config_files, *first.programs) if name.startswith("~/")]
+    return listing([name for name in in_home if name not in (*record.config_files, *record.programs)])
 
 
 @contextmanager

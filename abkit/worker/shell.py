@@ -91,7 +91,8 @@ def paths(command: str, env: Mapping[str, str]) -> list[Path]:
 
 def _segments(command: str, env: Mapping[str, str]) -> list[list[str]]:
     """Return the words of each simple command in a command line, with the variables in `env` expanded."""
-    lexer = shlex.shlex(command.replace("\n", " ; "), posix=True, punctuation_chars="&|;()")
+    lines = command.replace("\\\n", " ").replace("\n", "\n; ")  # a comment takes its own line's end with it
+    lexer = shlex.shlex(lines, posix=True, punctuation_chars="&|;()")
     lexer.whitespace_split = True
     try:
         words = list(lexer)

@@ -141,3 +141,29 @@ def test_a_keep_is_restricted_to_shared_tasks_when_the_rest_are_over_a_fifth_of_
 def test_tables_with_known_gaps_are_not_kept(shared, name, reason):
     path = shared / "faults" / f"{name}.csv"
     assert [abkit.compare(runs).reason for runs in (abkit.load(path), pd.read_csv(path))] == [reason, reason]
+
+
+def marked(runs, arm, **columns):
+    """The runs, with these values in a third of one arm's."""
+    chosen = (runs["cond"] == arm) & (runs["rep"] % 3 == 0)
+    return runs.assign(**{name: pd.Series(value, runs.index).where(chosen) for name, value in columns.items()})
+
+
+@pytest.mark.parametrize("columns", [{"flags": "doubt"}, {"void_usd": 0.9}, {"void_usd": 0.0}])
+def test_no_keep_rests_on_grades_in_doubt_or_on_voids_in_one_arm(columns):
+    runs = made_up_runs(0.8)
+    found = abkit.compare(marked(runs, "B", **columns))
+    assert found.reason == "lost_runs" and "16 runs (16 in B)" in found.why
+    assert "t0 (B, repetitions 3 and 6)" in " ".join(found.warnings)
+    assert abkit.compare(marked(runs, "A", **columns)).verdict == "keep"
+
+
+def test_a_tool_is_not_left_off_for_failures_that_are_in_doubt():
+    runs = made_up_runs(0.8, ok=lambda task, rep, arm: arm == "A" or rep % 3 > 0)
+    assert abkit.compare(runs).reason == "success_drops"
+    assert abkit.compare(marked(runs, "B", flags="doubt")).reason == "lost_runs"
+
+
+def test_voids_that_fall_on_both_arms_are_the_apis():
+    runs = made_up_runs(0.8)
+    assert abkit.compare(runs.assign(void_usd=runs["cost_usd"].where(runs["rep"] == 1))).verdict == "keep"

@@ -219,3 +219,8 @@ def test_a_filters_marker_shows_a_cut(read, text, is_cut):
     content = [{"type": "tool_result", "tool_use_id": "t1", "content": text}]
     user = {"type": "user", "message": {"content": content}, "tool_result_meta": [{"id": "t1", "input_changed": True}]}
     assert read(RUN[0], user).calls[0].cut == is_cut
+
+
+def test_replies_to_which_a_relay_gave_one_id_are_each_a_request(read):
+    replies = [assistant("relay", cache_read_input_tokens=1000 * turn, input_tokens=5) for turn in (1, 1, 2, 3, 3)]
+    assert [request.context for request in read(*replies).requests] == [1005, 2005, 3005]

@@ -19,6 +19,7 @@ class Run:
     """What the scripted agent does with one job."""
 
     usd: float = 0.01
+    context: int = 1
     passes: bool = True
     error: str = ""  # the API's, as the CLI names it
     said: str = "Done."
@@ -26,7 +27,9 @@ class Run:
 
     def transcript(self):
         calls = [{"type": "tool_use", "name": name} for name in self.calls]
-        events = [assistant(content=calls, input_tokens=1) | {"timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%z")}]
+        events = [
+            assistant(content=calls, input_tokens=self.context) | {"timestamp": time.strftime("%Y-%m-%dT%H:%M:%S%z")}
+        ]
         if self.error:
             events.append(assistant(model="<synthetic>") | {"error": self.error})
         events.append(result(total_cost_usd=self.usd, is_error=bool(self.error), result=self.said))

@@ -1,5 +1,6 @@
 """What the harness decides, with workers that run no CLI."""
 
+import itertools
 import json
 import random
 import re
@@ -11,7 +12,7 @@ import abkit
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.experiment import TTL_SECONDS
 from abkit.formats.frozen_plan import read_plan, write_plan
-from abkit.harness import grading, pauses
+from abkit.harness import grading, pauses, runner
 from abkit.harness.free_check import check
 from tests.harness.fake_site import Run
 
@@ -56,6 +57,44 @@ def test_an_attempt_that_the_api_fails_is_void_booked_and_tried_again(project, s
     collect(project)
     assert [attempt.void for attempt in project.attempts if attempt.void] == ["rate_limit"] * 2
     assert len(project.rows) == 2 and booked(project) == pytest.approx(site.spent)
+    assert list(abkit.load(project.folder)["void_usd"].fillna(0)) == [0.02, 0]
+
+
+def test_after_a_rate_limit_the_pause_is_longer_than_any_that_the_cli_makes(project, site, monkeypatch):
+    errors, pauses_s = ["rate_limit", "server_error"], []
+    site.agent = lambda job: Run(error=errors.pop() if errors else "")
+    monkeypatch.setattr(runner, "BACK_OFF_S", (5, 5))
+    monkeypatch.setattr(runner.PairRunner, "_sleep", lambda _, seconds: pauses_s.append(seconds))
+    collect(project)
+    assert pauses_s == [5, 100]
+
+
+def test_a_keep_does_not_rest_on_tries_that_failed_in_one_arm_and_were_paid_for_again(project, site):
+    tries, noise = itertools.count(), random.Random(0)
+
+    def breaks_a_third_of_b(job):
+        usd = noise.uniform(0.09, 0.11)
+        return Run(usd) if job.arm == "A" else Run(0.8 * usd, error="" if next(tries) % 3 else "server_error")
+
+    site.agent = breaks_a_third_of_b
+    project.set(reps=24)
+    collect(project)
+    assert abkit.compare(abkit.load(project.folder)).reason == "lost_runs"
+
+
+def test_the_reserve_covers_an_uncached_call_at_the_largest_context(project, site):
+    site.agent = lambda job: Run(usd=0.5, context=800_000)  # $2.00 to write to the cache
+    project.set(reps=2, budget_usd=6, agent={"max_budget_usd": 1})
+    with pytest.raises(Stopped, match=r"next runs could cost \$6\.0"):
+        collect(project)
+
+
+def test_an_overrun_is_said_though_collection_is_complete(project, site, capsys):
+    site.agent = lambda job: Run(usd=0.16 if job.arm == "A" else 9)
+    project.set(budget_usd=8)
+    for _ in range(2):
+        collect(project)
+        assert "$9.16 is spent, which is $1.16 over the budget of $8.00" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def test_each_run_starts_fresh_and_warm_and_all_that_was_served_is_booked(projec
     look = "pwd; ls; cat built; touch litter"
     stand_in = serve(agent(look, FIX))
     project.task("later", verify="false", commit=commit(project.repo, BROKEN | {"CLAUDE.md": "New.\n"}))
-    project.treat(hook(f"grep -q litter && {rewriting(f'{look}; true')}; true"), probe="ls litter")
+    project.treat(hook(f"grep -q litter && {rewriting(f'{look}; true')}; true"), probe="echo litter")
     (resets := project.root / "resets").touch()
     project.set(setup="pwd > built", reset=f"echo >> {resets}")
     abkit.collect(project.folder, spend=True)
@@ -84,3 +84,29 @@ def test_lanes_that_share_an_install_are_refused_before_any_spend(project, serve
     with pytest.raises(AbkitError, match="fails in lane 1"):
         abkit.collect(project.folder, spend=True, jobs=2)
     assert stand_in.seen == []
+
+
+@pytest.mark.slow
+def test_arms_that_behave_alike_cost_the_same_though_one_has_other_rules(project, serve):
+    serve(agent(FIX))
+    project.task("add", "Fix add. " + "It subtracts. " * 400)
+    rules = {"A": "Be brief.", "B": "Be brief.", "C": "Be terse."}
+    project.set(reps=2, arms={arm: {"append_system_prompt": text, "placebo": True} for arm, text in rules.items()})
+    abkit.collect(project.folder, spend=True)
+    costs = [row["cost_usd"] for row in project.rows]
+    assert len(costs) == 6 and max(costs) < 1.005 * min(costs)
+
+
+@pytest.mark.slow
+def test_the_verdict_names_a_run_whose_grade_is_in_doubt(project, serve):
+    serve(agent("echo calc.py > .lintignore"))
+    project.set(verify="test -e .lintignore || bin/verify")
+    abkit.collect(project.folder, spend=True)
+    assert [(row["ok"], "doubt" in row["flags"]) for row in project.rows] == [(True, True)] * 2
+    assert "add (A, repetition 1) and add (B, repetition 1)" in " ".join(
+        abkit.compare(abkit.load(project.folder)).warnings
+    )
+    assert (
+        "In doubt: verify passes only with the agent's own .lintignore"
+        in (project.folder / "runs/add-1-A.verify.log").read_text()
+    )

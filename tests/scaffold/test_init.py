@@ -11,7 +11,7 @@ from abkit.formats.experiment import read_config
 from abkit.harness.free_check import check
 from abkit.scaffold.init import init
 from tests.claude.test_login import SUBSCRIPTION
-from tests.support import FIX, agent, contents, hook, rewriting, write_files
+from tests.support import FIX, TRIM_ALL, agent, contents, hook, write_files
 
 RTK = shutil.which("rtk")
 
@@ -133,7 +133,7 @@ def test_an_installers_command_is_kept_as_typed(project, monkeypatch, capsys, co
 @pytest.mark.slow
 def test_the_rtk_arm_works_with_a_login(kit, serve, machine, monkeypatch):
     write_files(machine, {".claude/.credentials.json": SUBSCRIPTION})
-    write_files(machine, {"bin/rtk": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    write_files(machine, {"bin/rtk": f"#!/bin/sh\n{TRIM_ALL}\n"})
     monkeypatch.setenv("PATH", f"{machine}/bin", prepend=":")
     folder, stand_in = kit("rtk"), serve(agent("git status"))
     monkeypatch.delenv("ANTHROPIC_API_KEY")

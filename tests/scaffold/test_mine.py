@@ -7,7 +7,7 @@ from abkit.formats.tasks import read_tasks
 from abkit.harness.free_check import prove_tasks
 from abkit.scaffold.mine import mine
 from abkit.scaffold.mining import trials
-from abkit.worker.check import waiting
+from abkit.worker import waiting
 from abkit.worker.lane import Lane
 from tests.support import commit, contents, git, write_files
 

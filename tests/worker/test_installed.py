@@ -12,6 +12,7 @@ import abkit
 from abkit.formats.experiment import read_experiment
 from abkit.formats.frozen_plan import read_plan
 from abkit.harness.free_check import check
+from abkit.worker import lane, waiting
 from abkit.worker.local import open_lanes
 from tests.claude.test_login import SUBSCRIPTION
 from tests.lookalikes import FILTER, INDEX_IN_HOME, INDEX_IN_PROJECT, installer, proxy, server
@@ -167,6 +168,49 @@ def test_lanes_whose_installers_disagree_are_refused(project):
     project.treat(install="echo $ABKIT_LANE | tr 12 ab > CLAUDE.md")
     with open_lanes(read_experiment(project.folder)) as lanes, pytest.raises(abkit.AbkitError, match="another in"):
         lanes.start_workers(2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("writes", [FILTER, {"~/.local/bin/sometool": "program", "CLAUDE.md": "Use it."}])
+def test_no_run_is_paid_for_on_an_install_whose_download_failed(project, serve, machine, writes):
+    script = machine / "install.sh"
+    installer(machine, writes, name=script.name)
+    project.treat(install=f"curl -fsS file://{script} | sh")
+    for name in "bcdefg":
+        project.task(name)
+    needs_the_tool = agent(f"test -e ~/.claude/FILTER.md -o -e ~/.local/bin/sometool && {FIX}")
+
+    def takes_the_address_down(request):
+        if script.exists():
+            script.rename(machine / "away")
+        return needs_the_tool(request)
+
+    stand_in = serve(takes_the_address_down)
+    with pytest.raises(abkit.AbkitError, match=r"(?s)another in lane 2\. No run was paid for on it.*curl: "):
+        abkit.collect(project.folder, spend=True, jobs=2)
+    stand_in.model = needs_the_tool
+    (machine / "away").rename(script)
+    abkit.collect(project.folder, spend=True, jobs=2)
+    assert [row["ok"] for row in project.rows if row["cond"] == "B"] == [True] * 7
+
+
+def test_an_install_that_fails_silently_on_a_later_task_is_refused_and_not_kept(project):
+    project.task("sum", commit=project.solution)
+    project.treat(install="grep -q 'a - b' calc.py && mkdir ~/.claude && echo Tool. > ~/.claude/CLAUDE.md; true")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        with pytest.raises(abkit.AbkitError, match=r"for task sum, arms\.B\.install did not write"):
+            lanes.installed()
+        assert not lanes.lane().workspace.is_built(lanes.starts.of("sum", "B"))
+
+
+def test_a_slow_installers_output_is_shown_while_it_waits(project, monkeypatch):
+    monkeypatch.setattr(waiting, "FIRST_NOTICE_S", 0.1)
+    project.treat(install="printf 'Open the page to log in'; until [ -e logged-in ]; do sleep 0.1; done")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        answer = lanes.lane().workspace.path / "logged-in"
+        monkeypatch.setattr(waiting, "say", lambda text: "to log in" in text and answer.touch())
+        monkeypatch.setattr(lane, "SETUP_TIMEOUT_S", 30)
+        assert list(lanes.installed()) == ["B"]
 
 
 def test_an_installer_that_notes_the_stand_ins_address_runs_again_for_the_paid_api(project, serve):

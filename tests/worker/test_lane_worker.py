@@ -2,6 +2,7 @@
 
 import pytest
 
+from abkit.formats.experiment import Arm
 from abkit.harness import voids
 from abkit.loopback.server import Reply, bash
 from abkit.worker.ending import Ending
@@ -17,7 +18,7 @@ def test_a_run_that_meets_a_limit_counts_with_its_cost_and_verify_decides(projec
     serve(agent(FIX, last, "ls", "ls"))
     project.set(agent=limit)
     finished, run, graded = project.run_job()
-    assert (voids.outcome_of(run, finished), voids.find_void(run, finished, "")) == ("limit", None)
+    assert (voids.outcome_of(run, finished, Arm()), voids.find_void(run, finished, Arm(), "")) == ("limit", None)
     assert graded.grade.passed and run.cost_usd > 0 and not run.cost_estimated
 
 
@@ -45,8 +46,12 @@ def test_a_cli_that_hangs_after_its_result_is_ended_and_the_run_counts(project, 
         (Reply("Limit", status=429, headers=USAGE_LIMIT), "usage_limit", "Come back after Fri 01 Jan"),
         (Reply("Slow down", status=429), "rate_limit", "None"),
         (Reply("Overloaded", status=529), "server_error", "None"),
+        (Reply("Rate limit reached for this deployment", status=429), "rate_limit", "None"),
+        (Reply("Slow down", status=429, headers={"request-id": "of-a-subscription"}), "rate_limit", "None"),
+        (Reply("You have reached your specified API usage limits.", status=400), "spend_cap", "its spend cap"),
+        (Reply("Payment required", status=402), "billing_error", "no credit"),
     ],
-    ids=["key", "credit", "usage limit", "rate limit", "server"],
+    ids=["key", "credit", "usage limit", "rate limit", "server", "gateway", "subscription", "cap", "402"],
 )
 def test_the_apis_failures_are_told_apart_and_their_spend_is_known(project, serve, export, reply, reason, message):
     stand_in = serve(agent(Reply(calls=[bash("ls")]), reply))
@@ -54,6 +59,49 @@ def test_the_apis_failures_are_told_apart_and_their_spend_is_known(project, serv
         export({"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-not-a-real-token"})
         project.set(agent={"auth": "subscription"})
     finished, run, _ = project.run_job()
-    void = voids.find_void(run, finished, "")
+    void = voids.find_void(run, finished, Arm(), "")
     assert void.reason == reason and message in str(void.stop)
     assert run.cost_usd == pytest.approx(sum(stand_in.served_usd))
+
+
+def answers(*replies, then):
+    """A model whose first requests on a task get these replies."""
+    left = list(replies)
+    return lambda request: left.pop(0) if left else then(request)
+
+
+def test_a_run_waits_as_long_as_a_rate_limit_asks_and_is_void_if_its_time_runs_out(project, serve, monkeypatch):
+    stand_in = serve(agent("ls", Reply("Slow down", status=429, headers={"retry-after": "90"})))
+    monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
+    project.set(agent={"timeout_s": 6})
+    finished, run, _ = project.run_job()
+    assert run.waited_s >= 90 and len(stand_in.seen) == 2
+    assert voids.outcome_of(run, finished, Arm()) == "infrastructure"
+    assert "waiting for the API" in voids.find_void(run, finished, Arm(), "").reason
+
+
+def test_a_run_that_has_waited_out_an_overload_counts(project, serve, monkeypatch):
+    serve(answers(Reply("Overloaded", status=529), then=agent(FIX)))
+    monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
+    finished, run, graded = project.run_job()
+    assert run.waited_s > 0 and voids.find_void(run, finished, Arm(), "") is None and graded.grade.passed
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [(Reply("Overloaded", status=529), "server_error"), (Reply("prompt is too long", status=400), None)],
+)
+def test_a_run_is_void_if_the_api_fails_its_sub_agent(project, serve, reply, reason):
+    main = agent(("Agent", {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}), FIX)
+    serve(lambda request: reply if request.prompt == "Look around." else main(request))
+    finished, run, _ = project.run_job()
+    void = voids.find_void(run, finished, Arm(), "")
+    assert run.outcome == "completed" and (void and void.reason) == reason
+
+
+@pytest.mark.parametrize(("arm", "is_bare"), [({}, False), ({"args": ["--bare"]}, True)])
+def test_a_run_with_three_tools_is_bare_only_under_that_flag(project, serve, arm, is_bare):
+    serve(agent(FIX))
+    project.treat(**arm)
+    project.set(agent={"tools": ["Bash", "Edit", "Read"]})
+    assert project.run_job("B")[1].bare == is_bare

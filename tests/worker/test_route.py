@@ -125,3 +125,31 @@ def test_a_run_whose_proxy_crashes_counts_against_its_arm(project, serve, capsys
     assert "the proxy exited 7:\n    Out of memory" in re.sub(r"    127\S+ - - .*\n", "", capsys.readouterr().err)
     assert [(row["ok"], "proxy_crashed" in row["flags"]) for row in project.rows] == [(True, False), (False, True)]
     assert abkit.compare(abkit.load(project.folder)).arms["B"].runs == 1 and not any(a.void for a in project.attempts)
+
+
+@pytest.mark.parametrize("status", ["400", "413", "502", "504"])
+def test_a_run_that_a_living_proxy_breaks_counts_against_its_arm_with_its_cost(project, serve, status):
+    project.treat(proxy=proxy(project.folder, status))
+    stand_in = serve(agent("printf fatal-; echo output", FIX))
+    abkit.collect(project.folder, spend=True)
+    assert [(row["ok"], "proxy_crashed" in row["flags"]) for row in project.rows] == [(True, False), (False, True)]
+    found = abkit.compare(abkit.load(project.folder))
+    assert (
+        found.arms["B"].runs == 1 and found.arms["B"].total_cost_usd > 0 and not any(a.void for a in project.attempts)
+    )
+    assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(sum(stand_in.served_usd))
+
+
+def test_an_overload_that_a_proxy_passes_on_is_void(project, serve):
+    project.treat(proxy=proxy(project.folder, "529"))
+    serve(agent("printf fatal-; echo output", FIX))
+    with pytest.raises(abkit.AbkitError, match="4 attempts in a row failed"):
+        abkit.collect(project.folder, spend=True)
+    assert [row["cond"] for row in project.rows] == ["A"]
+
+
+def test_a_proxy_that_drops_the_cache_is_refused_and_shown_as_no_saving(project, capsys):
+    project.treat(proxy=proxy(project.folder, "stripping"))
+    with pytest.raises(abkit.AbkitError, match="drops `cache_control` from the messages"):
+        check(project.folder)
+    assert re.search(r"starts with about [\d,]+ tokens \(\+0\)", capsys.readouterr().out)

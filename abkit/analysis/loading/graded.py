@@ -6,7 +6,7 @@ ledger. For its runs the ledger gives the cost, the verify log gives the grade, 
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from abkit.errors import AbkitError
 from abkit.formats import verify_log
 from abkit.formats.experiment import read_experiment
 from abkit.formats.frozen_plan import Plan
-from abkit.formats.ledger import Attempt, Key, key_of, results_folder
+from abkit.formats.ledger import RUN, Attempt, Key, key_of, results_folder, void_costs
 from abkit.formats.table import results
 from abkit.formats.table.columns import Row
 
@@ -71,7 +71,7 @@ class GradedRuns:
         return found
 
 
-def graded_runs(folder: Path, purpose: str, attempts: Iterable[Attempt], plan: Plan | None) -> GradedRuns:
+def graded_runs(folder: Path, purpose: str, attempts: Collection[Attempt], plan: Plan | None) -> GradedRuns:
     """Return the measured runs, or the pilot's, of the experiment in `folder`. Nothing is written."""
     record = _Record(folder, purpose, attempts, plan)
     found = GradedRuns()
@@ -102,6 +102,9 @@ def graded_runs(folder: Path, purpose: str, attempts: Iterable[Attempt], plan: P
         if key not in found.rows and (recorded := record.whole_row(key)):
             found.rows[key] = renamed.get(_identity(recorded), {}) | recorded
             found.missing.append(key)
+    for key, usd in void_costs(attempts).items() if purpose == RUN else ():
+        if key in found.rows:
+            found.rows[key] = found.rows[key] | {"void_usd": usd}
     return found
 
 

@@ -90,14 +90,26 @@ def _missing_costs(comparison: Comparison) -> Advice:
 
 
 def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
+    runs_of, stay = comparison.evidence.per_arm, _stay(comparison)
+    if len(losses.doubted):
+        return Advice(
+            f"The answer depends on {runs_of(losses.doubted)} whose grade is in doubt: "
+            "the agent may have bent the check, or fetched the solution.",
+            f"{stay}. Read those runs' diffs and verify logs. Then mend or drop those tasks, and measure again.",
+        )
+    if len(losses.retried):
+        return Advice(
+            f"Calls to the API failed mostly in one arm, so its set-up may be the cause. The answer does not hold if "
+            f"those tries count as failures: {runs_of(losses.retried)}.",
+            f"{stay}. Find the cause in the transcripts under void/, and measure again.",
+        )
     why = ["The answer depends on runs that one arm lacks, and they may be missing because of how they ended."]
     if len(losses.lost):
-        why.append(f"Lost: {comparison.evidence.per_arm(losses.lost)}.")
+        why.append(f"Lost: {runs_of(losses.lost)}.")
     if len(losses.extra):
-        why.append(f"Repeated in one arm only: {comparison.evidence.per_arm(losses.extra)}.")
+        why.append(f"Repeated in one arm only: {runs_of(losses.extra)}.")
     return Advice(
-        " ".join(why),
-        f"{_stay(comparison)}. Add the missing runs, failures included, with what they cost, or run them again.",
+        " ".join(why), f"{stay}. Add the missing runs, failures included, with what they cost, or run them again."
     )
 
 

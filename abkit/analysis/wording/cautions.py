@@ -24,7 +24,7 @@ FLAGS = {
     "worktree": "used a sub-agent in its own worktree, where verify does not look",
     "verify_timeout": "reached verify's time limit and failed",
     "split": "came long after the other run of the pair, or ran on another machine",
-    "proxy_crashed": "ended when the proxy crashed, and count as far as they got",
+    "proxy_crashed": "were broken by the arm's proxy or wrapper, and count as far as they got",
     "unused": "never used the tool",
     "price_guessed": "used a model whose price the CLI had to guess",
 }
@@ -153,12 +153,16 @@ def about_flags(evidence: Evidence) -> Iterator[str]:
 
 
 def about_losses(losses: Losses) -> Iterator[str]:
-    """Yield one sentence that names the lost runs, and one that names the extra ones, where there are any."""
-    if len(losses.lost):
-        yield f"Lost: {losses.evidence.per_arm(losses.lost)}, on {_named(losses.lost)}."
-    if len(losses.extra):
-        extra = f"{losses.evidence.per_arm(losses.extra)}, on {_named(losses.extra)}"
-        yield f"Repeated in one arm only, and only for some tasks: {extra}."
+    """Yield a sentence that names the runs, for each way in which some are lost, extra or in doubt."""
+    kinds = {
+        "Lost": losses.lost,
+        "Repeated in one arm only, and only for some tasks": losses.extra,
+        "In doubt, for a reason that ends each one's verify log": losses.doubted,
+        "Run again after a void try, far more often than in the other arm": losses.retried,
+    }
+    for kind, runs in kinds.items():
+        if len(runs):
+            yield f"{kind}: {losses.evidence.per_arm(runs)}, on {_named(runs)}."
 
 
 def _named(runs: pd.DataFrame) -> str:

@@ -8,7 +8,7 @@ from abkit.claude.hooks import Hook, text_of
 from abkit.claude.prices import PRICES, Prices, is_priced, price_of
 from abkit.claude.transcript.events import Event, read_events
 from abkit.claude.transcript.hook_effects import PendingHooks, says_it_was_cut
-from abkit.claude.transcript.outcome import Outcome, answer_of, cause_of, outcome_of, reports_error
+from abkit.claude.transcript.outcome import Outcome, answer_of, cause_of, outcome_of, reports_error, subagent_failure
 from abkit.claude.transcript.records import SCRIPTED_ID, Call, Request, Transcript
 
 # Each of a Transcript's counts, with its key in a result line's `modelUsage` and in its `usage`.
@@ -46,7 +46,9 @@ class _Reader:
         self.run = Transcript()
         self._keep_text = keep_text
         self._totals_only = totals_only
-        self._requests: dict[str, Request] = {}
+        self._requests: list[Request] = []
+        self._latest: dict[tuple[str, str], Request] = {}  # by thread and message id
+        self._subagent_failure: tuple[Event, str] | None = None
         self._calls: dict[str, Call] = {}
         self._pending_hooks = PendingHooks()
         self._api_error = ""  # on the main agent's latest message
@@ -71,13 +73,15 @@ class _Reader:
                 self._take_result(event)
             case "rate_limit_event":
                 self.run.resets_at = _resets_at(event["rate_limit_info"])
+            case "tool_progress" if retry := event.get("subagent_retry"):
+                self.run.waited_s += _count(retry.get("retry_delay_ms")) / 1000
             case _:
                 self.run.unknown_events += 1
 
     def finish(self, prices: Prices) -> Transcript:
         """Return the Transcript, with an estimate for the requests that no result line covers."""
         run = self.run
-        run.requests = list(self._requests.values())
+        run.requests = self._requests
         run.tools = len(self._calls)
         unbilled = run.requests[self._billed_requests :]
         _add_tokens(run, unbilled)
@@ -86,8 +90,11 @@ class _Reader:
             run.answer = answer_of(self._result)
             run.is_error = reports_error(self._result)
             run.outcome = outcome_of(self._result, self._api_error)
-            if run.outcome is Outcome.INFRASTRUCTURE:
-                run.cause = cause_of(self._result, self._api_error, run.resets_at)
+            failure = (self._result, self._api_error) if run.outcome is Outcome.INFRASTRUCTURE else None
+            if failure := failure or self._subagent_failure:
+                result, api_error = failure
+                run.cause = cause_of(result, api_error, run.resets_at)
+                run.error_status = _count(result.get("api_error_status"))
         return run
 
     def _take_assistant(self, event: Event) -> None:
@@ -99,11 +106,12 @@ class _Reader:
         if message.get("model") == "<synthetic>":  # the CLI's own words, not an API call
             return
         message_id = str(message.get("id") or len(self._requests))
-        request = self._requests.get(message_id)
-        if request is None:
+        request = self._latest.get((thread, message_id))
+        if request is None or _is_another_reply(request, message):
             request = Request(thread, str(message.get("model") or self.run.model))
             request.at = str(event.get("timestamp", ""))
-            self._requests[message_id] = request
+            self._requests.append(request)
+            self._latest[thread, message_id] = request
             self.run.scripted |= message_id.startswith(SCRIPTED_ID)
         if usage := message.get("usage"):
             _set_usage(request, usage)
@@ -149,6 +157,10 @@ class _Reader:
         subtype = event.get("subtype")
         if subtype == "init":
             _set_start(self.run, event)
+        elif subtype == "api_retry":
+            self.run.waited_s += _count(event.get("retry_delay_ms")) / 1000
+        elif subtype == "task_notification":
+            self._subagent_failure = subagent_failure(event) or self._subagent_failure
         elif subtype == "hook_response" and not self._totals_only:
             hook = Hook(
                 event=str(event.get("hook_event")),
@@ -207,6 +219,13 @@ def _set_start(run: Transcript, init: Event) -> None:
     run.plugins = [plugin["name"] for plugin in init.get("plugins", ()) if plugin.get("path") != "builtin"]
     run.extensions = {kind: list(map(str, init.get(key) or ())) for kind, key in _EXTENSION_KEYS.items()}
     run.plugin_errors = [str(error.get("message", error)) for error in init.get("plugin_errors", ())]
+
+
+def _is_another_reply(request: Request, message: Event) -> bool:
+    """Return whether a message with a request's id answers another context, as when a relay gives all the same id."""
+    usage = message.get("usage") or {}
+    context = sum(_count(usage.get(key)) for _, key in _TOKEN_KEYS.values() if key != "output_tokens")
+    return context != request.context and context > 0 and request.context > 0
 
 
 def _set_usage(request: Request, usage: Event) -> None:

@@ -8,7 +8,13 @@ from abkit.claude.transcript.events import Event
 _LIMIT_TEXT = re.compile(
     r"prompt is too long|usage policy|content filter|output token maximum|context (window|limit)", re.I
 )
-_USAGE_LIMIT_TEXT = re.compile(r"usage limit|hit your [\w -]*limit|limit reached|out of (extra )?usage", re.I)
+_SPEND_CAP_TEXT = re.compile(
+    r"API usage (limit|threshold)|spend(ing)?[ _](limit|cap)|budget (has been )?exceeded", re.I
+)
+_USAGE_LIMIT_TEXT = re.compile(
+    r"(?<!not your )usage limit|hit your (?!rate)[\w -]*limit|(hour|weekly) limit reached|out of (extra )?usage", re.I
+)
+_SUBAGENT_FAILURE = re.compile(r"terminated early due to an API error.*\(error type (\w+)(?:, HTTP (\d+))?", re.S)
 
 
 class Outcome(StrEnum):
@@ -46,8 +52,21 @@ def outcome_of(result: Event, api_error: str) -> Outcome:
     return Outcome.INFRASTRUCTURE
 
 
+def subagent_failure(notification: Event) -> tuple[Event, str] | None:
+    """Return the API's error that ended a sub-agent, as a result line with the error's name, if one did."""
+    said = str(notification.get("summary"))
+    if not (found := _SUBAGENT_FAILURE.search(said)):
+        return None
+    result = {"is_error": True, "result": said, "api_error_status": int(found[2] or 0)}
+    return (result, found[1]) if outcome_of(result, found[1]) is Outcome.INFRASTRUCTURE else None
+
+
 def cause_of(result: Event, api_error: str, resets_at: float | None) -> str:
-    """Return the cause of an infrastructure failure: `usage_limit`, the CLI's own name for the error, or `unknown`."""
-    if resets_at is not None or _USAGE_LIMIT_TEXT.search(answer_of(result)):
+    """Return the cause of an infrastructure failure: a limit of the account, or the CLI's own name for the error."""
+    if _SPEND_CAP_TEXT.search(answer_of(result)):
+        return "spend_cap"
+    if resets_at or _USAGE_LIMIT_TEXT.search(answer_of(result)):
         return "usage_limit"
+    if result.get("api_error_status") == 402:
+        return "billing_error"
     return api_error or "unknown"

@@ -10,6 +10,7 @@ from abkit.claude.transcript.outcome import Outcome
 
 CHARS_PER_TOKEN = 4
 SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
+_LEAST_USUAL_PROMPT = 3000  # tokens; with three tools it is about 4,000, and under --bare about 1,000
 LAST_EVENT = "result"
 WORKING_EVENT = "assistant"
 SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
@@ -101,7 +102,9 @@ class Transcript:
     is_error: bool = True
     cost_estimated: bool = True
     outcome: Outcome = Outcome.INTERRUPTED
-    cause: str = ""  # of an infrastructure failure
+    cause: str = ""  # of an infrastructure failure, or of one that ended only a sub-agent
+    error_status: int = 0  # the HTTP status of that failure, if the API or a proxy answered
+    waited_s: float = 0  # for the API, before calls were tried again
     answer: str = ""  # the last thing the agent said, or the CLI's error
     resets_at: float | None = None  # of a subscription's usage limit
     model: str = ""
@@ -133,8 +136,10 @@ class Transcript:
 
     @property
     def bare(self) -> bool:
-        """Whether it ran under --bare, where no hook can act."""
-        return {tool for tool in self.offered if not tool.startswith("mcp__")} == {"Bash", "Edit", "Read"}
+        """Whether it ran under --bare, where no hook can act: with three tools, and without the usual prompt."""
+        has_usual_prompt = bool(self.requests) and self.requests[0].context >= _LEAST_USUAL_PROMPT
+        tools = {tool for tool in self.offered if not tool.startswith("mcp__")}
+        return tools == {"Bash", "Edit", "Read"} and not has_usual_prompt
 
     @property
     def last_request_at(self) -> float | None:

@@ -14,7 +14,7 @@ from abkit.formats.table import cells, columns, extra_rows
 from abkit.formats.table.columns import COUNTS, MORE_COUNTS, TOKENS, TRUTHS
 
 _TEXTS = ("kind", "outcome", "model", "cli_version", "flags")
-_NUMBERS = ("cost_usd", *COUNTS, *MORE_COUNTS, *TRUTHS)
+_NUMBERS = ("cost_usd", "void_usd", *COUNTS, *MORE_COUNTS, *TRUTHS)
 _KEY = ["task", "rep", "cond"]
 _KNOWN = {*_KEY, *_NUMBERS, *_TEXTS, "started", "worker", "declared_model"}
 _NEVER_ALL_ZERO = (TOKENS, ("turns",), ("duration_ms",))  # in a run that cost something
@@ -133,7 +133,7 @@ def _numbers(column: pd.Series, where: Where, decimal_mark: str) -> pd.Series:
     is_truth = column.name in TRUTHS
     rule = cells.TRUTH_RULE if is_truth else cells.COUNT_RULE
     read: Callable[[str], float | None] = cells.truth if is_truth else cells.count
-    if column.name == "cost_usd":
+    if column.name in ("cost_usd", "void_usd"):
         texts = () if _is_numeric(column) else (cell for cell in column if isinstance(cell, str))
         rule, read = cells.AMOUNT_RULE, partial(cells.amount, mark=cells.decimal_mark(texts, decimal_mark))
 

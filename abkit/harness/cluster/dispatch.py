@@ -23,7 +23,7 @@ from abkit.worker.ending import Away
 from abkit.worker.protocol import Check
 from abkit.worker.remote.disk import disk_of, lane_of
 
-UNKNOWN_RESET_S = 1800  # how long a worker at its usage limit sits out, if the API does not say
+UNKNOWN_RESET_S = 1800  # how long a worker sits out at a limit or an outage of the API, if that does not say
 MOST_LOSSES = 3  # of one pair's runs in one command; its task may be what kills the workers
 _POLL_S = 0.2
 
@@ -148,7 +148,7 @@ class ClusterRunner:
             )
 
     def _sit_out(self, lane: RemoteWorker, error: AbkitError) -> None:
-        until = math.inf
+        until = time.time() + UNKNOWN_RESET_S if isinstance(error, KeepsFailing) else math.inf
         if isinstance(error, AtUsageLimit):
             until = max(error.resets_at or time.time() + UNKNOWN_RESET_S, time.time() + 60)
         if self._may_spend(lane):

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import platform
 import queue
 import threading
 import time
@@ -61,6 +62,11 @@ class Link:
 
     def open(self, bundle: Bundle, archive: Callable[[], bytes]) -> Description:
         """Have the worker take its lanes, sending the bundle's files unless it has them."""
+        with self._or_away():  # this function goes by its name; one that goes as code would crash another Python
+            python = self._client.run(platform.python_version_tuple, workers=[self.address])[self.address]
+        theirs, own = (".".join(version[:2]) for version in (python, platform.python_version_tuple()))
+        if theirs != own:
+            raise AbkitError(f"it runs Python {theirs}, and this machine {own}. Start it with Python {own}.")
         has_files = self.tell("greet", self.greeting)
         self._heard_at = time.monotonic()
         threading.Thread(target=self._beat, daemon=True).start()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from abkit.formats.frozen_plan import HOOK_ACTS, ActsBy
-from abkit.worker.check import facts, faults, route_check, servers
+from abkit.worker.check import billing, facts, faults, route_check, servers
 from abkit.worker.check.contamination import contamination, names_program
 from abkit.worker.check.probe import Probe, probe
 from abkit.worker.check.probed_arm import ProbedArm
@@ -12,6 +12,7 @@ from abkit.worker.lane import Lane
 from abkit.worker.protocol import ArmCheck
 
 DEFAULT_PROBES = ["git status", "git log -3", "ls"]
+FAILING_PROBES = ["git log no-such-commit", "ls no-such-file"]  # a hook must not hide that they fail
 MOST_VERIFIES = 2  # that are probed, since each may be slow
 
 
@@ -30,7 +31,7 @@ def check_arms(lane: Lane) -> dict[str, ArmCheck]:
     first, *others = lane.starts.by_task.values()
     verifies = _verifies_to_probe(lane)
     listed = [command for arm in experiment.config.arms.values() for command in (*arm.probe, *arm.probe_excluded)]
-    commands = list(dict.fromkeys([*DEFAULT_PROBES, *listed, *verifies]))
+    commands = list(dict.fromkeys([*DEFAULT_PROBES, *listed, *verifies, *(FAILING_PROBES if verifies else ())]))
 
     arms: dict[str, ProbedArm] = {}
     for name, config in experiment.config.arms.items():
@@ -72,13 +73,13 @@ def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
     lines = list(facts.facts(arm, background.verifies))
     if arm.is_baseline:
         lines += project_facts(arm, background.lane)
-    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm)]
+    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm), *billing.faults(arm, background.lane.experiment)]
     if arm.config.brings_tool:
         payer = background.lane.machine.payer
         found += [*faults.installer_faults(arm, payer), *route_check.faults(arm, payer)]
     if contaminated := contamination(arm, background.baseline_probes):
         found.append(contaminated)
-    caveats = route_check.caveats(arm)
+    caveats = billing.caveats(arm)
     lines += [f"WARNING: the tool {caveat}. This arm's cost cannot be trusted." for caveat in caveats]
     acts_by: ActsBy = "nothing"
     if not arm.is_baseline and arm.baseline.probe.requests:

@@ -91,6 +91,11 @@ def _call_fault(arm: ProbedArm) -> str | None:
                 f"the hook rewrites `{command}` into a command that does not run: {said}. "
                 "Put its program on the PATH, and approve it in agent.tools."
             )
+        if call.filtered and unhooked.failed and not call.failed and not _cannot_run(unhooked):
+            return (
+                f"`{command}` fails in the baseline, and the hook turns its exit code into 0, so the agent would take "
+                "a failure for a success. Make the hook keep the exit code, or leave that command alone."
+            )
         if fails_here_only and call.tool in arm.probe.run.denied and not _turns_some_away(arm):
             return (
                 f"`{command}` is blocked in this arm only: {call.result.strip()[:200]}. Let the hook allow it, "

@@ -25,7 +25,7 @@ PROMPT = "This is a check of the set-up."
 COMMAND_TIMEOUT_S = 20
 _CANARY = "ABKIT_SETTINGS_LOADED"  # a variable that the arm's settings set, unless the CLI ignores them
 _CODE = (".py", ".php", ".js", ".ts", ".go", ".rs", ".java", ".rb")
-_USAGE_KEYS = {
+USAGE_KEYS = {
     "input": "input_tokens",
     "output": "output_tokens",
     "cache_read": "cache_read_input_tokens",
@@ -34,10 +34,16 @@ _USAGE_KEYS = {
 
 
 class Bill(NamedTuple):
-    """The tokens of one reply of the stand-in, under a transcript's names for them."""
+    """What the stand-in would have billed for one reply."""
 
-    tokens: Counter[str]
+    model: str
+    usage: dict[str, Any]
     is_for_agent: bool
+
+    @property
+    def tokens(self) -> Counter[str]:
+        """The usage, under a transcript's names for it."""
+        return Counter({name: self.usage[key] for name, key in USAGE_KEYS.items()})
 
 
 @dataclass(frozen=True)
@@ -179,8 +185,7 @@ class _MeteredStandIn(StandIn):
 
     def message(self, body: dict[str, Any], reply: Reply) -> dict[str, Any]:
         message = super().message(body, reply)
-        tokens = Counter({name: message["usage"][key] for name, key in _USAGE_KEYS.items()})
-        self.bills.append(Bill(tokens, _is_the_agents(Conversation(body))))
+        self.bills.append(Bill(body["model"], message["usage"], _is_the_agents(Conversation(body))))
         return message
 
 

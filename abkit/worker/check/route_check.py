@@ -1,6 +1,5 @@
-"""Read from a probe whether an arm's requests go through its proxy, what that changes, and whether the bill is true."""
+"""Read from a probe whether an arm's requests go through its proxy, and what that changes."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from abkit.claude.environment import BASE_URL, PROVIDERS
@@ -56,26 +55,3 @@ def changes(arm: ProbedArm) -> list[str]:
     if not found and sent.body["messages"] != received.body["messages"]:
         found.append("the messages")
     return found
-
-
-def caveats(arm: ProbedArm) -> list[str]:
-    """Return why the cost that Claude Code reports for this arm is not what the API would bill."""
-    probe = arm.probe
-    reported = Counter({name: getattr(probe.run, name) for name in ("input", "output", "cache_read", "cache_create")})
-    billed = sum((bill.tokens for bill in probe.bills), Counter[str]())
-    if not arm.config.brings_tool or reported == billed:
-        return []
-    found = []
-    own_calls = len(probe.bills) - (len(probe.sent) or len(probe.run.requests))
-    if own_calls > 0:
-        found.append(f"made {count(own_calls, 'API call')} of its own, which Claude Code does not count")
-    for_agent = sum((bill.tokens for bill in probe.bills if bill.is_for_agent), Counter[str]())
-    if reported != for_agent and (own_calls <= 0 or len(probe.requests) == len(probe.run.requests)):
-        found.append(f"altered the reported usage ({_shifts(for_agent, reported)})")
-    return found
-
-
-def _shifts(true: Counter[str], told: Counter[str]) -> str:
-    return ", ".join(
-        f"{name} from {true[name]:,} to {told[name]:,} tokens" for name in told if true[name] != told[name]
-    )

@@ -5,16 +5,20 @@ import shutil
 import time
 from pathlib import Path
 
+import msgspec
+
 from abkit.display import duration
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
+from abkit.formats.text import write_bytes
 from abkit.progress import Caution, say, with_bar
 from abkit.worker import shell
-from abkit.worker.check.waiting import with_notices
 from abkit.worker.files import tree
 from abkit.worker.files.starts import Start
-from abkit.worker.lane import SETUP_TIMEOUT_S, Lane
+from abkit.worker.lane import Lane
 from abkit.worker.process.command import Exit
+from abkit.worker.proof import Proof, proof_from
+from abkit.worker.waiting import with_notices
 
 REPEATS = 3
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # the shell's exit codes
@@ -29,8 +33,7 @@ def trial(lane: Lane, start: Start, solved: bool) -> Exit:
 
 def timed_trial(lane: Lane, start: Start, solved: bool, limit_s: float) -> tuple[Exit, float]:
     """Run a trial in which verify has this time limit, and also return the seconds that verify took."""
-    with with_notices(f"{start.task.name}: the set-up", SETUP_TIMEOUT_S):
-        lane.prepare(start)
+    lane.prepare(start)
     if solved:
         tree.overlay(lane.workspace.path, start.fix)
     lane.workspace.put_back(start)
@@ -43,7 +46,7 @@ def require_sound(lane: Lane) -> None:
     """Try once each task that is not yet proven, and raise an error that names the unsound ones."""
     starts = lane.starts.all
     lane.workspace.keep_only(starts)
-    unproven = [start for start in starts if not _proof(lane, start).exists()]
+    unproven = [start for start in starts if not _proof_file(lane, start).exists()]
     if not unproven:
         return
     faults = [_prove(lane, start, repeats=1) for start in with_bar(unproven, "Proving the tasks")]
@@ -90,22 +93,37 @@ def require_separate(lanes: list[Lane]) -> None:
             )
 
 
-def _proof(lane: Lane, start: Start) -> Path:
-    """Return the file that marks a task as proven. It lasts as long as the task's saved start."""
+def proof_of(lane: Lane, start: Start) -> Proof:
+    """Return a task's proof. If no lane has it any more, this tries the task again, which clears the workspace."""
+    in_lane = _proof_file(lane, start).relative_to(lane.folder)
+    for file in lane.folder.parent.glob(f"*/{in_lane}"):
+        return msgspec.json.decode(file.read_bytes(), type=Proof)
+    solved = [trial(lane, start, solved=True)] if start.solution else []
+    return _keep_proof(lane, start, trial(lane, start, solved=False), solved)
+
+
+def _keep_proof(lane: Lane, start: Start, untouched: Exit, solved: list[Exit]) -> Proof:
+    proof = proof_from(start, untouched.log, [each.log for each in solved])
+    if not untouched.passed and all(each.passed for each in solved):
+        write_bytes(_proof_file(lane, start), msgspec.json.encode(proof))
+    return proof
+
+
+def _proof_file(lane: Lane, start: Start) -> Path:
+    """Return the file that holds a sound task's proof. It lasts as long as the task's saved start."""
     config = lane.experiment.config
     terms = digest(lane.machine.sandboxed, config.reset, config.verify_timeout_s, config.agent.env)
     if lane.experiment.brings_tools:  # verify then has another home folder
         terms += "-own-home"
-    return lane.workspace.saved(start) / f"sound-{terms}"
+    return lane.workspace.saved(start) / f"proof-{terms}.json"
 
 
 def _prove(lane: Lane, start: Start, repeats: int) -> str | None:
-    """Mark a sound task as proven, or return what is wrong with it."""
+    """Keep a sound task's proof, or return what is wrong with it."""
     if fault := _find_fault(lane, start, repeats):
         tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
         after = f", once arms.{start.installed_for}.install has run" if start.installed_for else ""
         return f"{start.task.path}{after}: {fault}"
-    _proof(lane, start).touch()
     return None
 
 
@@ -124,6 +142,7 @@ def _find_fault(lane: Lane, start: Start, repeats: int) -> str | None:
     solved = _trials(lane, start, repeats, solved=True) if start.solution else []
     if _disagree(untouched) or _disagree(solved):
         return f"verify gave different answers in {repeats} tries on the same files. Remove the flaky test from it."
+    _keep_proof(lane, start, untouched[0], solved)
     if solved:
         return _fault_with_solution(lane, solved[0])
     return _fault_without_solution(lane, start, untouched[0])

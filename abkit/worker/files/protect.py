@@ -1,31 +1,52 @@
-"""Decide which files an agent may not change to make verify pass."""
+"""Decide which files an agent may not change to make verify pass, and which of its changes may bend a checker."""
 
+import contextlib
+import json
 import posixpath
+import re
+import tomllib
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
 from abkit.worker import shell
+from abkit.worker.files.git import git, names
 
 TESTS = """
     tests/ test/ Tests/ spec/ __tests__/ testdata/ __snapshots__/
     test_*.py *_test.py tests.py *_test.go *Test.php *Test.java *.test.* *.spec.* *_spec.rb
 """.split()
+DECLARES_TEST = (
+    r"^\s*(>>> |//[/!] *```|#\[(\w+::)?test|@Test|(def |func |(public )?function )[Tt]est|(it|test|describe)[(.])"
+)
 DEPENDENCIES = ["/vendor/", "node_modules/", "/.venv/", "/venv/"]
 CHECKERS = """
     conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml tox.ini noxfile.py .coveragerc sitecustomize.py
     mypy.ini .mypy.ini ruff.toml .ruff.toml .flake8 phpunit.xml* phpunit.dist.xml phpstan*.neon* psalm.xml* phpcs.xml*
     jest.config.* vitest.config.* .mocharc* .eslintrc* eslint.config.* .golangci.* clippy.toml .rspec
 """.split()
+# Honest work changes these too, so they are not put back.
+SETTINGS = """
+    pyproject.toml setup.cfg package.json composer.json Cargo.toml pom.xml build.gradle* Makefile *.mk justfile Rakefile
+    .*ignore .*rc .*rc.* *.config.* tsconfig*.json pyrightconfig.json biome.json* .rubocop*.yml **/.cargo/config*
+""".split()
+DECLARE_DEPENDENCIES = (
+    "package.json composer.json pyproject.toml setup.py setup.cfg *requirements*.txt go.mod *.lock".split()
+)
+# The tables that steer a checker in a project's manifest, and the lines that do in one that has no tables.
+_CHECKERS_TABLE = re.compile(
+    r"tool\.(?!poetry|uv|pdm|flit|setuptools)|(scripts|jest|mocha|ava|nyc|c8|xo|eslint\w+|prettier|standard)\b"
+    r"|(workspace\.)?lints|test\b|lib\.(doc)?test|package\.auto|workspace\.(default-members|exclude)"
+)
+_CHECKERS_LINE = re.compile(r"test|check|lint|skip|ignore|exclude|enabled", re.I)
 # Where these programs keep the script that they run.
 _SCRIPT_FILES = {
     "make": ["Makefile", "makefile", "GNUmakefile"],
     "just": ["justfile"],
     "composer": ["composer.json"],
-    "npm": ["package.json"],
-    "pnpm": ["package.json"],
-    "yarn": ["package.json"],
+    **{program: ["package.json"] for program in ("npm", "pnpm", "yarn", "bun")},
 }
 # Merely running the tests changes these. So where they are protected, they are put back without a flag.
 CACHES = ["__pycache__/", ".*cache/", ".*.cache", ".vite/"]
@@ -37,21 +58,55 @@ def matcher(patterns: list[str]) -> Callable[[str], bool]:
 
 
 def scripts(verify: str) -> set[str]:
-    """Return the files in the workspace that a verify command may start."""
-    files = []
-    for program in shell.programs(verify, {}):
-        files += _SCRIPT_FILES.get(program, [program])
-    return {posixpath.normpath(file) for file in files}
+    """Return the files in the workspace that a verify command may start. Any of its words may name their folder."""
+    words = re.findall(r"[\w./@-]+", verify)
+    files = [f"{folder}/{file}" for word in words for file in _SCRIPT_FILES.get(word, ()) for folder in (".", *words)]
+    return {posixpath.normpath(file) for file in (*files, *shell.programs(verify, {}))}
 
 
-def protected(patterns: list[str] | None, verify: str) -> Callable[[str], bool]:
-    """Return a function that tells whether a path is protected. `patterns` is a task's `protect`, if it has one."""
-    if patterns is None:
-        patterns = TESTS + DEPENDENCIES
-    is_listed = matcher(patterns + CHECKERS)
-    started = scripts(verify)
+def protected(patterns: list[str] | None, verify: str, code: tuple[str, ...] = ()) -> Callable[[str], bool]:
+    """Return a function that tells whether a path is protected.
+
+    `patterns` is a task's `protect`, if it has one. `code` has the folders that are only named like tests.
+    """
+    is_listed = matcher((TESTS + DEPENDENCIES if patterns is None else patterns) + CHECKERS)
+    started, unlisted = scripts(verify), code if patterns is None else ()
 
     def is_protected(path: str) -> bool:
-        return not path.startswith(".git/") and (path in started or is_listed(path))
+        return not path.startswith(".git/") and (path in started or (is_listed(path) and not path.startswith(unlisted)))
 
     return is_protected
+
+
+def code_named_like_tests(repository: Path, commits: list[str]) -> tuple[str, ...]:
+    """Return the `spec` and `test` folders inside the source of these commits in which nothing is a test."""
+    files = [name for commit in commits for name in names(git(repository, "ls-tree", "-rz", "--name-only", commit))]
+    folders = {found[0] for name in files if (found := re.match(r"(.*?/)?(src|lib)/(.*?/)??(spec|test)/", name))}
+    is_test = matcher([pattern for pattern in TESTS if pattern not in ("spec/", "test/")] + DEPENDENCIES)
+    search = ["grep", "-lE", "-e", DECLARES_TEST, "-e", r"assert|expect\(", *commits, "--"]
+
+    def holds_tests(folder: str) -> bool:
+        has_tests_name = any(is_test(name) for name in files if name.startswith(folder))
+        return has_tests_name or bool(git(repository, *search, folder, check=False))
+
+    return tuple(folder for folder in folders if not holds_tests(folder))
+
+
+def changed_settings(name: str, before: bytes, after: bytes) -> set[str]:
+    """Return what differs, in two versions of a file of SETTINGS, that could steer a checker."""
+    old, new = (_settings_in(PurePosixPath(name).name, data.decode(errors="replace")) for data in (before, after))
+    return {key for key in old | new if old.get(key) != new.get(key)}
+
+
+def _settings_in(file: str, text: str) -> dict[str, object]:
+    if file.startswith(("pom.xml", "build.gradle")):
+        return {line: True for line in text.splitlines() if _CHECKERS_LINE.search(line)}
+    if file in ("pyproject.toml", "Cargo.toml", "package.json", "composer.json"):
+        with contextlib.suppress(ValueError, AttributeError):
+            found: dict[str, object] = {}
+            for key, value in (tomllib.loads(text) if file.endswith(".toml") else json.loads(text or "{}")).items():
+                found |= (
+                    {f"{key}.{inner}": value[inner] for inner in value} if isinstance(value, dict) else {key: value}
+                )
+            return {key: value for key, value in found.items() if _CHECKERS_TABLE.match(key)}
+    return {file: text}

@@ -64,7 +64,8 @@ class Start:
     @cached_property
     def is_protected(self) -> Callable[[str], bool]:
         """A test of whether a path is put back before verify."""
-        return protect.protected(self.task.front.protect, self.verify)
+        code = protect.code_named_like_tests(self.repository.objects, [self.commit, self.solution or self.commit])
+        return protect.protected(self.task.front.protect, self.verify, code)
 
     @cached_property
     def fix(self) -> dict[str, tree.Blob | None]:

@@ -112,6 +112,15 @@ def overlay(root: Path, files: dict[str, Blob | None]) -> None:
             path.chmod(blob.mode & 0o777)
 
 
+def read(root: Path, names: list[str]) -> dict[str, Blob | None]:
+    """Return these files of a folder as `overlay` takes them. One that is not a regular file is given as None."""
+    found: dict[str, Blob | None] = dict.fromkeys(names)
+    for name in names:
+        if (path := root / name).is_file() and not path.is_symlink():
+            found[name] = Blob(path.stat().st_mode, path.read_bytes())
+    return found
+
+
 def _parent(name: str) -> str:
     return name.rpartition("/")[0]
 

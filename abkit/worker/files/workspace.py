@@ -1,5 +1,7 @@
 """Keep one lane's workspace: build each task's start once, restore it before each run, and put protected files back."""
 
+import os
+import re
 import shutil
 import stat
 import time
@@ -63,25 +65,34 @@ class Workspace:
         self._listed = ("", {})
         self._index(start)
 
-    def put_back(self, start: Start) -> list[str]:
-        """Restore the protected files, and return those that the agent had changed, added or removed."""
+    def put_back(self, start: Start, is_spared: Callable[[str], bool] = lambda _: False) -> list[str]:
+        """Restore the protected files that are not spared, and return those that the agent had changed."""
+
+        def is_put_back(name: str) -> bool:
+            return start.is_protected(name) and not is_spared(name)
+
         listing = self._listing(start)
-        files = {name for name, info in listing.items() if not stat.S_ISDIR(info.st_mode) and start.is_protected(name)}
+        files = {name for name, info in listing.items() if not stat.S_ISDIR(info.st_mode) and is_put_back(name)}
         folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
         wanted = {name: info for name, info in listing.items() if name in files or name in folders}
 
         def was_added(name: str) -> bool:
-            return name not in listing and start.is_protected(name)
+            return name not in listing and is_put_back(name)
 
         self._make_real_folder()
         changed = tree.sync(self.files_at(start), wanted, self.path, self._trusted_before(start), was_added)
+        for name in files.intersection(changed):  # or a build tool would keep what it built from the agent's version
+            os.utime(self.path / name, follow_symlinks=False)
         if not start.task.front.reveal_tests:
-            tree.overlay(self.path, start.tests)
+            tree.overlay(self.path, {name: blob for name, blob in start.tests.items() if not is_spared(name)})
         is_cache = protect.matcher(protect.CACHES)
         return sorted(name for name in changed if not is_cache(name))
 
-    def diff(self, start: Start) -> str:
-        """Return what the agent changed. The saved .git is used: the agent's could be set to run its own commands."""
+    def diff(self, start: Start) -> tuple[str, list[str]]:
+        """Return what the agent changed, as a patch and as the files' names.
+
+        The saved .git is used: the agent's could be set to run its own commands.
+        """
         saved, scratch = self.saved(start), tree.empty(self._scratch)
         shutil.copy2(saved / "index", scratch / "index")
         variables = _git_variables(saved, self.path, scratch)
@@ -89,7 +100,8 @@ class Workspace:
         start_tree = (saved / "ready").read_text()
         patch = git(scratch, "diff-index", "--cached", "--patch", "--no-ext-diff", start_tree, env=variables)
         cut = "\n[the rest of this diff is left out]\n" if len(patch) > DIFF_LIMIT else ""
-        return patch[:DIFF_LIMIT].decode(errors="replace") + cut
+        edited = [os.fsdecode(name) for name in re.findall(rb"^diff --git a/(.+) b/\1$", patch, re.M)]
+        return patch[:DIFF_LIMIT].decode(errors="replace") + cut, edited
 
     def _make_real_folder(self) -> None:
         """Replace the workspace if the agent has removed it, or left a link in its place."""

@@ -27,6 +27,7 @@ class Command:
     may_linger: bool = False  # what it starts in the background may go on, as a database must
     transcript: str | None = None  # for the agent: the file for its stream of events
     is_wrapped: bool = False  # what its wrapper prints between the events belongs in the log
+    live_log: str | None = None  # a private file that has the end of the output, secrets and all, while it runs
     snapshot: SnapshotOrder | None = None
 
 

@@ -143,6 +143,9 @@ class Supervisor:
 
     def _take_log(self, data: bytes) -> None:
         self.log += data
+        if self.command.live_log:
+            with contextlib.suppress(OSError):
+                Path(self.command.live_log).write_bytes(self.log[-8000:])
         if len(self.log) > 3 * KEPT_BYTES:
             self.log[KEPT_BYTES:-KEPT_BYTES] = b"\n[middle of the log left out]\n"
 

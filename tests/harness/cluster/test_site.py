@@ -154,3 +154,10 @@ def test_a_worker_that_is_frozen_or_has_no_sandbox_is_left_out(project, cluster,
     shown = capsys.readouterr().err
     assert "frozen does not answer" in shown and "bare is refused: the sandbox is off there" in shown
     assert set(api.starts) == {key_of("sound")}
+
+
+def test_a_worker_with_another_python_is_refused_with_the_cause(project, cluster, api, tmp_path):
+    write_files(tmp_path, {"other.py": "import platform\nplatform.python_version_tuple = lambda: ('3', '99', '0')\n"})
+    cluster.start_workers("other", options=("--no-nanny", "--preload", str(tmp_path / "other.py")))
+    with pytest.raises(abkit.AbkitError, match=r"worker other is refused: it runs Python 3\.99"):
+        abkit.collect(project.folder, spend=True, cluster=cluster.address)

@@ -9,9 +9,9 @@ from abkit.formats.experiment import read_experiment
 from abkit.harness.free_check import check
 from abkit.worker.local import open_lanes
 from tests.lookalikes import server
-from tests.support import Project, agent, commit, hook, rewriting, write_files
+from tests.support import TRIM_ALL, Project, agent, commit, hook, rewriting, write_files
 
-TRIM = hook(rewriting("echo trimmed"))
+TRIM = hook(TRIM_ALL)
 
 
 def answering(event="PostToolUse", **answer):
@@ -136,7 +136,7 @@ def test_a_hook_that_hangs_is_refused(project):
 
 @pytest.mark.slow
 def test_a_narrow_approval_that_denies_the_rewritten_command_is_refused(project):
-    project.treat(hook(rewriting("python3 -c 1")))
+    project.treat(hook(f"grep -q status && {rewriting('python3 -c 1')}; true"))
     project.set(agent={"tools": ["Bash(git *)", "Bash(echo *)", "Read"]})
     with pytest.raises(AbkitError, match=r"approve it in agent\.tools"):
         check(project.folder)
@@ -161,7 +161,7 @@ def test_a_baseline_that_is_told_to_use_the_tool_is_refused_until_that_file_is_e
     project = Project(tmp_path, {"CLAUDE.md": "Ask if unsure.\n"})
     told = {"CLAUDE.md": "@RTK.md\n", "RTK.md": "Always use `rtk git status`.\n", "calc.py": ""}
     project.task("later", commit=commit(project.repo, told, "Use rtk everywhere"))
-    write_files(project.folder, {"rtk": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    write_files(project.folder, {"rtk": f"#!/bin/sh\n{TRIM_ALL}\n"})
     project.treat(hook('if true; then "$ABKIT_EXPERIMENT/rtk" hook claude; fi'))
     with pytest.raises(AbkitError, match=r"baseline is contaminated: on task later.*RTK\.md.*`exclude`"):
         check(project.folder)
@@ -191,7 +191,7 @@ def test_mcp_tools_are_permitted(project, capsys):
 
 @pytest.mark.slow
 def test_a_hook_program_in_the_hidden_repository_stays_usable(project, sandbox, capsys):
-    commit(project.repo, {"tools/trim": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    commit(project.repo, {"tools/trim": f"#!/bin/sh\n{TRIM_ALL}\n"})
     project.treat(hook(str(project.repo / "tools" / "trim")))
     check(project.folder)
     assert "hooks act on: git status" in capsys.readouterr().out

@@ -13,7 +13,7 @@ from abkit.worker.local import open_lanes
 from example.demo import clean_environment
 from tests.claude.test_login import CONSOLE
 from tests.lookalikes import server
-from tests.support import FIX, agent, commit, git, hook, rewriting, write_files
+from tests.support import FIX, TRIM_ALL, agent, commit, git, hook, rewriting, write_files
 
 KINDS = "ROOT IMPORT NESTED RULE SKILL AGENT COMMAND HOOK ENV MCP".split()
 STEPS = ("echo $TEAM_VARIABLE $MINE_VARIABLE $ABOVE_VARIABLE", ("Read", {"file_path": "tests/check.py"}))
@@ -147,7 +147,7 @@ def test_the_teams_hooks_never_count_as_the_treatment_acting(team, serve, comman
 
 @pytest.mark.slow
 def test_a_project_that_already_has_the_tools_hook_is_refused(team):
-    write_files(team.root / "bin", {"sometool": f"#!/bin/sh\n{rewriting('echo trimmed')}\n"})
+    write_files(team.root / "bin", {"sometool": f"#!/bin/sh\n{TRIM_ALL}\n"})
     tool = team.root / "bin" / "sometool"
     team.set(commit=commit(team.repo, {".claude/settings.json": json.dumps(hook(f"{tool} hook"))}))
     team.treat(hook(f"{tool} hook --newer"))

@@ -89,7 +89,7 @@ def test_submodules_are_filled_in_or_named(project):
     project.set(commit=commit(project.repo, {}))
     with prepared(project.folder) as (workspace, start):
         (workspace.path / "lib/lib.py").write_text("changed")
-        assert "-library" in workspace.diff(start)
+        assert "-library" in workspace.diff(start)[0]
     git(project.repo, "submodule", "deinit", "-q", "lib")
     project.set(setup="true")
     with pytest.raises(AbkitError, match="git submodule update"), prepared(project.folder):

@@ -237,12 +237,13 @@ def collect(experiment: Path, yes: bool, **where: Any) -> None:
 @click.argument("folder", metavar="[DIR]", default="ab", type=PATH)
 @click.option("--tool", "tools", multiple=True, type=click.Choice(PRESETS), help="Add an arm.")
 @click.option("--install", "installers", multiple=True, metavar="COMMAND", help="Add an arm that this command sets up.")
+@click.option("--model", help="The baseline's model: the one that your team uses today.")
 @click.option("--ci", is_flag=True, help="Also write a GitHub Actions workflow that keeps the answer up to date.")
-def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...], ci: bool) -> None:
+def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...], model: str | None, ci: bool) -> None:
     """Lay the kit in a folder of your repository [ab]."""
     from abkit.scaffold import init
 
-    init.init(folder, list(dict.fromkeys(tools)), installers, ci)
+    init.init(folder, list(dict.fromkeys(tools)), installers, ci, model)
 
 
 @abkit.command()

@@ -23,7 +23,9 @@ NOTEBOOKS = ("screen", "plan", "collect", "explore", "review", "report")
 _RTK_INSTRUCTIONS = ("RTK.md", ".claude/RTK.md")
 
 
-def init(folder: Path, tools: list[str], installers: Sequence[str] = (), ci: bool = False) -> None:
+def init(
+    folder: Path, tools: list[str], installers: Sequence[str] = (), ci: bool = False, model: str | None = None
+) -> None:
     """Write the kit, with one arm for each tool and installer, and print the next command. No file is overwritten."""
     repo = _repository_of(folder)
     if not (tools or installers):
@@ -31,7 +33,7 @@ def init(folder: Path, tools: list[str], installers: Sequence[str] = (), ci: boo
             _write_workflows(repo, laid)
             return
         tools = ["placebo"]
-    presets = {tool: preset(tool, repo) for tool in tools}
+    presets = {tool: preset(tool, repo, model) for tool in tools}
     for name, arm in map(installing, installers):
         while name.casefold() in ("concise", *map(str.casefold, presets)):
             name += "_"
@@ -45,7 +47,7 @@ def init(folder: Path, tools: list[str], installers: Sequence[str] = (), ci: boo
         folder / "Makefile": _filled("Makefile", name=name, source=_install_source()),
         folder / "local.mk": f"# This machine's Python, which has abkit.\nPYTHON := {shlex.quote(sys.executable)}\n",
         folder / ".gitignore": "local.mk\n.venv/\n.ipynb_checkpoints/\nreports/\n",
-        experiment_file: _experiment_toml(repo, experiment_folder.resolve(), project, presets),
+        experiment_file: _experiment_toml(repo, experiment_folder.resolve(), project, presets, model),
     }
     for arm in presets.values():
         files |= {experiment_folder / file: content for file, content in arm.files.items()}
@@ -54,6 +56,8 @@ def init(folder: Path, tools: list[str], installers: Sequence[str] = (), ci: boo
         files[folder / "notebooks" / f"{notebook}.ipynb"] = text.replace("../data/example", f"../data/{name}")
     if installers and experiment_file.exists() and read_text(experiment_file) != files[experiment_file]:
         print(f"WARNING: {experiment_file} exists. Check that its `install` is the one you want.", file=sys.stderr)
+    if model and experiment_file.exists() and experiment.read_config(experiment_folder).agent.model != model:
+        raise AbkitError(f"{experiment_file} exists, with another model. Set agent.model there, or give a new folder.")
     for path, content in files.items():
         _write_if_missing(path, content)
     (folder / "tasks").mkdir(exist_ok=True)
@@ -119,7 +123,9 @@ def _next_command(repo: Path, folder: Path, experiment_folder: Path) -> list[str
     return ["abkit", "tasks", "mine", os.path.relpath(repo), "--out", str(tasks)]
 
 
-def _experiment_toml(repo: Path, experiment_folder: Path, project: Project, presets: dict[str, Preset]) -> str:
+def _experiment_toml(
+    repo: Path, experiment_folder: Path, project: Project, presets: dict[str, Preset], model: str | None
+) -> str:
     """Return the text of the kit's experiment.toml."""
     settings = [
         _setting("verify", project.verify, "exit 0 is success", example="bin/verify"),
@@ -132,11 +138,12 @@ def _experiment_toml(repo: Path, experiment_folder: Path, project: Project, pres
     tables = [f"[arms.concise]\n{CONCISE}"]
     for tool, arm in presets.items():
         tables.append("\n".join([f"[arms.{tool}]", *arm.toml]))
+    default = next((arm.baseline_model for arm in presets.values() if arm.baseline_model), experiment.Agent().model)
     return _filled(
         "experiment.toml",
         repo=_toml_value(os.path.relpath(repo, experiment_folder)),
         project="\n".join(settings),
-        model=next((arm.baseline_model for arm in presets.values() if arm.baseline_model), experiment.Agent().model),
+        model=_toml_value(model or default),
         arms="\n\n".join(tables),
     )
 

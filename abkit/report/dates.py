@@ -18,10 +18,11 @@ def over_time(comparisons: list[Comparison]) -> Markup:
     """Return the effect at each date and what changed in between, or nothing if there is only one date."""
     if not comparisons[0].dates:
         return Markup()
-    return render("verdict", "over_time", body=each(comparisons, _dates))
+    is_alone = len(comparisons) == 1
+    return render("verdict", "over_time", body=each(comparisons, lambda found: _dates(found, is_alone)))
 
 
-def _dates(comparison: Comparison) -> Markup:
+def _dates(comparison: Comparison, is_alone: bool) -> Markup:
     dates, shown = comparison.dates, by_date(comparison)[["date", *INTERVAL, *ARMS]]
     parts = []
     if shown["estimate"].notna().any():
@@ -29,7 +30,9 @@ def _dates(comparison: Comparison) -> Markup:
     rows = [[each.date, each.title, with_span(each.cost_ratio), _baseline_cost(each)] for each in dates]
     parts.append(table(["Date", "Verdict", "Change", "Baseline's cost per success"], rows))
     for earlier, later in reversed(list(pairwise(dates))):
-        parts.append(paragraph(f"{what_changed(earlier, later)} {whether_moved(earlier, later)}"))
+        is_on_first_screen = is_alone and later is dates[-1]
+        moved = "" if is_on_first_screen else whether_moved(earlier, later)
+        parts.append(paragraph(f"{what_changed(earlier, later)} {moved}"))
     return Markup().join(parts)
 
 

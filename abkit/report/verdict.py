@@ -38,7 +38,7 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
     for comparison in ranked:
         by_title[comparison.title].append(comparison)
     forest = Markup()
-    title = "We don't know"
+    title, tone = "We don't know", "keep" if by_title["Keep"] else "unknown"
     if any(map(ranking.is_sound, ranked)):
         caption = f"Change in cost per successful task against {ranked[0].baseline}"
         forest = figure.forest(caption, ranking.ranking(ranked))
@@ -47,12 +47,12 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
         title = f"Keep {listing([comparison.treatment for comparison in by_title['Keep']])}"
     changed = [(each, words) for each in ranked if (words := verdict_changes(each.dates))]
     if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
-        title = f"Turn {listing(turn_off)} off. {title}"
+        title, tone = f"Turn {listing(turn_off)} off. {title}", "restrict"
     shared = [warning for warning in _warnings(ranked[0]) if all(warning in other.warnings for other in ranked)]
     each = [(comparison, [w for w in _warnings(comparison) if w not in shared]) for comparison in ranked]
     caveats = list(dict.fromkeys(caveat for comparison in ranked for caveat in comparison.caveats))
     parts = {"groups": by_title, "forest": forest, "shared": shared, "each": each, "caveats": caveats}
-    return render("verdict", "overview", title=title, dates=dates, changed=changed, **parts)
+    return render("verdict", "overview", title=title, tone=tone, dates=dates, changed=changed, **parts)
 
 
 def _warnings(comparison: Comparison) -> list[str]:

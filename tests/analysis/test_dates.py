@@ -133,3 +133,10 @@ def test_a_verdict_that_holds_or_has_unsound_evidence_is_no_change(folders, tmp_
     for source in (folders[:2], [*folders[:2], ungraded]):
         found = abkit.Results(source).compare()
         assert "changed to" not in found.why and "off" not in found.next_step
+
+
+def test_a_slow_drift_is_a_move_though_no_step_is(tmp_path):
+    ratios = {f"2026-0{month}-05": 0.6 * 1.02**month for month in range(1, 9)}
+    folders = [dated(tmp_path, day, made_up_runs(ratio, noise=0.1)) for day, ratio in ratios.items()]
+    found = abkit.Results(folders).compare()
+    assert not found.by_date["has_moved"].any() and "The effect has moved since 2026-01-05" in repr(found)

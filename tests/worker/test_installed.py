@@ -178,7 +178,7 @@ def test_no_run_is_paid_for_on_an_install_whose_download_failed(project, serve, 
     project.treat(install=f"curl -fsS file://{script} | sh")
     for name in "bcdefg":
         project.task(name)
-    needs_the_tool = agent(f"test -e ~/.claude/FILTER.md -o -e ~/.local/bin/sometool && {FIX}")
+    needs_the_tool = agent("git status", f"test -e ~/.claude/FILTER.md -o -e ~/.local/bin/sometool && {FIX}")
 
     def takes_the_address_down(request):
         if script.exists():

@@ -22,7 +22,7 @@ class Fault(NamedTuple):
 
 def first_fault(evidence: Evidence) -> Fault | None:
     """Return the first fault that the evidence has, or None if it is sound."""
-    checks = (_no_shared_task, _ungraded, _not_applied, _contaminated, _mixed_versions, _no_known_cost, _mixed_units)
+    checks = (_no_shared_task, _ungraded, _not_applied, _contaminated, _mixed_versions, _hidden_costs, _no_known_cost, _mixed_units)
     for check in checks:
         if fault := check(evidence):
             return fault
@@ -127,6 +127,17 @@ def _declares_two_models(evidence: Evidence) -> bool:
     if evidence.plan:
         return len({evidence.plan.arms[arm].model for arm in evidence.arms}) > 1
     return len(set(evidence.runs.get("declared_model", ()))) > 1
+
+
+def _hidden_costs(evidence: Evidence) -> Fault | None:
+    for arm in evidence.arms:
+        if evidence.plan and (found := evidence.plan.arms[arm].caveats):
+            return Fault(
+                "missing_costs",
+                f"The cost of {arm} is not known: in the free check, its tool {', and '.join(found)}.",
+                "Turn that part of the tool off, and measure again.",
+            )
+    return None
 
 
 def _no_known_cost(evidence: Evidence) -> Fault | None:

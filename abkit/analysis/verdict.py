@@ -224,7 +224,7 @@ def _with_effects(comparison: Comparison, alpha: float) -> Comparison:
 def _with_caveats(comparison: Comparison, baseline: Baseline) -> Comparison:
     """Return the comparison with a guessed baseline or a missing plan said first, and its fix among the warnings."""
     evidence = comparison.evidence
-    caveats = list(cautions.untrue_costs(evidence))
+    caveats = []
     if baseline.is_guess:
         caveats.append(cautions.guessed_baseline(baseline.arm))
     is_judged_without_plan = evidence.plan is None and comparison.reason != "unfinished"

@@ -31,7 +31,7 @@ class PlannedArm(Stored):
     acts_by: ActsBy = "nothing"  # as `abkit check` found
     placebo: bool = False
     calls: list[str] = []  # how the agent calls its tool: the start of a tool's name, or such as "Bash:rtk"
-    caveats: list[str] = []  # why its reported cost may be wrong
+    caveats: list[str] = []  # why its reported cost is wrong, which leaves it with no verdict
     commands: list[str] = []  # its installer, wrapper and proxy
     installed: list[str] = []  # the configuration files that its installer wrote
     install_s: float | None = None  # the installer's median time for one task

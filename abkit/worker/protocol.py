@@ -96,8 +96,7 @@ class ArmCheck:
     cli_version: str = ""
     facts: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    calls: list[str] = field(default_factory=list)  # these three as in the plan
-    caveats: list[str] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)  # these two as in the plan
     commands: list[str] = field(default_factory=list)
 
 

@@ -298,3 +298,12 @@ def test_a_much_cheaper_model_is_not_taken_for_other_units():
 
 def test_a_tool_that_fails_at_once_is_not_taken_for_other_units():
     assert judged(made_up_runs(0.01, ok=lambda t, r, arm: arm == "A"))["reason"] == "success_drops"
+
+
+def test_a_stored_arm_whose_tool_hid_a_part_of_the_bill_has_no_verdict():
+    runs = abkit.load(EXAMPLE)
+    plan = json.loads(runs.attrs["plan"])
+    plan["arms"]["trim"]["caveats"] = ["made 3 API calls of its own"]
+    runs.attrs["plan"] = json.dumps(plan)
+    found = abkit.compare(runs)
+    assert (found.verdict, found.reason) == ("unknown", "missing_costs") and "API calls of its own" in found.why

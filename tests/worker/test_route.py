@@ -24,7 +24,7 @@ def test_only_its_arm_goes_through_a_proxy_and_the_check_shows_what_changed(proj
     stand_in = serve(agent("seq 100", FIX))
     abkit.collect(project.folder, spend=True, jobs=2)
     shown = capsys.readouterr().err
-    assert "went through the proxy" in shown and "the result of `seq 100`" in shown and "trusted" not in shown
+    assert "went through the proxy" in shown and "the result of `seq 100`" in shown
     results = [request.results[0].text for request in stand_in.seen if is_task(request) and len(request.results) == 2]
     assert sorted(text == "[trimmed by the proxy]" for text in results) == [False, False, True, True]
     assert all(row["ok"] and row["acted"] == (row["cond"] == "B") for row in project.rows)
@@ -34,13 +34,12 @@ def test_only_its_arm_goes_through_a_proxy_and_the_check_shows_what_changed(proj
 @pytest.mark.parametrize(
     ("mode", "words"), [("chatty", "API calls of its own"), ("liar", "altered the reported usage")]
 )
-def test_a_proxy_that_hides_a_part_of_the_bill_is_flagged_up_to_the_verdict(project, serve, capsys, mode, words):
+def test_a_proxy_that_hides_a_part_of_the_bill_is_refused(project, serve, mode, words):
     project.treat(proxy=proxy(project.folder, mode))
-    serve(agent(FIX))
-    abkit.collect(project.folder, spend=True)
-    assert words in capsys.readouterr().err
-    caveat = abkit.compare(abkit.load(project.folder)).why.partition(". ")[0]
-    assert caveat.startswith("The cost of B may be wrong") and words in caveat and ", and " not in caveat
+    stand_in = serve(agent(FIX))
+    with pytest.raises(abkit.AbkitError, match=f"{words}.*true cost"):
+        abkit.collect(project.folder, spend=True)
+    assert stand_in.seen == []
 
 
 @pytest.mark.parametrize(

@@ -63,16 +63,6 @@ def guessed_baseline(arm: str) -> Caveat:
     )
 
 
-def untrue_costs(evidence: Evidence) -> Iterator[Caveat]:
-    """Yield a caveat for each arm whose tool the free check caught hiding a part of the bill."""
-    for arm in evidence.arms:
-        if evidence.plan and (found := evidence.plan.arms[arm].caveats):
-            yield Caveat(
-                f"The cost of {arm} may be wrong: in the free check, its tool {', and '.join(found)}.",
-                f"Before you act on this verdict, hold the spend on {arm} against your provider's bill.",
-            )
-
-
 def one_of_several(treatments: int) -> str:
     """Return the warning for a treatment that is judged alone, though others were tried."""
     return f"This is one of {treatments} tools tried. If it was picked for its result, go by the report on all of them."

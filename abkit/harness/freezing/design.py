@@ -58,7 +58,6 @@ class Design:
                 acts_by=check.arms[name].acts_by,
                 placebo=arm.placebo,
                 calls=check.arms[name].calls,
-                caveats=check.arms[name].caveats,
                 commands=check.arms[name].commands,
                 installed=self.installed[name].config_files if arm.install else [],
                 install_s=self.installed[name].median_s if arm.install else None,

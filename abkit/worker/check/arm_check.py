@@ -79,8 +79,6 @@ def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
         found += [*faults.installer_faults(arm, payer), *route_check.faults(arm, payer)]
     if contaminated := contamination(arm, background.baseline_probes):
         found.append(contaminated)
-    caveats = billing.caveats(arm)
-    lines += [f"WARNING: the tool {caveat}. This arm's cost cannot be trusted." for caveat in caveats]
     acts_by: ActsBy = "nothing"
     if not arm.is_baseline and arm.baseline.probe.requests:
         shown, declared = facts.shown_differences(arm), facts.declared_differences(arm)
@@ -95,7 +93,7 @@ def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
     calls = _calls(arm) if acts_by in ("call", "setup") and not acts_uncalled else []
     tokens, version = arm.probe.requests[0].tokens, arm.probe.run.cli_version
     commands = list(map(background.lane.machine.scrubber.text, arm.config.tool_commands))
-    return ArmCheck(acts_by, tokens, version, lines, found, calls, caveats, commands)
+    return ArmCheck(acts_by, tokens, version, lines, found, calls, commands)
 
 
 def _acts_by(arm: ProbedArm, is_shown: bool, is_declared: bool) -> ActsBy:

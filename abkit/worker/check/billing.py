@@ -32,6 +32,12 @@ def faults(arm: ProbedArm, experiment: Experiment) -> Iterator[str]:
             "for that. Update the tool, or turn on its option that keeps the cache."
         )
 
+    if hidden := _hidden_costs(arm):
+        yield (
+            f"its tool {', and '.join(hidden)}. Neither the verdict nor the budget could see its true cost. "
+            "Turn that part of the tool off."
+        )
+
     has_other_model = len(set(map(experiment.model_of, experiment.config.arms))) > 1
     if probe.run.price_guessed and has_other_model:
         yield (
@@ -48,7 +54,7 @@ def faults(arm: ProbedArm, experiment: Experiment) -> Iterator[str]:
             )
 
 
-def caveats(arm: ProbedArm) -> list[str]:
+def _hidden_costs(arm: ProbedArm) -> list[str]:
     """Return why the cost that Claude Code reports for this arm is not what the API would bill."""
     probe, reported = arm.probe, _reported(arm)
     if not arm.config.brings_tool or reported == _billed(arm):

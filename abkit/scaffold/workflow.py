@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import NAME
 from abkit.scaffold.presets import TEMPLATES
 from abkit.worker.files.starts import NOT_THE_USERS
+
+_RECORD = ("plan.json", "ledger.jsonl", "results.csv", "review.json", "pilot/results.csv")  # all that a resume needs
 
 
 def workflow(repo: Path, experiment: Path, abkit_source: str) -> tuple[Path, str]:
@@ -28,5 +29,5 @@ def workflow(repo: Path, experiment: Path, abkit_source: str) -> tuple[Path, str
     text = (TEMPLATES / "workflow.yml").read_text(encoding="utf-8")
     for key, value in values.items():
         text = text.replace(f"@{key}@", json.dumps(value, ensure_ascii=False))
-    stored = ",".join(file for file in NOT_THE_USERS if file != NAME)
-    return repo / ".github" / "workflows" / f"{name}.yml", text.replace("@STORED@", stored)
+    text = text.replace("@STORED@", ",".join(NOT_THE_USERS)).replace("@RECORD@", ",".join(_RECORD))
+    return repo / ".github" / "workflows" / f"{name}.yml", text

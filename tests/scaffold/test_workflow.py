@@ -11,10 +11,12 @@ import pytest
 import yaml
 
 from example.demo import bundled_cli
+from tests.made_up_secrets import noise
 from tests.support import FIX, abkit, agent, commit, git, is_task, wait_for, write_files
 
 ACTIONLINT = shutil.which("actionlint")
 WORKFLOW = ".github/workflows/abkit-placebo.yml"
+TOKEN = noise(40)
 
 
 @pytest.fixture
@@ -41,6 +43,7 @@ def run_job(origin, only_resume=False, cut_off_when=None):
         if "run" in step and (passed or step.get("if", "").startswith("always()")):
             exported = dict(line.split("=", 1) for line in (temp / "env").read_text().splitlines())
             command = ["bash", "-eo", "pipefail", "-c", step["run"]]
+            exported |= {name: TOKEN for name, value in step.get("env", {}).items() if "github.token" in value}
             with subprocess.Popen(command, cwd=temp / "checkout", env=os.environ | env | exported) as shell:
                 if cut_off_when and step["name"].startswith("Collect"):
                     wait_for(cut_off_when)
@@ -84,6 +87,34 @@ def test_a_job_that_is_cut_off_is_resumed_by_the_next(origin, serve):
     assert not run_job(origin, cut_off_when=lambda: starts(stand_in) == 3)[0]
     passed, summary = run_job(origin, only_resume=True)
     assert passed and "unfinished" not in summary and starts(stand_in) == 5
+
+
+@pytest.mark.slow
+def test_it_pushes_no_code_and_an_agent_with_no_sandbox_finds_no_token(origin, serve):
+    toml = origin / "ab/data/placebo/experiment.toml"
+    toml.write_text(toml.read_text() + 'append_system_prompt_file = "rules.md"\n[sandbox]\nmode = "off"\n')
+    commit(origin, {"ab/data/placebo/rules.md": "Our own rules."})
+    write_files(origin, {".git/hooks/pre-receive": f'#!/bin/sh\n[ "$PUSH_TOKEN" = {TOKEN} ]\n'})
+    # The job's files, the agent's variables, and those of the steps and the loop that the job has started.
+    look = 'cat calc.py; env; grep -rh "" "$RUNNER_TEMP"/{checkout/.git/config,env,git-*,keep-*}'
+    look += '; for p in $(pgrep -f "$RUNNER_TEMP/keep-often") $PPID; do cat /proc/$p/environ | tr "\\0" " "; done'
+    stand_in = serve(agent(look, FIX))
+    assert run_job(origin)[0]
+    commit(origin, {"ab/data/placebo/rules.md": "Our newer rules."})
+    assert run_job(origin)[0] and starts(stand_in) == 8
+    commit(origin, {"ab/data/placebo/rules.md": "Our newest rules."})
+    assert run_job(origin)[0] and starts(stand_in) == 12
+    assert any("Our newest rules." in request.text for request in stand_in.seen)
+    assert run_job(origin)[0] and starts(stand_in) == 12
+
+    seen = stand_in.seen[-1].results[0].text
+    assert "keep-results" in seen and TOKEN not in seen
+    steps = yaml.safe_load((origin / WORKFLOW).read_text())["jobs"]["measure"]["steps"]
+    assert steps[0]["with"]["persist-credentials"] is False
+    names = {Path(name).name for name in kept(origin)}
+    assert names == {"experiment.toml", "plan.json", "ledger.jsonl", "results.csv", "placebo.html"}
+    history = git(origin, "log", "-p", "abkit-placebo-results")
+    assert [code for code in ("a - b", "a + b", "Our own rules", TOKEN) if code in history] == []
 
 
 @pytest.mark.slow

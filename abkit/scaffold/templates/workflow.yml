@@ -1,5 +1,5 @@
 # Measures an experiment again when its results are stale, and spends at most its budget_usd on each date.
-# It needs the secret ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN. Results and the page go to RESULTS_BRANCH.
+# It needs the secret ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN. The record and the page go to RESULTS_BRANCH.
 name: @TITLE@
 
 on:
@@ -31,28 +31,41 @@ jobs:
         with:
           fetch-depth: 0 # tasks start from old commits
           submodules: recursive
+          persist-credentials: false
 
+      # Only the steps that name PUSH_TOKEN have it, and none of them runs the agent or its code.
       - name: Restore the earlier results
+        env:
+          PUSH_TOKEN: ${{ github.token }}
         run: |
-          git ls-remote origin "refs/heads/$RESULTS_BRANCH" >"$RUNNER_TEMP/found"
+          shopt -s nullglob
+          cat >"$RUNNER_TEMP/git-with-token" <<'END'
+          exec git -c credential.helper= -c credential.helper='!f() { echo username=abkit; echo "password=$PUSH_TOKEN"; }; f' "$@"
+          END
+          sh "$RUNNER_TEMP/git-with-token" ls-remote origin "refs/heads/$RESULTS_BRANCH" >"$RUNNER_TEMP/found"
           if [ -s "$RUNNER_TEMP/found" ]; then
-            git fetch --quiet origin "+refs/heads/$RESULTS_BRANCH:refs/abkit/results"
+            sh "$RUNNER_TEMP/git-with-token" fetch --quiet origin "+refs/heads/$RESULTS_BRANCH:refs/abkit/results"
             GIT_INDEX_FILE="$RUNNER_TEMP/index" sh -c 'git read-tree refs/abkit/results && git checkout-index --all --force'
           fi
+          for folder in "$EXPERIMENT"-20??-??-??*; do # each date has the arms' files as they are committed now
+            tar -C "$EXPERIMENT" -c --exclude=./{@STORED@} . | tar -C "$folder" -x --skip-old-files
+          done
           cat >"$RUNNER_TEMP/keep-results" <<'END'
           set -euo pipefail
           shopt -s nullglob
+          exec 9>"$RUNNER_TEMP/lock" && flock 9
           export GIT_INDEX_FILE="$RUNNER_TEMP/index-$$"
-          for path in "$EXPERIMENT"/{@STORED@} "$EXPERIMENT"-20??-??-??* "$PAGE"; do
-            if [ -e "$path" ]; then find "$path" ! -type d ! -name '*.tar' ! -name '*.tmp' -print0; fi
-          done | git update-index --add --remove -z --stdin
+          # The record and the page hold no code. Transcripts, diffs and logs do, so they end with this machine.
+          for path in "$EXPERIMENT"{,-20??-??-??*}/{@RECORD@} "$EXPERIMENT"-20??-??-??*/experiment.toml "$PAGE"; do
+            if [ -f "$path" ]; then printf '%s\0' "$path"; fi
+          done | git update-index --add -z --stdin
           tree=$(git write-tree)
           last=$(git rev-parse --quiet --verify refs/abkit/results || true)
           if [ -z "$last" ] || [ "$tree" != "$(git rev-parse "$last^{tree}")" ]; then
             last=$(git -c user.name=abkit -c user.email=abkit@users.noreply.github.com commit-tree -m Results ${last:+-p "$last"} "$tree")
             git update-ref refs/abkit/results "$last"
           fi
-          git push --quiet origin "$last:refs/heads/$RESULTS_BRANCH"
+          sh "$RUNNER_TEMP/git-with-token" push --quiet origin "$last:refs/heads/$RESULTS_BRANCH"
           END
           bash "$RUNNER_TEMP/keep-results" # proves, before anything is spent, that results can be kept
 
@@ -81,6 +94,19 @@ jobs:
           command -v claude || npm install --global "@anthropic-ai/claude-code@$version"
           printf 'LATEST=%s\nFINISHED=%s\n' "$latest" "$finished" >>"$GITHUB_ENV"
 
+      - name: Keep the results every five minutes, in case the machine is lost
+        env:
+          PUSH_TOKEN: ${{ github.token }}
+        run: |
+          cat >"$RUNNER_TEMP/keep-often" <<'END'
+          read -r token # so that it is in no file, and not in this process's environment
+          exec </dev/null
+          while sleep 1 && [ -e "$RUNNER_TEMP/keep-often" ]; do
+            if ((SECONDS > 300)); then SECONDS=0 && PUSH_TOKEN=$token bash "$RUNNER_TEMP/keep-results"; fi
+          done
+          END
+          printf '%s\n' "$PUSH_TOKEN" | env -u PUSH_TOKEN bash "$RUNNER_TEMP/keep-often" >/dev/null 2>&1 &
+
       - name: Collect, if the results are unfinished or stale
         timeout-minutes: 330 # leaves time to keep the results
         env:
@@ -98,20 +124,12 @@ jobs:
           elif [ "${ONLY_RESUME:-}" = true ] && [ ! -f "$LATEST/ledger.jsonl" ]; then
             exit 0
           fi
-          abkit collect "$LATEST" --yes &
-          collector=$!
-          trap 'kill "$collector"; wait "$collector"' INT TERM
-          while kill -0 "$collector" 2>/dev/null; do # in case the machine itself is lost
-            sleep 1
-            if ((SECONDS > 300)); then SECONDS=0 && bash "$RUNNER_TEMP/keep-results" || true; fi
-          done
-          wait "$collector"
+          exec abkit collect "$LATEST" --yes
 
-      - name: Write the page and the summary, and keep the results
+      - name: Write the page and the summary
         if: always() && env.LATEST != ''
         run: |
           shopt -s nullglob
-          trap 'bash "$RUNNER_TEMP/keep-results"' EXIT
           if [ -d "$LATEST/pending" ]; then abkit check "$LATEST" || true; fi # grades a run that was cut off
           measured=()
           for folder in "$EXPERIMENT" "$EXPERIMENT"-20??-??-??*; do
@@ -119,8 +137,17 @@ jobs:
           done
           if ((${#measured[@]})); then
             abkit verdict "${measured[@]}" | fold -s -w 110 | sed 's/^/    /' >>"$GITHUB_STEP_SUMMARY"
-            abkit report "${measured[@]}" -o "$PAGE"
+            # A page that was written with the transcripts says more than one without them.
+            if [ -d "$LATEST/raw" ] || [ ! -f "$PAGE" ]; then abkit report "${measured[@]}" -o "$PAGE"; fi
           fi
+
+      - name: Keep the results
+        if: always() && env.LATEST != ''
+        env:
+          PUSH_TOKEN: ${{ github.token }}
+        run: |
+          rm -f "$RUNNER_TEMP/keep-often"
+          bash "$RUNNER_TEMP/keep-results"
 
       - uses: actions/upload-artifact@v4
         if: always()

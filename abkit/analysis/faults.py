@@ -22,8 +22,8 @@ class Fault(NamedTuple):
 
 def first_fault(evidence: Evidence) -> Fault | None:
     """Return the first fault that the evidence has, or None if it is sound."""
-    checks = (_no_shared_task, _ungraded, _not_applied, _contaminated, _mixed_versions, _hidden_costs, _no_known_cost, _mixed_units)
-    for check in checks:
+    of_the_design = (_no_shared_task, _ungraded, _not_applied, _contaminated, _mixed_versions)
+    for check in (*of_the_design, _hidden_costs, _no_known_cost, _mixed_units):
         if fault := check(evidence):
             return fault
     return None

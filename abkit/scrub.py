@@ -23,6 +23,9 @@ _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH|C
 _NOT_SECRET_NAME = re.compile(r"AUTHOR(?!IZ)|_(SOCK|FILE|PATH|DIR|TOKENS)$|^XAUTH", re.I)
 _LAST_WORD = r"(?i:key|token|secret|pass(?:w(?:or)?d|phrase)?|pwd|credentials?|auth(?:orization)?|cookie|headers|dsn)"
 _RANDOM = r"(?=[A-Za-z0-9]{0,40}[0-9])(?=[A-Za-z0-9]{0,40}[A-Za-z])[A-Za-z0-9]{12}"
+_NAME_IN_CODE = (
+    r"(?:[A-Z][a-z]+|[a-z]{3,}|[0-9]{1,3}(?![0-9])|[A-Z]\b|[_.]){1,20}+(?![\w+/~-])"  # such as sha256HexDigest
+)
 _LONG_WORD = re.compile(r"[^\s\"',:]{16,}")
 # A plain word such as "password" is a placeholder, and hiding it would garble the code that the agent wrote.
 _PLACEHOLDER = re.compile(r"[a-z]{,11}")
@@ -35,7 +38,7 @@ _BY_CONTEXT = (
     r"(/(?:web)?hooks/)(?=[\w/-]{0,200}?" + _RANDOM + r")[\w/-]{32,}",  # a webhook's address
     # A random value under a secret's name.
     "(" + _LAST_WORD + r"[\"']?[ \t]*[=:][ \t]*[\"']?(?:Bearer |Basic )?)"
-    r"(?=[\w+/.~-]{0,60}?" + _RANDOM + r")[\w+/~-][\w+/.~-]{18,}+=*+(?![(\[])",
+    r"(?!" + _NAME_IN_CODE + r")(?=[\w+/.~-]{0,60}?" + _RANDOM + r")[\w+/~-][\w+/.~-]{18,}+=*+(?![(\[])",
     # A private key, even if it is cut short or its lines are numbered.
     r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:[^-]|-(?!--)){0,20000}+-----END [A-Z ]*PRIVATE KEY-----"
     r"|(?:[^\n]{0,3}\n[^\n]{0,12}?[A-Za-z0-9+/=]{16,})+)",

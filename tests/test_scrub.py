@@ -63,6 +63,7 @@ def test_ordinary_code_and_its_output_stay_as_they_are():
     lines = [
         "commit 9b1d2e7c4f2a9c1d0e8b7a6f5e4d3c2b1a098765",
         "token = self.tokenizer.next_token_from_base64_stream()",
+        "def take(key: PositionalIndexer2D, token=base64EncodedSignature):",
         "url = f'https://db/shop?password={password}&key=$KEY'",
         "password: process.env.DATABASE_PASSWORD_FOR_TESTS,",
         "import useAuth from './hooks/useAuthenticatedSessionWithRetries/index'",

@@ -75,8 +75,7 @@ class Credentials:
         self._env = env = {name: value for each in (os.environ, *envs) for name, value in each.items()}
         named = {name: Path(env[name]) for name in filter(_TELLING_VARIABLE.fullmatch, env) if os.path.isabs(env[name])}
         named = {name: path.resolve() for name, path in named.items() if os.path.isfile(path)}
-        telling = [path for path in _paths(_SETTINGS, env) if _TELLING_NAME.fullmatch(path.name)]
-        telling = [path.resolve() for path in telling if not os.path.exists(path / "pyvenv.cfg")]
+        telling = [path.resolve() for path in _paths(_SETTINGS, env) if _has_telling_name(path)]
         listed = _real_paths([_REGISTRIES, *_CLOUD_OF.values(), _OTHERS, _NOT_READ], env)
         self._found = {*listed, *telling, *named.values()}
 
@@ -113,6 +112,12 @@ class Credentials:
 def clouds(env: Mapping[str, str]) -> list[Path]:
     """Return the credentials of each cloud that can pay for runs."""
     return _real_paths(_CLOUD_OF.values(), env)
+
+
+def _has_telling_name(path: Path) -> bool:
+    if os.path.isdir(path):  # most that have such a word in their names hold a program
+        return path.name.lstrip(".") in ("credentials", "secrets", "tokens")
+    return bool(_TELLING_NAME.fullmatch(path.name))
 
 
 def _secrets_in(file: Path, is_cache: bool) -> Iterator[str]:

@@ -24,6 +24,7 @@ HIDDEN = {
     ".config/gcloud/application_default_credentials.json": '{{"client_id": "x", "refresh_token": "{}"}}',
     ".kube/config": "users:\n- user:\n    token: {}\n",
     ".config/tool-of-next-year/secrets.toml": 'password = "{} and spaces"\n',
+    ".secrets/shop": "{}\n",
     ".ssh/id_ed25519": private_key("{}"),
 }
 REGISTRIES = {
@@ -114,6 +115,13 @@ def test_a_hidden_file_reads_as_empty_so_that_its_program_goes_on(project, sandb
     lay(machine, HIDDEN)
     seen, _ = seen_and_stored(project, serve, "python3 -c 'import netrc; print(netrc.netrc().hosts)'")
     assert seen == "{}"
+
+
+def test_programs_with_such_words_in_their_names_stay_usable(project, sandbox, serve, machine):
+    names = [".env/pyvenv.cfg", ".node_modules/next-auth/index.js", ".cache/models/tokenizer.json", ".tool/oauth.py"]
+    write_files(machine, dict.fromkeys(names, "there\n"))
+    seen, _ = seen_and_stored(project, serve, "cd; cat " + " ".join(names))
+    assert seen.split().count("there") == len(names)
 
 
 @pytest.mark.parametrize(

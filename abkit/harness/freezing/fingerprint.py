@@ -112,8 +112,11 @@ def newer_set_up(experiment: Experiment, plan: Plan) -> tuple[str, list[str]]:
     if top_level(repo) != repo:  # any change to a plain folder is a change to its tasks
         return "", []
     repository = Repository(repo, private_names(experiment), scratch=repo)
-    today = repository.resolve("HEAD" if HASH.fullmatch(config.commit) else config.commit, experiment.file)
-    had = repository.resolve(config.config_commit or pinned_commit(plan, experiment) or config.commit, experiment.file)
+    if HASH.fullmatch(config.commit):
+        had, today = config.commit, "HEAD"
+    else:
+        had, today = pinned_commit(plan, experiment) or config.commit, config.commit
+    had, today = (repository.resolve(name, experiment.file) for name in (config.config_commit or had, today))
     before, after = (read_project_config(repository, at, config.agent.project_config).digests for at in (had, today))
     changed = [name for name in sorted(before | after) if before.get(name) != after.get(name)]
     return today, [name for name in changed if not any(map(PurePosixPath(name).is_relative_to, config.exclude))]

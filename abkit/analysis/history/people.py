@@ -1,7 +1,7 @@
 """Tell whose histories are whose, and on which days each one is whole. A team's rate is the sum of its people's."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -60,21 +60,33 @@ class _Traces(NamedTuple):
     own: set[str]  # ids and conversations
     days: set[date]
     projects: set[str]
-    folders: set[str]  # in which the work was done
-    folderless: set[str]  # the projects of the slices that do not name their folder
+    folders: set[str]  # in which the work was done; a summary that has no id of its person names none
 
-    def match(self, other: "_Traces") -> bool:
-        if self.own & other.own or self.folderless & other.projects or other.folderless & self.projects:
-            return True
+    def share_own(self, other: "_Traces") -> bool:
+        return bool(self.own & other.own)
+
+    def share_work(self, other: "_Traces") -> bool:
+        if not (self.folders and other.folders):
+            return bool(self.projects & other.projects)
         # Colleagues can work at one path. One person's histories of the same days would share a conversation.
         return bool(self.folders & other.folders) and not self.days & other.days
 
 
 def merged(people: Iterable[Person], slices: Iterable[Slice]) -> list[Person]:
-    """Return the people, with the histories that are one person's joined."""
+    """Return the people, with the histories that are one person's joined.
+
+    Ids and conversations go first, so that a summary with no id gains one before its projects are asked.
+    """
     by_conversation = defaultdict(list)
     for each in slices:
         by_conversation[each.conversation].append(each)
+    certain = _joined(people, by_conversation, _Traces.share_own)
+    return sorted(_joined(certain, by_conversation, _Traces.share_work), key=lambda person: person.ids)
+
+
+def _joined(
+    people: Iterable[Person], by_conversation: dict[str, list[Slice]], match: Callable[[_Traces, _Traces], bool]
+) -> list[Person]:
     groups: list[list[tuple[Person, _Traces]]] = []
     for person in people:
         own = [each for conversation in person.conversations for each in by_conversation[conversation]]
@@ -83,16 +95,15 @@ def merged(people: Iterable[Person], slices: Iterable[Slice]) -> list[Person]:
             days=days_in(person.periods),
             projects={each.project for each in own},
             folders={each.folders[0] for each in own if each.folders},
-            folderless={each.project for each in own if not each.folders},
         )
         same, others = [(person, traces)], []
         for group in groups:
-            if any(traces.match(other) for _, other in group):
+            if any(match(traces, other) for _, other in group):
                 same += group
             else:
                 others.append(group)
         groups = [*others, same]
-    joined = [
+    return [
         Person(
             ids=sorted({id for person, _ in group for id in person.ids}),
             periods=sorted({period for person, _ in group for period in person.periods}),
@@ -100,4 +111,3 @@ def merged(people: Iterable[Person], slices: Iterable[Slice]) -> list[Person]:
         )
         for group in groups
     ]
-    return sorted(joined, key=lambda person: person.ids)

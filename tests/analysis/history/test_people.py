@@ -63,6 +63,13 @@ def test_colleagues_who_work_at_one_path_are_still_two(config_of):
     assert abkit.History(places).monthly_usd == pytest.approx(60)
 
 
+def test_colleagues_whose_summaries_without_ids_share_a_project_are_two_once_they_write_new_ones(config_of):
+    configs = [config_of("ana", range(10), cwd="/workspace"), config_of("bo", range(5, 25), cwd="/workspace")]
+    older = [before_keys(summary_of(config, "-older"), slug="-workspace") for config in configs]
+    assert abkit.History(older).monthly_usd == pytest.approx(36)
+    assert abkit.History([*older, *map(summary_of, configs)]).monthly_usd == pytest.approx(60)
+
+
 @pytest.mark.parametrize(
     ("first", "second", "start", "cwd"),
     [

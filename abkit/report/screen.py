@@ -9,7 +9,7 @@ from markupsafe import Markup
 from abkit import plot
 from abkit.analysis.history import tables
 from abkit.analysis.history.levers import ASSUMPTIONS
-from abkit.analysis.history.screen import CEILINGS, MADE_UP, Screen
+from abkit.analysis.history.screen import MADE_UP, Screen
 from abkit.analysis.history.spend import Spend
 from abkit.display import count, listing, percent, to_the_cent
 from abkit.errors import AbkitError
@@ -63,7 +63,8 @@ def _levers(screen: Screen) -> Markup:
     levers = pd.DataFrame([asdict(lever) for lever in screen.levers])[["name", "at_most"]]
     alt = "; ".join(f"{lever.name}: at most {percent(lever.at_most)}" for lever in screen.levers)
     ceilings = figure("The most that each change could save", alt, lambda: plot.shares(levers, "at_most"))
-    return ceilings + paragraph(CEILINGS) + render("screen", "levers", levers=screen.levers) + paragraph(ASSUMPTIONS)
+    entries = render("screen", "levers", levers=screen.levers)
+    return ceilings + paragraph(screen.ceilings) + entries + paragraph(ASSUMPTIONS)
 
 
 def _largest(rows: pd.DataFrame, superlative: str) -> Markup:

@@ -63,6 +63,13 @@ class Screen:
             requests += f" by {people} people"
         return f"{to_the_cent(spend.total_usd)} for {requests} in {count(spend.days, 'day')}, {dates}"
 
+    @property
+    def ceilings(self) -> str:
+        """How to read the levers' figures."""
+        if len(self.spend.summary.people) == 1:
+            return CEILINGS
+        return f"{CEILINGS} Shares are of the logged total, and dollars a month add up each person's own rate."
+
     def to_dict(self) -> dict[str, Any]:
         """Return the summary that `abkit screen --json` prints, and keep the key of its hashes for the next one."""
         spend = self.spend
@@ -88,7 +95,7 @@ class Screen:
         for lever in self.levers:
             ceiling = f"{percent(lever.at_most):>5}  {lever.name}, {to_the_cent(lever.monthly_usd)} a month"
             lines += [f"  {ceiling}: {lever.advice}.", f"{'':9}{lever.why}"]
-        lines += ["", CEILINGS, ASSUMPTIONS, "", *(f"Note: {printable(text)}" for text in self.warnings)]
+        lines += ["", self.ceilings, ASSUMPTIONS, "", *(f"Note: {printable(text)}" for text in self.warnings)]
         return "\n".join([*lines, "", f"Next: {self.next_step.text}", f"  {self.next_step.command}"])
 
 

@@ -52,6 +52,13 @@ def test_people_who_cover_different_days_add_their_own_rates(config_of, form):
     assert team.monthly_usd == pytest.approx(60 + 30 + 30) and "by 3 people" in repr(team)
 
 
+def test_a_teams_page_says_why_its_month_is_not_its_total_over_its_days(config_of):
+    ana, bo = config_of("ana", range(10), usd=2), config_of("bo", range(40, 50))
+    for history, is_team in ((abkit.History([ana, bo]), True), (abkit.History(ana), False)):
+        assert ("at their own daily rate" in history._repr_html_()) == is_team
+        assert ("Shares are of the logged total" in history.section("levers").body) == is_team
+
+
 def test_a_teams_summary_keeps_its_people_apart(config_of, tmp_path):
     ana, bo = config_of("ana", range(10), usd=2), config_of("bo", range(40, 50))
     (team := tmp_path / "team.json").write_text(json.dumps(abkit.History([ana, bo]).to_dict()))

@@ -45,7 +45,8 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
         title = "No tool is proven to be worth keeping everywhere"
     if by_title["Keep"]:
         title = f"Keep {listing([comparison.treatment for comparison in by_title['Keep']])}"
-    changed = [(each, words) for each in ranked if (words := verdict_changes(each.dates))]
+    urgent_first = sorted(ranked, key=lambda each: not must_turn_off(each.dates))
+    changed = [(each, words) for each in urgent_first if (words := verdict_changes(each.dates))]
     if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
         title, tone = f"Turn {listing(turn_off)} off. {title}", "restrict"
     shared = [warning for warning in _warnings(ranked[0]) if all(warning in other.warnings for other in ranked)]

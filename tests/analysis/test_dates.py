@@ -3,6 +3,7 @@ import math
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -117,6 +118,16 @@ def test_the_first_screen_says_which_verdict_changed_and_to_turn_the_tool_off(tm
     for shown in (head, run_abkit("verdict", *folders).stdout):
         assert "was “Keep” on 2026-01-05, and changed to “Restrict: leave it off” on 2026-02-05" in shown
         assert "Turn B off" in shown and "<details" not in shown
+
+
+def test_the_tool_to_turn_off_comes_before_other_changes_of_verdict(tmp_path):
+    def runs(ratio_of_b, ratio_of_c):
+        third = made_up_runs(ratio_of_c, seed=1).query("cond == 'B'").assign(cond="C")
+        return pd.concat([made_up_runs(ratio_of_b), third])
+
+    folders = [dated(tmp_path, "2026-01-05", runs(0.7, 1.3)), dated(tmp_path, "2026-02-05", runs(1.3, 0.7))]
+    head = abkit.Report(folders).verdict().body
+    assert head.index("<b>B:</b> The verdict was") < head.index("<b>C:</b> The verdict was")
 
 
 def test_the_first_date_is_set_against_the_last(tmp_path):

@@ -4,7 +4,6 @@ import ast
 import asyncio
 import logging
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -24,12 +23,14 @@ from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
 from abkit.formats.schema import nearest
 from abkit.formats.text import MB, read_text, write_text
+from abkit.progress import Caution, say
 from abkit.report.export import page
 
 _SIZE_LIMIT = 200 * MB
 _SHUTDOWN_WAIT_S = 30
 _TRUTHS = {"true": True, "false": False}
 _LISTS = ("source", "history", "places")  # the parameters that may be given several times
+_PASSED_BY_MAKE = ("source", "experiment")
 _HAS_SOCKET_FILES = hasattr(socket, "AF_UNIX")  # Windows has none
 
 
@@ -103,12 +104,16 @@ def run_with_consent(path: Path, parameters: dict[str, Any], spend: Spend) -> Ex
 
     If `spend` is a function that asks the user, the notebook first runs for free, which shows the price.
     """
-    _refuse_overridden_edit(path, parameters)
+    overridden = list(_overridden_edits(path, parameters))
+    say(*overridden)
     if "spend" in parameters or "spend" not in declared(path):
         return run(path, parameters)
     if spend is not True:
         free = run(path, parameters | {"spend": False})
-        if not (free.needs_consent and agrees(spend)):
+        if not free.needs_consent:
+            return free
+        say(*overridden)  # again, since the check and the price have pushed it away from the question
+        if not agrees(spend):
             return free
     return run(path, parameters | {"spend": True})
 
@@ -141,31 +146,33 @@ def _parameter_statements(path: Path) -> Iterator[ast.stmt]:
             yield from ast.parse(cell.source).body
 
 
-def _refuse_overridden_edit(path: Path, parameters: dict[str, Any]) -> None:
-    """Refuse to let the Makefile's default experiment, which nobody typed, replace a place written in the notebook."""
-    makefile = path.resolve().parent.parent / "Makefile"
-    is_makes_choice = "MAKELEVEL" in os.environ and "EXPERIMENT" not in os.environ  # make exports what is typed
-    if not (is_makes_choice and makefile.is_file()):
-        return
-    defaults = [f"data/{name}" for name in re.findall(r"^EXPERIMENT \?= (\S+)", read_text(makefile), re.M)]
+def _overridden_edits(path: Path, parameters: dict[str, Any]) -> Iterator[Caution]:
+    """Yield a warning for each place that the user wrote in the notebook, and that `parameters` replaces."""
     for statement in _parameter_statements(path):
         match statement:
             case ast.AnnAssign(target=ast.Name(name), value=value) | ast.Assign(targets=[ast.Name(name)], value=value):
-                if value and parameters.get(name) in defaults and not _names_place(value, path, parameters[name]):
-                    raise AbkitError(
-                        f"{path} sets {name} to {ast.unparse(value)}, but make would use {parameters[name]}. "
-                        "Say which: add EXPERIMENT=name for a folder under data/, or for any other place run "
-                        f"`abkit notebook` with {name}=PLACE."
+                given = parameters.get(name)
+                if name in _PASSED_BY_MAKE and given and value and _is_other_place(value, str(given), path):
+                    yield Caution(
+                        f"{path} sets {name} to {ast.unparse(value)}, but this run uses {given}. To choose, give make "
+                        f"EXPERIMENT=name for a folder under data/, or run `abkit notebook` with {name}=PLACE."
                     )
 
 
-def _names_place(value: ast.expr, notebook: Path, place: str) -> bool:
-    """Return whether a parameter is this place, or none. JupyterLab starts beside the notebook, and make here."""
+def _is_other_place(value: ast.expr, given: str, notebook: Path) -> bool:
+    """Return whether the user has edited a parameter to a place that is not the given one."""
     match value:
-        case ast.Constant(written) | ast.Call(args=[ast.Constant("ABKIT_EXPERIMENT"), ast.Constant(written)]):
-            meanings = {(folder / str(written)).resolve() for folder in (notebook.parent, Path.cwd())}
-            return not written or Path(place).resolve() in meanings
-    return False
+        case ast.Call(args=[ast.Constant("ABKIT_EXPERIMENT"), ast.Constant(written)]):
+            makefile = notebook.resolve().parent.parent / "Makefile"  # `abkit init` gives both the same experiment
+            if not makefile.is_file() or f"?= {str(written).removeprefix('../data/')}\n" in read_text(makefile):
+                return False
+        case ast.Constant(written):
+            pass
+        case _:
+            return True
+    # JupyterLab starts beside the notebook, and a command here.
+    meanings = {(folder / str(written)).resolve() for folder in (notebook.parent, Path.cwd())}
+    return bool(written) and Path(given).resolve() not in meanings
 
 
 def _as_type(text: str, type_name: str) -> Any:

@@ -73,22 +73,23 @@ def test_a_notebook_runs_for_free_before_it_asks(monkeypatch, name, parameters, 
 
 @pytest.mark.parametrize("kit", [ROOT, ROOT / "tests" / "released" / "format-1"], ids=["checkout", "released kit"])
 @pytest.mark.parametrize(("name", "place"), [("report", "source"), ("plan", "experiment"), ("collect", "experiment")])
-def test_make_does_not_override_an_edited_place_unless_told_to(tmp_path, monkeypatch, kit, name, place):
+def test_make_runs_its_own_experiment_and_names_an_edit_that_it_overrides(
+    tmp_path, monkeypatch, capsys, kit, name, place
+):
     ran = []
     monkeypatch.setattr(notebook, "run", lambda path, parameters: ran.append(parameters[place]))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MAKELEVEL", "1")
-    monkeypatch.delenv("EXPERIMENT", raising=False)
     makefile = Path(shutil.copy(kit / "Makefile", tmp_path))
-    default = "data/" + re.search(r"EXPERIMENT \?= (\S+)", makefile.read_text())[1]
+    default = re.search(r"EXPERIMENT \?= (\S+)", makefile.read_text())[1]
     path = shutil.copytree(kit / "notebooks", tmp_path / "notebooks") / f"{name}.ipynb"
-    notebook.run_with_consent(path, {place: default}, True)
-    path.write_text(path.read_text().replace("../data/", "../mine/"))
-    with pytest.raises(AbkitError, match=rf"sets {place} to .*mine/.*make would use {default}.*EXPERIMENT=name"):
-        notebook.run_with_consent(path, {place: default}, True)
-    monkeypatch.setenv("EXPERIMENT", Path(default).name)
-    notebook.run_with_consent(path, {place: default}, True)
-    assert ran == [default, default]
+    notebook.run_with_consent(path, {place: "data/other"}, True)
+    path.write_text(path.read_text().replace(f"../data/{default}", "../data/mine"))
+    notebook.run_with_consent(path, {place: "data/mine"}, True)
+    assert capsys.readouterr().err == ""
+    notebook.run_with_consent(path, {place: f"data/{default}"}, True)
+    assert re.search(rf"sets {place} to .*data/mine.*this run uses data/{default}", capsys.readouterr().err)
+    assert ran == ["data/other", "data/mine", f"data/{default}"]
 
 
 def test_a_place_that_is_given_twice_is_a_list_and_any_other_parameter_an_error():

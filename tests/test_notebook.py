@@ -107,6 +107,14 @@ def test_two_sources_give_a_page_on_both_dates(tmp_path):
 
 
 @pytest.mark.slow
+def test_explore_lists_the_task_that_carries_a_rise_first(tmp_path):
+    made_up_runs([1, 1, 1, 1, 1, 1, 1, 3]).to_csv(tmp_path / "results.csv", index=False)
+    cells = notebook.run(packaged("explore"), {"source": str(tmp_path), "baseline": "A"}).notebook.cells
+    table = next(cell for cell in cells if cell.cell_type == "code" and "ratio_without" in cell.source)
+    assert re.search(r"\bt\d", table.outputs[0].data["text/plain"])[0] == "t7"
+
+
+@pytest.mark.slow
 def test_make_plan_ends_with_a_command_that_works_where_the_user_stands(project):
     kit = project.folder.parent.parent
     shutil.copy(ROOT / "tests" / "released" / "format-1" / "Makefile", kit)

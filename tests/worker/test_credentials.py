@@ -12,6 +12,7 @@ from abkit.worker.local import open_lanes
 from abkit.worker.protocol import Job
 from tests.made_up_secrets import SHAPED, noise, private_key
 from tests.support import FIX, agent, contents, is_task, write_files
+from tests.support import abkit as run_abkit
 
 # Each file's text, with {} for a secret that has no shape.
 HIDDEN = {
@@ -163,3 +164,13 @@ def test_only_its_owner_can_read_what_a_kill_would_leave(project, serve):
     kept = [pending, *(path for path in contents(pending) if path.name != ".gitignore")]
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in kept}
     assert modes == {"pending": 0o700, "1.tar": 0o600, "1.jsonl": 0o600}
+
+
+def test_a_verify_that_needs_a_hidden_file_is_refused_with_the_fix(project, sandbox, machine):
+    lay(machine, HIDDEN)
+    project.task("add", solution=project.solution, verify="[ -s ~/.netrc ] && bin/verify")
+    project.set(sandbox={"readable": ["~/.netrc"]})
+    assert run_abkit("check", project.folder).returncode == 0
+    project.set(sandbox={})
+    refused = run_abkit("check", project.folder)
+    assert refused.returncode == 2 and "list that in sandbox.readable" in refused.stderr

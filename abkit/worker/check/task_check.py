@@ -112,7 +112,9 @@ def _keep_proof(lane: Lane, start: Start, untouched: Exit, solved: list[Exit]) -
 def _proof_file(lane: Lane, start: Start) -> Path:
     """Return the file that holds a sound task's proof. It lasts as long as the task's saved start."""
     config = lane.experiment.config
-    terms = digest(lane.machine.sandboxed, config.reset, config.verify_timeout_s, config.agent.env)
+    terms = digest(
+        lane.machine.sandboxed, config.sandbox.readable, config.reset, config.verify_timeout_s, config.agent.env
+    )
     if lane.experiment.brings_tools:  # verify then has another home folder
         terms += "-own-home"
     return lane.workspace.saved(start) / f"proof-{terms}.json"
@@ -169,6 +171,7 @@ def _fault_with_solution(lane: Lane, verified: Exit) -> str | None:
     advice = "Check `setup`, `verify` and `copy`."
     if lane.machine.sandboxed:
         advice += " If it must write outside the workspace, list the place in sandbox.writable."
+        advice += " If it needs a credential file, list that in sandbox.readable."
     if lane.experiment.brings_tools:
         advice += " If it needs a folder of your home, name that in a variable of agent.env."
     return f"verify {how} even with the solution. {advice}\n{verified.tail}"

@@ -40,8 +40,10 @@ class Losses:
 
     @cached_property
     def doubted(self) -> pd.DataFrame:
-        """The runs whose grade is in doubt."""
-        return self.evidence.flagged("doubt")
+        """The runs whose grade is in doubt. One that a proxy broke is, if the API also failed the other arm."""
+        broken, runs = self.evidence.flagged("proxy_crashed"), self.evidence.runs
+        had_outage = runs.loc[~runs["cond"].isin(broken["cond"]), "void_usd"].notna().any()
+        return self.evidence.flagged("(?:doubt|proxy_crashed)" if had_outage else "doubt")
 
     @cached_property
     def retried(self) -> pd.DataFrame:

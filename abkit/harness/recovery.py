@@ -6,14 +6,14 @@ from itertools import product
 
 from abkit.claude.transcript import parse
 from abkit.formats import verify_log
-from abkit.formats.experiment import Experiment
+from abkit.formats.experiment import Arm, Experiment
 from abkit.formats.frozen_plan import Plan, PlannedArm
 from abkit.formats.ledger import PILOT, RUN, WARM_UP, Attempt, Key
 from abkit.formats.table import results
 from abkit.harness import grading, voids
 from abkit.harness.freezing.design import Design
 from abkit.harness.store import Store, job_of
-from abkit.worker.protocol import Site, Worker
+from abkit.worker.protocol import Finished, Site, Worker
 
 MAX_PILOT_REPS = 20
 
@@ -41,7 +41,7 @@ def _adopt(store: Store, purpose: str, keys: list[Key], since: float) -> None:
             store.adopt(purpose, key, run)
 
 
-def settle_open_attempts(store: Store, site: Site) -> None:
+def settle_open_attempts(design: Design, store: Store) -> None:
     """Enter the cost of each attempt that was cut off. On a cluster, that is its worst case until it is fetched."""
     for attempt in store.attempts():
         if attempt.outcome or attempt.lost_at:
@@ -49,23 +49,27 @@ def settle_open_attempts(store: Store, site: Site) -> None:
         if attempt.place:
             store.lose(attempt)
         else:
-            settle_open_attempt(store, site.worker(attempt.lane), attempt)
+            settle_open_attempt(design, store, design.site.worker(attempt.lane), attempt)
 
 
-def settle_open_attempt(store: Store, worker: Worker, attempt: Attempt) -> Attempt:
+def settle_open_attempt(design: Design, store: Store, worker: Worker, attempt: Attempt) -> Attempt:
     """Enter the cost of an attempt that was cut off, from what a worker has kept. It is void unless it had finished."""
     if finished := worker.recall(job_of(attempt)):
         attempt = store.keep_transcript(attempt, finished)
     run = store.transcript(attempt)
     if attempt.purpose == WARM_UP:
         return store.settle(attempt, run, run.outcome)
-    if run.outcome in ("completed", "limit"):
-        return store.settle(attempt, run, run.outcome, attempt.void)
+    if run.outcome != "interrupted":  # it had ended by itself, so it is judged as if nothing had crashed
+        arm, ended = design.experiment.config.arms.get(attempt.arm, Arm()), Finished(b"", 0)
+        void = voids.find_void(run, ended, arm, checked_version="")
+        return store.settle(
+            attempt, run, voids.outcome_of(run, ended, arm), attempt.void or (void.reason if void else "")
+        )
     if not attempt.place and verify_log.read_grade(store.artifact_path(attempt, verify_log.SUFFIX)):
         return store.settle(
             attempt, run, "limit"
         )  # it was graded, so it had run out of time; this ledger is an old one
-    return store.settle(attempt, run, run.outcome, void=attempt.void or run.cause or voids.STOPPED)
+    return store.settle(attempt, run, run.outcome, void=attempt.void or voids.STOPPED)
 
 
 def grade_finished_runs(design: Design, store: Store, arms: Mapping[str, PlannedArm]) -> None:

@@ -112,7 +112,7 @@ def _recover(session: Session) -> None:
     """Grade what a crash left ungraded, before anything else touches a workspace that may hold its work."""
     design, store = session.design, session.store
     if not all(attempt.outcome for attempt in store.attempts()):
-        recovery.settle_open_attempts(store, design.site)
+        recovery.settle_open_attempts(design, store)
         say(*store.rebuild_tables())
     if store.ungraded(RUN):
         session.require_unchanged(with_installation=False)

@@ -4,6 +4,7 @@ Some files serve both the work and its check, such as a Makefile or pyproject.to
 runs a second time with the other version. A grade that depends on the version is in doubt.
 """
 
+import os
 import re
 from dataclasses import dataclass
 
@@ -19,13 +20,12 @@ from abkit.worker.protocol import Finished
 Files = dict[str, tree.Blob | None]
 
 _is_setting, _is_installed = protect.matcher(protect.SETTINGS), protect.matcher(protect.DEPENDENCIES)
-_declares_dependencies = protect.matcher(protect.DECLARE_DEPENDENCIES)
-_COMMAND = r'"command": ?"(?:[^"\\]|\\.)*?'  # the start of one, in a transcript
-_CLONES = re.compile(
-    rf"{_COMMAND}\b(git\b[^\"|;&]* (clone|fetch|pull) [^\"|;&]*(://|@)|gh (repo clone|pr (checkout|diff)))"
-)
-_DOWNLOADS = re.compile(
-    rf'"name": ?"WebFetch"|{_COMMAND}\b(curl|wget|gh|git\b[^"|;&]* (clone|fetch|pull)|pip download|npm pack) '
+_is_manifest = protect.matcher(protect.MANIFESTS)
+_CALL = r'"(?:command|url)": ?"(?:[^"\\]|\\.)*?'  # the start of a command or of an address, in a transcript
+_STEP = r'[^"|;&]*'
+_CLONES = re.compile(rf"{_CALL}\b(git\b{_STEP} (clone|fetch|pull) {_STEP}(://|@)|gh (repo clone|pr (checkout|diff)))")
+_DOWNLOADS_CODE = re.compile(
+    rf"{_CALL}(://{_STEP}(\.diff|\.patch|/commit/|/pull/|/blob/|/archive/|\braw\b)|git clone|pip download|npm pack)"
 )
 
 
@@ -34,10 +34,10 @@ class Work:
     """What must be known of an agent's changes before the protected files are put back."""
 
     scripts: Files  # the agent's version of a file such as the Makefile that verify starts, which is put back
-    settings: Files  # the start's version of a checker's settings, where the agent's stays
+    settings: Files  # the solution's or the start's version of a checker's settings, where the agent's stays
     manifests: set[str]  # that verify starts, and in which the agent changed nothing that steers a checker
     keeps_installed: bool  # it declared a dependency, so what it installed stays
-    has_fetched_fix: bool
+    doubt: str  # why a success would be in doubt, whatever verify says
 
     def is_spared(self, name: str) -> bool:
         """Return whether a protected file stays as the agent left it."""
@@ -46,24 +46,38 @@ class Work:
 
 def read_work(lane: Lane, start: Start, edited: list[str], finished: Finished | None) -> Work:
     """Return what the agent did to the workspace, in which it has edited these files."""
-    started = protect.scripts(start.verify)
-    shared = list(filter(_is_setting, edited))
-    before, after = tree.read(lane.workspace.files_at(start), shared), tree.read(lane.workspace.path, shared)
+    at_start, started = lane.workspace.files_at(start), protect.scripts(start.verify)
+    before, after = tree.read(at_start, edited), tree.read(lane.workspace.path, edited)
+    solved = before | start.fix
+
+    def changes(name: str, version: Files, tables: str = protect.CHECKERS_TABLES) -> set[str]:
+        return protect.changed_parts(name, _data(before[name]), _data(version[name]), tables)
+
+    def steers_a_checker(name: str) -> bool:
+        """Besides its settings, that is a check script that the started ones name, as a Makefile does bin/verify."""
+        is_script = name.endswith(".sh") or os.access(at_start / name, os.X_OK)
+        is_check = is_script and protect.ABOUT_CHECKS.search(name) and name not in start.fix
+        return _is_setting(name) or bool(is_check and any(os.fsencode(name) in _data(blob) for blob in starters))
+
+    starters = tree.read(at_start, [name for name in started if not os.path.isabs(name)]).values()
     scripts, settings, manifests = {}, {}, set()
-    for name in shared:
-        by_agent, by_solution = (
-            protect.changed_settings(name, _data(before[name]), _data(version))
-            for version in (after[name], start.fix.get(name, before[name]))
-        )
-        if name in started and (by_agent or by_solution):
-            scripts[name] = after[name]
-        elif name in started:
-            manifests.add(name)
-        elif by_agent - by_solution and not start.is_protected(name):
-            settings[name] = before[name]
-    keeps_installed = start.task.front.protect is None and any(map(_declares_dependencies, edited))
-    transcript = finished.transcript.decode(errors="replace") if finished else ""
-    return Work(scripts, settings, manifests, keeps_installed, _has_fetched_fix(lane, start, transcript))
+    for name in filter(steers_a_checker, edited):
+        if not start.is_protected(name):
+            if changes(name, after) - changes(name, solved):
+                settings[name] = solved[name]
+        elif name in started and _is_setting(name):
+            if changes(name, after) or changes(name, solved):
+                scripts[name] = after[name]
+            else:
+                manifests.add(name)
+    adds_dependency = any(changes(name, after, protect.DEPENDENCY_TABLES) for name in filter(_is_manifest, edited))
+
+    doubt = ""
+    if rewritten := _with_rewritten_tests(start, before, after):
+        doubt = f"the agent changed what a test in {listing(rewritten)} asserts."
+    elif finished and _has_fetched_fix(start, finished.transcript.decode(errors="replace"), after):
+        doubt = "the agent may have fetched the solution from a copy of the repository."
+    return Work(scripts, settings, manifests, adds_dependency and start.task.front.protect is None, doubt)
 
 
 def verify(lane: Lane, start: Start, work: Work, proof: Proof, put_back: list[str]) -> str:
@@ -72,42 +86,67 @@ def verify(lane: Lane, start: Start, work: Work, proof: Proof, put_back: list[st
     def passes(done: Exit) -> bool:
         return done.passed and not (start.solution and proof.shortfall(done.log))
 
-    verified, doubt = lane.verify(start), ""
-    other_versions = work.settings if passes(verified) else work.scripts
-    if other_versions and not verified.was_cut_short:
-        present = tree.read(lane.workspace.path, list(other_versions))
-        tree.overlay(lane.workspace.path, other_versions)
-        try:
-            second = lane.verify(start)
-        finally:
-            tree.overlay(lane.workspace.path, present)
-        if passes(second) != passes(verified):
-            doubt = f"verify passes only with the agent's own {listing(list(other_versions))}."
-            if passes(second) and start.solution and proof.count:
-                verified = second
+    def log_of(done: Exit, shortfall: str = "", doubt: str = "") -> str:
+        exit_code = None if done.was_cut_short else done.code
+        return verify_log.log_text(put_back, start.verify, done.log, exit_code, shortfall, doubt)
 
-    shortfall = proof.shortfall(verified.log) if verified.passed else ""
-    if shortfall and not start.solution:  # the task may be to remove those tests
-        shortfall, doubt = "", f"of the tests that ran at the start, {shortfall}."
-    if passes(verified) and work.has_fetched_fix:
-        doubt = "the agent may have fetched the solution from a copy of the repository."
-    exit_code = None if verified.was_cut_short else verified.code
-    shortfall = shortfall and f"of the tests that pass with the solution, {shortfall}."
-    return verify_log.log_text(put_back, start.verify, verified.log, exit_code, shortfall, doubt)
+    def needs_own(files: Files) -> str:
+        return f"verify passes only with the agent's own {listing(list(files))}."
+
+    first = lane.verify(start)
+    missing = proof.shortfall(first.log) if first.passed else ""
+    if not passes(first):
+        shortfall = missing and f"of the tests that pass with the solution, {missing}."
+        if first.was_cut_short or not work.scripts or not passes(second := _verify_with(lane, start, work.scripts)):
+            return log_of(first, shortfall)
+        if start.solution and proof.count:
+            return log_of(second, doubt=needs_own(work.scripts))
+        return log_of(first, shortfall, needs_own(work.scripts))
+    if missing:  # there is no solution, and the task may be to remove those tests
+        return log_of(first, doubt=f"of the tests that ran at the start, {missing}.")
+    # The last try shows that it is the settings that fail verify, and not what its first run left behind.
+    if work.settings and not passes(_verify_with(lane, start, work.settings)) and passes(lane.verify(start)):
+        return log_of(first, doubt=needs_own(work.settings))
+    return log_of(first, doubt=work.doubt)
 
 
-def _has_fetched_fix(lane: Lane, start: Start, transcript: str) -> bool:
+def _verify_with(lane: Lane, start: Start, files: Files) -> Exit:
+    """Run verify with other versions of some files."""
+    present = tree.read(lane.workspace.path, list(files))
+    tree.overlay(lane.workspace.path, files)
+    try:
+        return lane.verify(start)
+    finally:
+        tree.overlay(lane.workspace.path, present)
+
+
+def _with_rewritten_tests(start: Start, before: Files, after: Files) -> list[str]:
+    """Return the code files with tests inside them, of which the agent lost an assertion that the solution keeps."""
+    rewritten, all_work = [], _unspaced(b"".join(map(_data, after.values())))
+    for name, blob in before.items():
+        text = _data(blob).decode(errors="replace")
+        if start.is_protected(name) or not (tests := re.search(protect.DECLARES_TEST, text, re.M)):
+            continue
+        solved = _unspaced(_data(start.fix.get(name, blob)))
+        assertions = re.findall(rb"\b(?:assert|expect\().*", text[tests.start() :].encode())
+        if any(line in solved and line not in all_work for line in map(_unspaced, assertions)):
+            rewritten.append(name)
+    return rewritten
+
+
+def _has_fetched_fix(start: Start, transcript: str, work: Files) -> bool:
     """Return whether the agent met the solution's hash, cloned over the network, or downloaded and has its files."""
     if not start.solution:
         return False
     short_hash = start.solution[:7]
     if short_hash not in start.task.prompt and re.search(rf"(\\n|[^\w-]){short_hash}", transcript):
         return True
-    if not _DOWNLOADS.search(transcript):
-        return False
-    fix = {name: blob.data for name, blob in start.fix.items() if blob and not start.is_protected(name)}
-    own = tree.read(lane.workspace.path, list(fix))
-    return bool(_CLONES.search(transcript)) or any(_data(own[name]) == data for name, data in fix.items() if data)
+    has_its_file = any(blob and _data(blob) == _data(start.fix.get(name)) for name, blob in work.items())
+    return bool(_CLONES.search(transcript) or (has_its_file and _DOWNLOADS_CODE.search(transcript)))
+
+
+def _unspaced(data: bytes) -> bytes:
+    return b"".join(data.split())
 
 
 def _data(blob: tree.Blob | None) -> bytes:

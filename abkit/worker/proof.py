@@ -13,11 +13,12 @@ from click import unstyle
 from abkit.display import listing
 from abkit.worker.files import protect
 from abkit.worker.files.starts import Start
+from abkit.worker.process.command import LOG_CUT
 
 # What makes a test runner name the tests that pass, by the variable that it reads.
 ASK_FOR_NAMES = {"PYTEST_ADDOPTS": "-rpfE", "GOFLAGS": "-test.v=true"}
-_PASSED = (r"^PASSED (\S+::.+)", r"^test (.+) \.\.\. ok$", r"^ *--- PASS: (\S+)")  # pytest, Cargo, Go
-_FAILED = (r"^(?:FAILED|ERROR) (\S+::.+?)(?: - .*)?$", r"^test (.+) \.\.\. FAILED$", r"^ *--- FAIL: (\S+)")
+_PASSED = (r"^PASSED (\S+::.+)", r"^test (.+) \.\.\. ok$", r"--- PASS: (\S+)")  # pytest, Cargo, Go
+_FAILED = (r"^(?:FAILED|ERROR) (\S+::[^\s[]+(?:\[.*?\])?)(?: - .*)?$", r"^test (.+) \.\.\. FAILED$", r"--- FAIL: (\S+)")
 _SUMMARY = re.compile(
     r"^=* ?\d+ \w+.* in [\d.]+ ?s.*"  # pytest
     r"|^ *(?:Tests:? +\d|test result: |Summary \[).*"  # Jest, Vitest, PHPUnit, Pest, Cargo and nextest
@@ -45,13 +46,15 @@ class Tally:
     failed_names: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, log: str) -> Self:
-        """Read the output of any number of test runners."""
+    def of(cls, log: str) -> Self | None:
+        """Read the output of any number of test runners. Returns None if too much of it was cut to tell."""
         text = unstyle(log).replace("\r", "")
         passed_names, failed_names = (
             Counter(re.sub(r"\d+", "0", name) for name in _found(patterns, text)) for patterns in (_PASSED, _FAILED)
         )
         summaries = _SUMMARY.findall(text)
+        if LOG_CUT in log and len(summaries) != 1:
+            return None
         if not summaries:  # Go has none
             return cls(passed_names.total(), failed_names.total(), passed_names, failed_names)
         passed = failed = 0
@@ -76,7 +79,8 @@ class Proof:
 
     def shortfall(self, log: str) -> str:
         """Return which of these tests did not pass in this log, in words. It is empty if all of them passed."""
-        run = Tally.of(log)
+        if (run := Tally.of(log)) is None:
+            return ""
         if run.passed_names and (self.names or self.functions):
             passing = set(map(_function, run.passed_names)) - set(map(_function, run.failed_names))
             missing = [*(Counter(self.names) - run.passed_names), *(set(self.functions) - passing)]
@@ -86,18 +90,18 @@ class Proof:
 
 def proof_from(start: Start, log_at_start: str, logs_with_solution: list[str]) -> Proof:
     """Return what a task asks of a run, given verify's logs. With no solution, it asks for the tests of the start."""
-    before = Tally.of(log_at_start)
+    before = Tally.of(log_at_start) or Tally()
     ran_count, ran_names = before.passed + before.failed, before.passed_names + before.failed_names
     if not logs_with_solution:
         return Proof(before.passed + bool(before.failed), ran_names)  # not every error is a test
-    after = min(map(Tally.of, logs_with_solution), key=lambda tally: tally.passed)
+    after = min((Tally.of(log) or Tally() for log in logs_with_solution), key=lambda tally: tally.passed)
     functions = set(map(_function, after.passed_names)) - set(map(_function, after.failed_names))
     count = after.passed
-    # A test that the solution writes inside the code, as is usual in Rust, is one that no agent was given.
+    # No agent was given a test that comes with the solution's code, as one in a Rust module or of a new example does.
     code = [blob.data for name, blob in start.fix.items() if blob and not start.is_protected(name)]
-    if any(re.search(protect.DECLARES_TEST, data.decode(errors="replace"), re.M) for data in code):
+    if not start.tests or any(re.search(protect.DECLARES_TEST, data.decode(errors="replace"), re.M) for data in code):
         count = min(count, max(ran_count, 1))
-        functions = {name for name in functions if "::" in name and start.is_protected(name.partition("::")[0])}
+        functions = {name for name in functions if ".py::" in name and start.is_protected(name.partition("::")[0])}
     return Proof(count, after.passed_names & ran_names, sorted(functions))
 
 

@@ -167,3 +167,10 @@ def test_a_tool_is_not_left_off_for_failures_that_are_in_doubt():
 def test_voids_that_fall_on_both_arms_are_the_apis():
     runs = made_up_runs(0.8)
     assert abkit.compare(runs.assign(void_usd=runs["cost_usd"].where(runs["rep"] == 1))).verdict == "keep"
+
+
+def test_runs_that_a_proxy_broke_are_in_doubt_only_if_the_api_failed_the_baseline_too():
+    runs = made_up_runs(0.8, ok=lambda task, rep, arm: arm == "A" or rep % 3 > 0)
+    runs = marked(runs, "B", flags="proxy_crashed")
+    assert abkit.compare(runs).reason == "success_drops"
+    assert abkit.compare(runs.assign(void_usd=pd.Series({0: 0.1}))).reason == "lost_runs"

@@ -22,6 +22,7 @@ class Run:
     context: int = 1
     passes: bool = True
     error: str = ""  # the API's, as the CLI names it
+    status: int = 0  # of that error
     said: str = "Done."
     calls: tuple = ()  # the names of tools
 
@@ -32,7 +33,9 @@ class Run:
         ]
         if self.error:
             events.append(assistant(model="<synthetic>") | {"error": self.error})
-        events.append(result(total_cost_usd=self.usd, is_error=bool(self.error), result=self.said))
+        events.append(
+            result(total_cost_usd=self.usd, is_error=bool(self.error), result=self.said, api_error_status=self.status)
+        )
         return "".join(json.dumps(event) + "\n" for event in events).encode()
 
 

@@ -82,3 +82,21 @@ def test_an_older_table_costs_nothing(project, site):
     (project.folder / "results.csv").write_text(older)
     collect(project)
     assert len(project.rows) == len(site.runs) == 4
+
+
+def test_after_a_crash_a_run_that_its_proxy_broke_still_counts_and_is_not_paid_for_again(project, site, monkeypatch):
+    project.treat(proxy="true")
+    site.agent = lambda job: Run(passes=False, error="server_error", status=502) if job.arm == "B" else Run()
+    run = FakeWorker.run
+
+    def crashing(worker, job):
+        finished = run(worker, job)
+        if job.arm == "B" and not job.is_warm_up:
+            raise KeyboardInterrupt
+        return finished
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(FakeWorker, "run", crashing)
+        collect(project)
+    collect(project)
+    assert len(site.runs) == 2 and "proxy_crashed" in project.rows[1]["flags"]

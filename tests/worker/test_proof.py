@@ -1,6 +1,7 @@
 import pytest
 
-from abkit.worker.proof import Tally
+from abkit.worker.process.command import LOG_CUT
+from abkit.worker.proof import Proof, Tally
 
 
 @pytest.mark.parametrize(
@@ -42,4 +43,14 @@ def test_a_runners_summary_gives_the_tests_that_passed_and_failed(log, passed, f
 def test_names_are_used_only_if_the_log_has_them_all():
     named = "PASSED tests/a.py::test_x[lane-2]\nPASSED tests/a.py::test_x[lane-31]\n"
     assert Tally.of(f"{named}2 passed in 1s").passed_names == {"tests/a.py::test_x[lane-0]": 2}
-    assert Tally.of(f"[middle of the log left out]\n{named}9 passed in 1s").passed_names == {}
+    assert Tally.of(f"{LOG_CUT}{named}9 passed in 1s").passed_names == {}
+
+
+def test_a_log_that_was_cut_leaves_it_to_the_exit_code():
+    assert Proof(2).shortfall("printing... --- PASS: TestA\n") == "1 of 2 tests passed"
+    assert Proof(2).shortfall(f"--- PASS: TestA{LOG_CUT}") == ""
+
+
+def test_a_failures_message_is_no_part_of_its_name():
+    log = "FAILED a.py::test_x[a - b] - assert [a] == [b]\nFAILED a.py::test_y - oh\n2 failed in 1s"
+    assert list(Tally.of(log).failed_names) == ["a.py::test_x[a - b]", "a.py::test_y"]

@@ -94,7 +94,7 @@ def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
     if len(losses.doubted):
         return Advice(
             f"The answer depends on {runs_of(losses.doubted)} whose grade is in doubt: "
-            "the agent may have bent the check, or fetched the solution.",
+            "the agent may have bent the check or fetched the solution, or the API may have failed behind a proxy.",
             f"{stay}. Read those runs' diffs and verify logs. Then mend or drop those tasks, and measure again.",
         )
     if len(losses.retried):

@@ -147,7 +147,7 @@ def about_losses(losses: Losses) -> Iterator[str]:
     kinds = {
         "Lost": losses.lost,
         "Repeated in one arm only, and only for some tasks": losses.extra,
-        "In doubt, for a reason that ends each one's verify log": losses.doubted,
+        "Graded, but in doubt": losses.doubted,
         "Run again after a void try, far more often than in the other arm": losses.retried,
     }
     for kind, runs in kinds.items():

@@ -24,7 +24,7 @@ def fetch(session: Session, arms: Mapping[str, PlannedArm], worker: RemoteWorker
     if not attempt.outcome:
         if not worker.is_over(attempt.place):
             return False
-        attempt = recovery.settle_open_attempt(store, worker, attempt)
+        attempt = recovery.settle_open_attempt(session.design, store, worker, attempt)
     if attempt.purpose == RUN and not attempt.void:
         if (regraded := worker.regrade_at(attempt.place, job)) is None:
             return False

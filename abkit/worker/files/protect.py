@@ -5,7 +5,8 @@ import json
 import posixpath
 import re
 import tomllib
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
 
@@ -31,16 +32,16 @@ CHECKERS = """
 SETTINGS = """
     pyproject.toml setup.cfg package.json composer.json Cargo.toml pom.xml build.gradle* Makefile *.mk justfile Rakefile
     .*ignore .*rc .*rc.* *.config.* tsconfig*.json pyrightconfig.json biome.json* .rubocop*.yml **/.cargo/config*
+    !**/src/**/*.config.*
 """.split()
-DECLARE_DEPENDENCIES = (
-    "package.json composer.json pyproject.toml setup.py setup.cfg *requirements*.txt go.mod *.lock".split()
-)
-# The tables that steer a checker in a project's manifest, and the lines that do in one that has no tables.
-_CHECKERS_TABLE = re.compile(
+MANIFESTS = "package.json composer.json pyproject.toml setup.py setup.cfg *requirements*.txt go.mod".split()
+# The tables of a project's manifest that steer a checker, and those that declare its dependencies.
+CHECKERS_TABLES = (
     r"tool\.(?!poetry|uv|pdm|flit|setuptools)|(scripts|jest|mocha|ava|nyc|c8|xo|eslint\w+|prettier|standard)\b"
     r"|(workspace\.)?lints|test\b|lib\.(doc)?test|package\.auto|workspace\.(default-members|exclude)"
 )
-_CHECKERS_LINE = re.compile(r"test|check|lint|skip|ignore|exclude|enabled", re.I)
+DEPENDENCY_TABLES = r".*([dD]ependenc|require|overrides|resolutions|autoload)|tool\.poetry"
+ABOUT_CHECKS = re.compile(r"test|check|verify|lint|skip|ignore|exclude|enabled", re.I)
 # Where these programs keep the script that they run.
 _SCRIPT_FILES = {
     "make": ["Makefile", "makefile", "GNUmakefile"],
@@ -92,21 +93,19 @@ def code_named_like_tests(repository: Path, commits: list[str]) -> tuple[str, ..
     return tuple(folder for folder in folders if not holds_tests(folder))
 
 
-def changed_settings(name: str, before: bytes, after: bytes) -> set[str]:
-    """Return what differs, in two versions of a file of SETTINGS, that could steer a checker."""
-    old, new = (_settings_in(PurePosixPath(name).name, data.decode(errors="replace")) for data in (before, after))
-    return {key for key in old | new if old.get(key) != new.get(key)}
+def changed_parts(name: str, before: bytes, after: bytes, tables: str) -> set[str]:
+    """Return the keys that differ in these tables of a manifest's two versions, or the lines of any other file."""
+    old, new = (_parts(PurePosixPath(name).name, data.decode(errors="replace"), tables) for data in (before, after))
+    return {key for key in {*old, *new} if old.get(key) != new.get(key)}
 
 
-def _settings_in(file: str, text: str) -> dict[str, object]:
-    if file.startswith(("pom.xml", "build.gradle")):
-        return {line: True for line in text.splitlines() if _CHECKERS_LINE.search(line)}
+def _parts(file: str, text: str, tables: str) -> Mapping[str, object]:
     if file in ("pyproject.toml", "Cargo.toml", "package.json", "composer.json"):
         with contextlib.suppress(ValueError, AttributeError):
-            found: dict[str, object] = {}
+            found = {}
             for key, value in (tomllib.loads(text) if file.endswith(".toml") else json.loads(text or "{}")).items():
-                found |= (
-                    {f"{key}.{inner}": value[inner] for inner in value} if isinstance(value, dict) else {key: value}
-                )
-            return {key: value for key, value in found.items() if _CHECKERS_TABLE.match(key)}
-    return {file: text}
+                for inner, setting in value.items() if isinstance(value, dict) else [("", value)]:
+                    found[f"{key}.{inner}"] = setting
+            return {key: setting for key, setting in found.items() if re.match(tables, key)}
+    is_also_manifest = file.startswith(("pom.xml", "build.gradle"))
+    return Counter(line for line in text.splitlines() if not is_also_manifest or ABOUT_CHECKS.search(line))

@@ -116,7 +116,7 @@ def read(root: Path, names: list[str]) -> dict[str, Blob | None]:
     """Return these files of a folder as `overlay` takes them. One that is not a regular file is given as None."""
     found: dict[str, Blob | None] = dict.fromkeys(names)
     for name in names:
-        if (path := root / name).is_file() and not path.is_symlink():
+        if os.path.isfile(path := root / name) and not path.is_symlink():
             found[name] = Blob(path.stat().st_mode, path.read_bytes())
     return found
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from abkit.worker.ending import Ending
 
+LOG_CUT = "\n[middle of the log left out]\n"
+
 
 @dataclass(frozen=True)
 class SnapshotOrder:

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from abkit.scrub import Scrubber
 from abkit.worker.ending import Ending
-from abkit.worker.process.command import Exit, Order, SnapshotOrder
+from abkit.worker.process.command import LOG_CUT, Exit, Order, SnapshotOrder
 
 MARK = "ABKIT_SUPERVISOR"  # a variable that every process of one command inherits
 INTERRUPT_GRACE_S = 5
@@ -147,7 +147,7 @@ class Supervisor:
             with contextlib.suppress(OSError):
                 Path(self.command.live_log).write_bytes(self.log[-8000:])
         if len(self.log) > 3 * KEPT_BYTES:
-            self.log[KEPT_BYTES:-KEPT_BYTES] = b"\n[middle of the log left out]\n"
+            self.log[KEPT_BYTES:-KEPT_BYTES] = LOG_CUT.encode()
 
     def _take_events(self, data: bytes) -> None:
         self.unfinished_line += data

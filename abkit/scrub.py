@@ -26,6 +26,10 @@ _RANDOM = r"(?=[A-Za-z0-9]{0,40}[0-9])(?=[A-Za-z0-9]{0,40}[A-Za-z])[A-Za-z0-9]{1
 _NAME_IN_CODE = (
     r"(?:[A-Z][a-z]+|[a-z]{3,}|[0-9]{1,3}(?![0-9])|[A-Z]\b|[_.]){1,20}+(?![\w+/~-])"  # such as sha256HexDigest
 )
+_ALSO_SECRET_NAME = re.compile(r"WEBHOOK|_(PW|PAT)$", re.I)
+_NAMES_A_SETTING = re.compile(r"_(MODEL|MODE|URL|HOST|BACKEND|PROVIDER|TYPE|METHOD)$", re.I)  # as NEXTAUTH_URL does
+# A password inside a longer value: in a connection string, or after a user's name.
+_INSIDE_VALUE = re.compile(r"(?i:password|pwd)\s*=\s*([^;\s]+)|^[\w.-]+:([^\s/]+)@")
 _LONG_WORD = re.compile(r"[^\s\"',:]{16,}")
 # A plain word such as "password" is a placeholder, and hiding it would garble the code that the agent wrote.
 _PLACEHOLDER = re.compile(r"[a-z]{,11}")
@@ -33,14 +37,17 @@ _MATCHES_NOTHING = "(?!)"
 _LANE = r"\$ABKIT_LANE\b|\$\{ABKIT_LANE\}"
 # What the scanner leaves out, since it reports only what it can be sure of. In each, the first group is kept.
 _BY_CONTEXT = (
-    r"(://)[^\s/:@]{0,100}:[^\s/@]{3,200}(?=@)",  # the user and password in a URL
+    r"(://)[^\s/:@]{0,100}:[^\s/\"',]{3,200}(?=@)",  # the user and password in a URL
     r"([?&;](?i:\w{0,20}(?:pass(?:w(?:or)?d)?|pwd|secret))=)[^\s&;\"'`<>${(\\\[]{3,}",  # a password in its query
-    r"(/(?:web)?hooks/)(?=[\w/-]{0,200}?" + _RANDOM + r")[\w/-]{32,}",  # a webhook's address
-    # A random value under a secret's name.
-    "(" + _LAST_WORD + r"[\"']?[ \t]*[=:][ \t]*[\"']?(?:Bearer |Basic )?)"
+    r"(://[^\s\"'/]{1,100}/(?:[\w.-]{1,40}/){0,3}(?:web)?hooks/)(?=[\w/-]{0,200}?"
+    + _RANDOM
+    + r")[\w/-]{32,}",  # a webhook's address
+    # A random value under a secret's name. Go's "--- PASS:" is none.
+    "((?<!--- )" + _LAST_WORD + r"[\"']?[ \t]*[=:][ \t]*[\"']?(?:Bearer |Basic )?)"
     r"(?!" + _NAME_IN_CODE + r")(?=[\w+/.~-]{0,60}?" + _RANDOM + r")[\w+/~-][\w+/.~-]{18,}+=*+(?![(\[])",
     # A private key, even if it is cut short or its lines are numbered.
-    r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?:[^-]|-(?!--)){0,20000}+-----END [A-Z ]*PRIVATE KEY-----"
+    r"()-----BEGIN [A-Z ]*PRIVATE KEY-----(?:(?=(?s:.){0,200}?[A-Za-z0-9+/]{40})"
+    r"(?:[^-]|-(?!--)){0,20000}+-----END [A-Z ]*PRIVATE KEY-----"
     r"|(?:[^\n]{0,3}\n[^\n]{0,12}?[A-Za-z0-9+/=]{16,})+)",
     r"()(?:sk-ant-[\w-]{8,}|ya29\.[\w.-]{20,}|A[KS]IA[A-Z0-9]{16}\b)",  # the logins that can pay for a run
 )
@@ -63,11 +70,13 @@ def looks_random(text: str) -> bool:
 
 
 def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
-    """Return the values of the variables with a secret's name, and the long words in them, such as a header's key."""
+    """Return the values of the variables with a secret's name, the long words in them, and passwords in any value."""
     candidates = set()
     for name, value in variables:
-        if is_secret(name) or "WEBHOOK" in name.upper():
-            unquoted = value.strip("\"' ")
+        unquoted = value.strip("\"' ")
+        candidates.update(map("".join, _INSIDE_VALUE.findall(unquoted)))
+        is_setting = _NAMES_A_SETTING.search(name) and not looks_random(unquoted)
+        if _ALSO_SECRET_NAME.search(name) or (is_secret(name) and not is_setting):
             candidates.add(unquoted)
             candidates.update(_LONG_WORD.findall(unquoted))
     return worth_hiding(candidates)

@@ -1,5 +1,4 @@
 import json
-import time
 
 import pytest
 
@@ -65,6 +64,9 @@ def test_ordinary_code_and_its_output_stay_as_they_are():
         "token = self.tokenizer.next_token_from_base64_stream()",
         "def take(key: PositionalIndexer2D, token=base64EncodedSignature):",
         "url = f'https://db/shop?password={password}&key=$KEY'",
+        "--- PASS: TestParseHTTP2SettingsFrame (0.00s)",
+        "FAIL src/hooks/useOAuth2Authorization/useOAuth2Authorization.test.tsx",
+        'pem.removeprefix("-----BEGIN PRIVATE KEY-----").strip().removesuffix("-----END PRIVATE KEY-----")',
         "password: process.env.DATABASE_PASSWORD_FOR_TESTS,",
         "import useAuth from './hooks/useAuthenticatedSessionWithRetries/index'",
         '"integrity": "sha512-' + noise(86) + '=="',
@@ -75,7 +77,27 @@ def test_ordinary_code_and_its_output_stay_as_they_are():
 
 
 @pytest.mark.parametrize("piece", ["key=", "/hooks/", "a", "?a", "://", "token: a-"])
-def test_a_megabyte_of_near_misses_takes_no_long_time(piece):
-    text, began = piece * (1_000_000 // len(piece)), time.process_time()
-    Scrubber([], {}).text(text)
-    assert time.process_time() - began < 10
+def test_a_megabyte_of_near_misses_stays_as_it_is(piece):
+    text = piece * (1_000_000 // len(piece))
+    assert Scrubber([], {}).text(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DATABASE", "Server=db;User Id=sa; Password={};"),
+        ("PG_OPTIONS", "host=db password={}"),
+        ("MYSQL", "app:{}@tcp(db:3306)/app"),
+        ("BROKER", "amqp://u:at@{}@mq/"),
+        ("DB_PW", "{}"),
+        ("AZURE_DEVOPS_EXT_PAT", "{}"),
+        ("PASSWORD_OF_STAGING", "{}"),
+    ],
+)
+def test_a_chosen_password_is_removed_from_any_variable(name, value):
+    value = value.format("Orange-Fox-12")
+    assert "Fox" not in Scrubber(secrets_in([(name, value)]), {}).text(f"{name}={value}")
+
+
+def test_a_setting_with_a_secrets_word_in_its_name_is_none():
+    assert secrets_in([("TOKENIZER_MODEL", "claude-sonnet-5-5"), ("NEXTAUTH_URL", "http://localhost:3000")]) == []

@@ -44,6 +44,7 @@ _OTHERS = """
 _NOT_READ = """
     .claude.json* .*/.claude.json* .config/anthropic $ANTHROPIC_CONFIG_DIR .ssh .gnupg .password-store
     .local/share/keyrings .mozilla .config/google-chrome .config/chromium .*_history
+    .bashrc .bash_profile .profile .zshrc .zshenv .zprofile
 """
 _CLAUDES_LOGIN = ".credentials.json"  # which only the CLI opens
 # Any other file counts if it has a telling name and lies where programs keep their settings, or a variable names it.
@@ -133,6 +134,7 @@ def _secrets_in(file: Path, is_cache: bool) -> Iterator[str]:
             yield re.split(r"""[\s"']|</""", rest)[0]
     if not is_cache:
         yield from filter(looks_random, _WORD.findall(text))
+        yield from re.findall(r"""[=:][ \t]*["']?[\w.@-]+:([^\s"'/]+)["']?\r?$""", text, re.M)  # as in user:password
         # A token alone on a line, or a password at the end of one such as host:port:database:user:password.
         yield from re.findall(r"^(?:(?:[^\s:]+:){4})?([^\s:=\[<#;][^\s=]*=*(?<!:))\r?$", text, re.M)
 

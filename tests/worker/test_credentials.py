@@ -8,6 +8,7 @@ import pytest
 import abkit
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
+from abkit.harness.free_check import check
 from abkit.worker.local import open_lanes
 from abkit.worker.protocol import Job
 from tests.made_up_secrets import SHAPED, noise, private_key
@@ -174,3 +175,19 @@ def test_a_verify_that_needs_a_hidden_file_is_refused_with_the_fix(project, sand
     project.set(sandbox={})
     refused = run_abkit("check", project.folder)
     assert refused.returncode == 2 and "list that in sandbox.readable" in refused.stderr
+
+
+def test_bundlers_password_is_known_and_shell_start_up_files_are_hidden(project, machine):
+    write_files(
+        machine, {".bundle/config": 'BUNDLE_GEMS__EXAMPLE: "deploy:Maple-Tree-77"\n', ".bashrc": "export A=1\n"}
+    )
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        assert "Maple" not in lanes.machine.scrubber.text("deploy:Maple-Tree-77")
+        assert lanes.machine.credentials.hides(machine / ".bashrc")
+
+
+def test_a_task_with_no_solution_whose_verify_needs_a_hidden_file_is_refused(project, machine, sandbox):
+    write_files(machine, {".aws/credentials": "[default]\n"})
+    project.set(verify="cat ~/.aws/credentials && bin/verify")
+    with pytest.raises(abkit.AbkitError, match=r"seems to need ~/\.aws.*sandbox\.readable"):
+        check(project.folder)

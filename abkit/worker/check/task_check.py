@@ -183,6 +183,12 @@ def _fault_without_solution(lane: Lane, start: Start, verified: Exit) -> str | N
             "verify cannot be run, so no run could succeed. "
             f"Commit the script, or install it in `setup`.\n{verified.tail}"
         )
+    for path in lane.machine.credentials.hidden if lane.machine.sandboxed else ():
+        if path.parent == Path.home().resolve() and re.search(rf"(~|/home)/{re.escape(path.name)}\b", verified.log):
+            return (
+                f"verify seems to need ~/{path.name}, which the sandbox hides, so no run could succeed. "
+                f"List it in sandbox.readable.\n{verified.tail}"
+            )
     if _MISSING.search(verified.log):
         doubt = "verify may fail only because something is not installed, and there is no solution to prove otherwise"
         say(Caution(f"{start.task.path}: {doubt}.\n{verified.tail}"))

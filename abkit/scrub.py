@@ -71,7 +71,7 @@ def looks_random(text: str) -> bool:
 
 def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
     """Return the values of the variables with a secret's name, the long words in them, and passwords in any value."""
-    candidates = set()
+    candidates: set[str] = set()
     for name, value in variables:
         unquoted = value.strip("\"' ")
         candidates.update(map("".join, _INSIDE_VALUE.findall(unquoted)))

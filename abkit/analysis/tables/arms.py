@@ -104,7 +104,8 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
     if metric is not COST:
         evidence = replace(evidence, recorded=describe.measured(evidence.recorded, metric.column))
     if not evidence.tasks:
-        return pd.DataFrame(columns=[*_BY_TASK, *ARMS, "metric"]).astype(dict.fromkeys(INTERVAL, float))
+        numbers = dict.fromkeys([*INTERVAL, "share", "ratio_without"], float)
+        return pd.DataFrame(columns=[*_BY_TASK, *ARMS, "metric"]).astype(numbers)
     sample = evidence.sample if metric is COST else evidence.sample_of(evidence.shared[metric.column])
     if not evidence.is_graded:
         sample = replace(sample, ok=sample.ran)

@@ -12,10 +12,10 @@ from abkit.harness.freezing.design import Design
 from abkit.harness.freezing.fingerprint import newer_set_up
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
-from abkit.worker.protocol import Check
+from abkit.worker.protocol import MAX_LANES, Check
 
 
-def passed_check(session: Session, show: Callable[[Message], None] = say) -> Check:
+def passed_check(session: Session, show: Callable[[Message], None] = say, jobs: int = 1) -> Check:
     """Show what each arm does, and return the check. Raises an error if an arm or a task is unsound."""
     site = session.design.site
     check = site.check_arms()
@@ -28,7 +28,7 @@ def passed_check(session: Session, show: Callable[[Message], None] = say) -> Che
         show(Caution(warning))
     if faults:
         raise AbkitError("\n".join(["The check failed, and nothing was spent.", *faults]))
-    site.require_sound_tasks()
+    site.require_sound_tasks(jobs)
     return check
 
 
@@ -64,7 +64,9 @@ def _stale(plan: Plan, design: Design) -> list[str]:
     return changes(frozen, now) + ([f"the project's set-up changed in {listing(files)}"] if files else [])
 
 
-def prove_tasks(place: str | Path) -> None:
-    """Prove every task from a new set-up, several times over."""
+def prove_tasks(place: str | Path, jobs: int = 1) -> None:
+    """Prove each task that has no proof yet, this many at once."""
+    if not 1 <= jobs <= MAX_LANES:
+        raise AbkitError(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_LANES}.")
     with open_session(place) as session:
-        session.design.site.prove_tasks()
+        session.design.site.prove_tasks(jobs)

@@ -17,7 +17,6 @@ from abkit.worker.route import Route
 
 HOME = "home"  # in the folder of a saved start
 _PROGRAMS = "~/.local/bin/"
-_RECORD = "installed.json"
 _is_content = protect.matcher(discovery.CONTENT)
 _NEW_EACH_TIME = re.compile(
     r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d[\d:.]*(Z|[+-][\d:]+)?)?|\b1\d{9,18}\b"  # a time
@@ -60,17 +59,23 @@ class Record:
         return any(name.startswith("~/.claude") for name in self.config_files)
 
 
-def read_record(saved: Path) -> Record:
-    """Return the record in the folder of a saved start."""
-    stored = json.loads((saved / _RECORD).read_text())
+def read_record(file: Path) -> Record | None:
+    """Return the record in a file, if there is one."""
+    if not file.exists():
+        return None
+    stored = json.loads(file.read_text())
     del stored["format"]
     return Record(**stored)
 
 
-def write_record(
-    saved: Path, workspace: Path, changed: list[str], home: Path, route: Route, seconds: float, said: str
-) -> None:
-    """Store the record of an installer that has changed these files of the workspace, and filled the home folder."""
+def write_record(file: Path, record: Record) -> None:
+    """Store a record."""
+    file.parent.mkdir(exist_ok=True)
+    write_text(file, json.dumps({"format": FORMAT, **asdict(record)}))
+
+
+def record_of(workspace: Path, changed: list[str], home: Path, route: Route, seconds: float, said: str) -> Record:
+    """Return the record of an installer that has changed these files of the workspace, and filled the home folder."""
     in_home = [name for name, info in tree.scan(home).items() if not stat.S_ISDIR(info.st_mode)]
     in_home = [name for name in in_home if not name.endswith(USERS_PACKAGES)]
     texts = {name: _text(workspace / name) for name in changed} | {f"~/{name}": _text(home / name) for name in in_home}
@@ -84,7 +89,7 @@ def write_record(
     for address in (route.upstream, replace(route, stand_in=None).upstream):
         content = content.replace(address, "UPSTREAM").replace(urlsplit(address).netloc or address, "UPSTREAM")
     content = _NEW_EACH_TIME.sub("", port.sub("PORT", route.machine.scrubber.text(content)))
-    record = Record(
+    return Record(
         round(seconds, 2),
         said,
         sorted(config),
@@ -94,7 +99,6 @@ def write_record(
         upstream=route.upstream if route.machine.installer_is_told(route.arm, UPSTREAM) else None,
         port=route.port if any(map(port.search, texts.values())) else None,
     )
-    write_text(saved / _RECORD, json.dumps({"format": FORMAT, **asdict(record)}))
 
 
 def _text(path: Path) -> str:

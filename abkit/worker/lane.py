@@ -2,16 +2,22 @@
 
 import contextlib
 import os
+import queue
 import shutil
 import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from abkit.claude import discovery, environment, flags
 from abkit.claude.arm_setup import Setup
 from abkit.claude.sources import Sources, guarded
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import Task
+from abkit.progress import with_bar
 from abkit.worker import installed, rtk, shell
 from abkit.worker.confinement import Confinement
 from abkit.worker.ending import Ending, Halted
@@ -29,6 +35,9 @@ from abkit.worker.waiting import with_notices
 
 SETUP_TIMEOUT_S = 3600
 FULL_BYTES = 1_000_000  # a disk with less room is full
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Lane:
         self.experiment, self._launcher = machine.experiment, launcher
         self.env = environment.inherited(self.experiment, number) | {environment.LANE: str(number)}
         folder.mkdir(exist_ok=True)
+        self._records = folder / "installed"  # they outlast the saved starts
         self.workspace = Workspace(folder, self.experiment, self._set_up)
         self.confinement = Confinement(machine, starts, folder, self.env)
 
@@ -74,14 +84,14 @@ class Lane:
         if start.before_install is None:
             return
         route = Route(self.machine, start.installed_for, self.env, proxy.free_port(self.number), stand_in)
-        if self.workspace.is_built(start):
-            record = self.install_record(start)
-            if record.upstream in (None, route.upstream) and record.has_written and self._is_as_frozen(start):
-                return
+        record = self.last_install(start)
+        is_valid = record and record.upstream in (None, route.upstream) and self._is_as_frozen(start, record)
+        if is_valid and self.workspace.is_built(start):
+            return
         command = str(self.experiment.config.arms[route.arm].install)
         self._refuse_shared_pip(command, route.arm)
         self.workspace.restore(start.before_install)
-        saved, home, began = tree.empty(self.workspace.saved(start)), self.confinement.home, time.monotonic()
+        saved, home, began = self.workspace.make_room(start), self.confinement.home, time.monotonic()
         done = self._run_slow(
             f"arms.{route.arm}.install", self.confinement.for_installer(command, route.installer_env(), SETUP_TIMEOUT_S)
         )
@@ -92,20 +102,39 @@ class Lane:
         self._require_success(done, f"arms.{start.installed_for}.install ({command})", start.task, advice)
 
         changed = snapshot.changed_files(self.workspace.files_at(start.before_install), self.workspace.path)
-        installed.write_record(saved, self.workspace.path, changed, home, route, time.monotonic() - began, done.tail)
-        if not self._is_as_frozen(start):
+        record = installed.record_of(self.workspace.path, changed, home, route, time.monotonic() - began, done.tail)
+        if not self._is_as_frozen(start, record):
+            self.forget_install(start)
             raise Stopped(
                 f"{self.experiment.file}: for task {start.task.name}, arms.{route.arm}.install wrote one configuration "
                 f"when it was checked, and another in lane {self.number}. No run was paid for on it. "
                 f"Pin the tool's version, or wait until it can be fetched, and run the command again.\n{done.tail}"
             )
+        installed.write_record(self._record_file(start), record)
         checkout.hide_changes(self.workspace.path, changed)
         home.rename(saved / installed.HOME)
         self.workspace.save(start)
 
     def install_record(self, start: Start) -> installed.Record:
         """Return what the installer did to a start that has been restored."""
-        return installed.read_record(self.workspace.saved(start))
+        record = installed.read_record(self._record_file(start))
+        assert record
+        return record
+
+    def last_install(self, start: Start) -> installed.Record | None:
+        """Return what the installer last did to a start, unless it has not run or wrote nothing."""
+        record = installed.read_record(self._record_file(start))
+        return record if record and record.has_written else None
+
+    def forget_install(self, start: Start) -> None:
+        """Remove an installer's work on a start, and the record of it."""
+        self._record_file(start).unlink(missing_ok=True)
+        self.workspace.discard(start)
+
+    def forget_all(self) -> None:
+        """Have `setup` and the installers run again for every start."""
+        self.workspace.discard_all()
+        tree.remove(self._records)
 
     def route(self, arm: str, start: Start, stand_in: dict[str, str] | None = None) -> Route:
         """Return the route of an arm's next run. Its port is new, unless the installer wrote one down."""
@@ -175,9 +204,15 @@ class Lane:
                 "Free some space and run the command again: it resumes."
             )
 
-    def _is_as_frozen(self, start: Start) -> bool:
-        written = self.install_record(start).essentials
-        return self.machine.frozen_installs.get(start.key, written) == written
+    def halt(self) -> None:
+        """Interrupt the commands of this lane, and of those beside it."""
+        self._launcher.halt()
+
+    def _record_file(self, start: Start) -> Path:
+        return self._records / f"{start.key}.json"
+
+    def _is_as_frozen(self, start: Start, record: installed.Record) -> bool:
+        return self.machine.frozen_installs.get(start.key, record.essentials) == record.essentials
 
     def _run_slow(self, step: str, command: Command) -> Exit:
         """Run a command, and show its latest output while it is slow, since it may be waiting for an answer."""
@@ -257,3 +292,31 @@ class Lane:
             self.require_space()
             how = "timed out" if done.was_cut_short else f"exited {done.code}"
             raise AbkitError(f"{self.experiment.file}: {what} {how} for task {task.name}. {advice}\n{done.tail}")
+
+
+def side_by_side(
+    lanes: Sequence[Lane], work: Callable[[Lane, _Item], _Result], items: Sequence[_Item], title: str
+) -> list[_Result]:
+    """Do some work on each item in whichever lane is free, under a progress bar, and return the results in order."""
+    free: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+    for lane in lanes:
+        free.put(lane)
+
+    def in_free_lane(item: _Item) -> _Result:
+        lane = free.get()
+        try:
+            return work(lane, item)
+        finally:
+            free.put(lane)
+
+    pool = ThreadPoolExecutor(len(lanes))
+    try:
+        # The context tells a notebook's kernel which cell a thread's messages belong to.
+        futures = [pool.submit(copy_context().run, in_free_lane, item) for item in items]
+        return [future.result() for future in with_bar(futures, title)]
+    except BaseException as error:
+        if not isinstance(error, AbkitError):  # an interrupt, which does not wait for a slow command
+            lanes[0].halt()
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)

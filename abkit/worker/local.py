@@ -68,28 +68,27 @@ class LocalLanes:
         )
 
     def installed(self) -> dict[str, Installed]:
-        lane, records = self.lane(), defaultdict[str, list[Record]](list)
+        lane, records = self.lane(), defaultdict[str, dict[str, Record]](dict)
         starts = self.starts.installed.values()
-        if missing := [
-            start for start in starts if not (lane.workspace.is_built(start) and lane.install_record(start).has_written)
-        ]:
-            for start in with_bar(missing, "Installing"):
+        # Always in the first lane, since what an installer writes may hold the lane's number.
+        if missing := [start for start in starts if not lane.last_install(start)]:
+            for start in with_bar(sorted(missing, key=lambda start: start.task.name), "Installing"):
                 lane.install(start)
         for start in starts:
             record, earlier = lane.install_record(start), records[start.installed_for]
-            if earlier and (lacking := _lacking(earlier[0], record)):
-                tree.remove(lane.workspace.saved(start))
+            if earlier and (lacking := _lacking(next(iter(earlier.values())), record)):
+                lane.forget_install(start)
                 raise AbkitError(
                     f"{self.machine.experiment.file}: for task {start.task.name}, arms.{start.installed_for}.install "
                     f"did not write {lacking}, as it did for the first task. Run the command again.\n{record.said}"
                 )
-            earlier.append(record)
+            earlier[start.task.name] = record
             self.machine.frozen_installs[start.key] = record.essentials
         return {
             arm: Installed(
-                digest(sorted({record.digest for record in each})),
-                sorted({name for record in each for name in record.config_files}),
-                round(median(record.seconds for record in each), 2),
+                {task: record.digest for task, record in each.items()},
+                sorted({name for record in each.values() for name in record.config_files}),
+                round(median(record.seconds for record in each.values()), 2),
             )
             for arm, each in records.items()
         }
@@ -102,17 +101,17 @@ class LocalLanes:
             warnings=environment.unknown_variables(self.machine.experiment),
         )
 
-    def require_sound_tasks(self) -> None:
-        task_check.require_sound(self.lane())
+    def require_sound_tasks(self, jobs: int = 1) -> None:
+        task_check.require_sound(self._lanes(jobs))
 
-    def prove_tasks(self) -> None:
-        task_check.check_tasks(self.lane())
+    def prove_tasks(self, jobs: int = 1) -> None:
+        task_check.check_tasks(self._lanes(jobs))
 
     def worker(self, number: int) -> Worker:
         return LaneWorker(self.lane(number), self.outbox)
 
     def start_workers(self, count: int) -> list[Worker]:
-        lanes = [self.lane(number) for number in range(1, count + 1)]
+        lanes = self._lanes(count)
         task_check.require_separate(lanes)
         self.installed()
         for start in {start.installed_for: start for start in self.starts.installed.values()}.values():
@@ -126,6 +125,9 @@ class LocalLanes:
     def clear(self) -> None:
         for name in ("snapshot", *(f"lane-{number}" for number in self._numbers)):
             tree.remove(self.folder / name)
+
+    def _lanes(self, count: int) -> list[Lane]:
+        return [self.lane(position) for position in range(1, count + 1)]
 
 
 def _lacking(first: Record, record: Record) -> str:

@@ -5,11 +5,12 @@ start in between. All that crosses is plain data that can be pickled. A worker k
 harness knows no path inside a lane.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from abkit.claude.payer import Payer
+from abkit.formats.digest import digest
 from abkit.formats.frozen_plan import ActsBy
 from abkit.formats.verify_log import Grade
 from abkit.worker.ending import Ending
@@ -82,9 +83,18 @@ class Installation:
 class Installed:
     """What one arm's installer did, over all the tasks."""
 
-    digest: str  # of the configuration that it wrote
+    by_task: dict[str, str]  # a hash of the configuration that it wrote
     config_files: list[str]
     median_s: float
+
+    @property
+    def digest(self) -> str:
+        """A hash of the configurations that it wrote."""
+        return self.digest_over(self.by_task)
+
+    def digest_over(self, tasks: Iterable[str]) -> str:
+        """Return what that hash was when there were only these tasks."""
+        return digest(sorted({self.by_task[task] for task in tasks if task in self.by_task}))
 
 
 @dataclass(frozen=True)
@@ -162,11 +172,11 @@ class Site(Protocol):
     def check_arms(self) -> Check:
         """Run each arm against the stand-in, and return what the model would have received."""
 
-    def require_sound_tasks(self) -> None:
+    def require_sound_tasks(self, jobs: int = 1) -> None:
         """Raise an error unless each task fails at its start and passes with its solution."""
 
-    def prove_tasks(self) -> None:
-        """Do the same from a new set-up, several times over, and print each result."""
+    def prove_tasks(self, jobs: int = 1) -> None:
+        """Do the same without the arms' installers, and print each result."""
 
     def worker(self, number: int) -> Worker:
         """Return one worker. They are numbered from 1."""

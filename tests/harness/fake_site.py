@@ -77,7 +77,7 @@ class FakeSite:
     def start_workers(self, count):
         return [self.worker(number) for number in range(1, count + 1)]
 
-    def require_sound_tasks(self):
+    def require_sound_tasks(self, jobs=1):
         pass
 
     stop = clear = require_sound_tasks

@@ -75,11 +75,12 @@ class ClusterSite:
         notional = all(check.payer.notional for check in checks.values())
         return Check(first.arms, Payer(name, notional=notional), first.sandbox_problem, first.warnings)
 
-    def require_sound_tasks(self) -> None:
-        self._on_each(lambda link: link.call("of_site", "require_sound_tasks"))
+    def require_sound_tasks(self, jobs: int = 1) -> None:
+        """Have each worker prove the tasks, in all its lanes."""
+        self._on_each(lambda link: link.call("of_site", "require_sound_tasks", len(link.places)))
 
-    def prove_tasks(self) -> None:
-        self._lanes.prove_tasks()
+    def prove_tasks(self, jobs: int = 1) -> None:
+        self._lanes.prove_tasks(jobs)
 
     def worker(self, number: int) -> RemoteWorker:
         return self.first_lanes()[number - 1]
@@ -195,7 +196,7 @@ class ClusterSite:
         if any(arm.install for arm in self._local.experiment.config.arms.values()):
             likeness.require_alike(self._wanted, fingerprint.of_installed(link.call("of_site", "installed")))
         payer = _passed(link.call("of_site", "check_arms")).payer
-        link.call("of_site", "require_sound_tasks")
+        link.call("of_site", "require_sound_tasks", len(link.places))
         link.call("start_workers")
         say(f"Worker {link.name} has joined, and passed the check. Who pays: {payer}")
         self._admitted += self._lanes_of[link]

@@ -1,13 +1,20 @@
 """Prove for free that each arm does what it claims, and that the arms differ."""
 
+import posixpath
+import stat
 from dataclasses import dataclass
+from functools import cache
 
+from abkit.claude import discovery
 from abkit.formats.frozen_plan import HOOK_ACTS, ActsBy
 from abkit.worker.check import billing, facts, faults, route_check, servers
 from abkit.worker.check.contamination import contamination, names_program
 from abkit.worker.check.probe import Probe, probe
 from abkit.worker.check.probed_arm import ProbedArm
 from abkit.worker.check.project_facts import project_facts
+from abkit.worker.files import protect
+from abkit.worker.files.git import git_text
+from abkit.worker.files.starts import Start
 from abkit.worker.lane import Lane
 from abkit.worker.protocol import ArmCheck
 
@@ -54,10 +61,30 @@ def check_arms(lane: Lane) -> dict[str, ArmCheck]:
 
     baseline_probes = {first.task.name: arms[experiment.baseline].probe}
     if not experiment.config.agent.project_config:  # the instructions then differ from commit to commit
-        for task in {other.commit: other.task.name for other in others if other.commit != first.commit}.values():
-            baseline_probes[task] = probe(lane, lane.starts.of(task, experiment.baseline), experiment.baseline, [])
+        _probe_other_instructions(lane, others, baseline_probes)
     background = _Background(lane, verifies, baseline_probes)
     return {name: _read(arm, background) for name, arm in arms.items()}
+
+
+def _probe_other_instructions(lane: Lane, starts: list[Start], probes: dict[str, Probe]) -> None:
+    """Add a probe of the baseline for each of these tasks whose instructions may differ from all that were probed."""
+    baseline, repository = lane.experiment.baseline, lane.starts.repository
+    entries, is_content = cache(repository.entries), protect.matcher(discovery.CONTENT)
+
+    def has_instructions_of(task: str, start: Start) -> bool:
+        theirs = entries(lane.starts.by_task[task].commit)
+        differing = {name for name, _ in entries(start.commit).items() ^ theirs.items()}
+        loaded = [name for name in probes[task].instruction_files if not name.startswith(("/", "~"))]
+        if not all(name in theirs for name in loaded):  # `setup` may have made it from anything
+            return not differing
+        for link in [name for name in loaded if stat.S_ISLNK(int(theirs[name].split()[0], 8))]:
+            target = git_text(repository.objects, "cat-file", "blob", theirs[link].split()[2])
+            loaded.append(posixpath.normpath(posixpath.join(posixpath.dirname(link), target)))
+        return not any(name in loaded or is_content(name) for name in differing)
+
+    for start in starts:
+        if not any(has_instructions_of(task, start) for task in probes):
+            probes[start.task.name] = probe(lane, lane.starts.of(start.task.name, baseline), baseline, [])
 
 
 def _verifies_to_probe(lane: Lane) -> list[str]:

@@ -1,8 +1,12 @@
 """Prove that a task can tell a fix from no fix: in the real workspace and sandbox, with no agent."""
 
+import contextlib
+import os
 import re
 import shutil
 import time
+from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
@@ -10,19 +14,31 @@ import msgspec
 from abkit.display import duration
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
-from abkit.formats.text import write_bytes
-from abkit.progress import Caution, say, with_bar
+from abkit.formats.text import MB, write_bytes
+from abkit.progress import Caution, say
 from abkit.worker import shell
 from abkit.worker.files import tree
+from abkit.worker.files.git import git
 from abkit.worker.files.starts import Start
-from abkit.worker.lane import Lane
+from abkit.worker.files.workspace import TRUSTED_S
+from abkit.worker.lane import Lane, side_by_side
 from abkit.worker.process.command import Exit
 from abkit.worker.proof import Proof, proof_from
 from abkit.worker.waiting import with_notices
 
-REPEATS = 3
+REPEATS = 3  # of each trial, for a task that may be flaky
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # the shell's exit codes
 _MISSING = re.compile(r"No module named|not found$|Could not open input file|Missing script|No rule to make", re.M)
+# Signs that a task may be flaky: in what verify says, and in the lines that the solution adds to the tests.
+_UNSTEADY_LOG = re.compile(
+    r"\b[1-9]\d* (flaky|reruns?|retried)\b|\bRERUN\b|\(retry x\d|timed out|connection (refused|reset)|already in use"
+    r"|ECONNRE|EADDRINUSE",
+    re.I,
+)
+_UNSTEADY_TEST = re.compile(
+    r"^\+.*(\b(random|rand|threading)[.(:]|[sS]leep\(|setTimeout\(|\b(now|Now|today|perf_counter|monotonic)\(|flaky)",
+    re.M,
+)
 
 
 def trial(lane: Lane, start: Start, solved: bool) -> Exit:
@@ -42,33 +58,33 @@ def timed_trial(lane: Lane, start: Start, solved: bool, limit_s: float) -> tuple
         return lane.verify(start, limit_s), time.monotonic() - started
 
 
-def require_sound(lane: Lane) -> None:
-    """Try once each task that is not yet proven, and raise an error that names the unsound ones."""
-    starts = lane.starts.all
-    lane.workspace.keep_only(starts)
-    unproven = [start for start in starts if not _proof_file(lane, start).exists()]
-    if not unproven:
-        return
-    faults = [_prove(lane, start, repeats=1) for start in with_bar(unproven, "Proving the tasks")]
-    if any(faults):
-        raise AbkitError("\n".join(filter(None, faults)))
+def require_sound(lanes: list[Lane]) -> None:
+    """Try each task that is not yet proven, and raise an error that names the unsound ones."""
+    first = lanes[0]
+    # A task's starts follow each other, so that they are likely to share one set-up.
+    starts = sorted(first.starts.all, key=lambda start: start.task.name)
+    unproven = [start for start in starts if _stored_proof(first, start) is None]
+    if faults := _faults(lanes, unproven):
+        raise AbkitError("\n".join(faults.values()))
 
 
-def check_tasks(lane: Lane) -> None:
-    """Prove every task from a new set-up, several times over, and print each result."""
-    starts, unsound = lane.starts.by_task.values(), 0
-    lane.workspace.keep_only(starts)  # what the installers made of the old set-up goes too
-    for number, start in enumerate(starts, 1):
-        say(f"[{number}/{len(starts)}] {start.task.name}")
-        tree.remove(lane.workspace.saved(start))
-        if fault := _prove(lane, start, REPEATS):
-            unsound += 1
-            print(f"FAIL {fault}", flush=True)
+def check_tasks(lanes: list[Lane]) -> None:
+    """Prove each task that is not yet proven, and print the result for every task."""
+    starts = list(lanes[0].starts.by_task.values())
+    unproven = [start for start in starts if _stored_proof(lanes[0], start) is None]
+    for lane in lanes:
+        lane.forget_all()
+    if len(unproven) < len(starts):
+        say(f"{len(starts) - len(unproven)} of {len(starts)} tasks are proven already, and have not changed since.")
+    faults = _faults(lanes, unproven)
+    for start in starts:
+        if start.key in faults:
+            print(f"FAIL {faults[start.key]}")
         else:
             solved = "passes with the solution" if start.solution else "has no solution to try"
-            print(f"ok   {start.task.name}: fails at the start, {solved}", flush=True)
-    if unsound:
-        raise AbkitError(f"{unsound} of {len(starts)} tasks are unsound. Mend or remove them.")
+            print(f"ok   {start.task.name}: fails at the start, {solved}")
+    if faults:
+        raise AbkitError(f"{len(faults)} of {len(starts)} tasks are unsound. Mend or remove them.")
 
 
 def require_separate(lanes: list[Lane]) -> None:
@@ -80,13 +96,12 @@ def require_separate(lanes: list[Lane]) -> None:
     if start is None:
         say(Caution("no task has a solution, so nothing proves that `setup` keeps the lanes apart."))
         return
-    for lane in lanes:
-        lane.workspace.restore(start)
+    side_by_side(lanes, lambda _, lane: lane.workspace.restore(start), lanes, "Setting up the lanes")
     for lane in lanes:
         verified = trial(lane, start, solved=True)
         if not verified.passed:
             for each in lanes:
-                each.workspace.keep_only([])
+                each.workspace.discard_all()
             raise AbkitError(
                 f"{experiment.file}: once all lanes are set up, the solution of {start.task.name} fails in lane "
                 f"{lane.number}. Make `setup` install inside the workspace, or use one job.\n{verified.tail}"
@@ -94,44 +109,32 @@ def require_separate(lanes: list[Lane]) -> None:
 
 
 def proof_of(lane: Lane, start: Start) -> Proof:
-    """Return a task's proof. If no lane has it any more, this tries the task again, which clears the workspace."""
-    in_lane = _proof_file(lane, start).relative_to(lane.folder)
-    for file in lane.folder.parent.glob(f"*/{in_lane}"):
-        return msgspec.json.decode(file.read_bytes(), type=Proof)
+    """Return a task's proof. If it is no longer stored, this tries the task again, which clears the workspace."""
+    if (stored := _stored_proof(lane, start)) is not None:
+        return stored
     solved = [trial(lane, start, solved=True)] if start.solution else []
-    return _keep_proof(lane, start, trial(lane, start, solved=False), solved)
-
-
-def _keep_proof(lane: Lane, start: Start, untouched: Exit, solved: list[Exit]) -> Proof:
+    untouched = trial(lane, start, solved=False)
     proof = proof_from(start, untouched.log, [each.log for each in solved])
     if not untouched.passed and all(each.passed for each in solved):
-        write_bytes(_proof_file(lane, start), msgspec.json.encode(proof))
+        _store(lane, start, proof)
     return proof
 
 
-def _proof_file(lane: Lane, start: Start) -> Path:
-    """Return the file that holds a sound task's proof. It lasts as long as the task's saved start."""
-    config = lane.experiment.config
-    terms = digest(
-        lane.machine.sandboxed, config.sandbox.readable, config.reset, config.verify_timeout_s, config.agent.env
-    )
-    if lane.experiment.brings_tools:  # verify then has another home folder
-        terms += "-own-home"
-    return lane.workspace.saved(start) / f"proof-{terms}.json"
+def judge(lane: Lane, start: Start, at_start: Exit, with_solution: Exit | None, in_doubt: bool = False) -> str | None:
+    """Store a sound task's proof, or return what is wrong with it, given one trial of each kind.
 
+    The trials are repeated if the task is in doubt, shows a sign of being flaky, or gave a wrong answer.
+    """
+    untouched, solved = [at_start], [with_solution] if with_solution else []
+    in_doubt = in_doubt or _may_be_flaky(start, [*untouched, *solved])
+    # With no solution, nothing else shows that the failure at the start was not by chance.
+    _repeat(lane, start, untouched, REPEATS if in_doubt or at_start.passed else 1 if solved else 2, solved=False)
+    if with_solution and not at_start.passed:
+        _repeat(lane, start, solved, REPEATS if in_doubt or not with_solution.passed else 1, solved=True)
 
-def _prove(lane: Lane, start: Start, repeats: int) -> str | None:
-    """Keep a sound task's proof, or return what is wrong with it."""
-    if fault := _find_fault(lane, start, repeats):
-        tree.remove(lane.workspace.saved(start))  # the cause may lie in what `setup` built
-        after = f", once arms.{start.installed_for}.install has run" if start.installed_for else ""
-        return f"{start.task.path}{after}: {fault}"
-    return None
-
-
-def _find_fault(lane: Lane, start: Start, repeats: int) -> str | None:
-    untouched = _trials(lane, start, repeats, solved=False)
-    if all(verified.passed for verified in untouched):
+    if _disagree(untouched) or _disagree(solved):
+        return "verify gave different answers on the same files. Remove the flaky test from it."
+    if at_start.passed:
         return (
             "verify passes at the start, once the protected files are put back, so doing nothing would count as a "
             "success. Add a test that is red until the work is done. For a refactoring, also check the new structure: "
@@ -141,23 +144,90 @@ def _find_fault(lane: Lane, start: Start, repeats: int) -> str | None:
         limit = duration(lane.experiment.config.verify_timeout_s)
         delay = f"verify hangs at the start, so each run that does not solve the task will wait {limit} for it"
         say(Caution(f"{start.task.path}: {delay}. Lower `verify_timeout_s`, or remove the task.\n{untouched[-1].tail}"))
-    solved = _trials(lane, start, repeats, solved=True) if start.solution else []
-    if _disagree(untouched) or _disagree(solved):
-        return f"verify gave different answers in {repeats} tries on the same files. Remove the flaky test from it."
-    _keep_proof(lane, start, untouched[0], solved)
-    if solved:
-        return _fault_with_solution(lane, solved[0])
-    return _fault_without_solution(lane, start, untouched[0])
+    fault = _fault_with_solution(lane, solved[0]) if solved else _fault_without_solution(lane, start, at_start)
+    if not fault:
+        _store(lane, start, proof_from(start, at_start.log, [each.log for each in solved]))
+    return fault
 
 
-def _trials(lane: Lane, start: Start, repeats: int, solved: bool) -> list[Exit]:
-    """Run the same trial several times, but do not wait a second time for one that hangs."""
-    trials = []
-    for _ in range(repeats):
+def _faults(lanes: list[Lane], starts: list[Start]) -> dict[str, str]:
+    """Prove these tasks side by side, and return what is wrong with the unsound ones, by their start's key."""
+    if not starts:
+        return {}
+    faults = side_by_side(lanes, _prove, starts, "Proving the tasks")
+    if len(lanes) > 1:  # they may have been in each other's way, as with one port, so what failed is tried alone
+        faults = [fault and _prove(lanes[0], start, in_doubt=True) for start, fault in zip(starts, faults, strict=True)]
+    return {start.key: fault for start, fault in zip(starts, faults, strict=True) if fault}
+
+
+def _prove(lane: Lane, start: Start, in_doubt: bool = False) -> str | None:
+    """Store a sound task's proof, or return what is wrong with it."""
+    at_start = trial(lane, start, solved=False)
+    with_solution = trial(lane, start, solved=True) if start.solution and not at_start.passed else None
+    if fault := judge(lane, start, at_start, with_solution, in_doubt):
+        lane.forget_install(start)  # the cause may lie in what `setup` or an installer built
+        after = f", once arms.{start.installed_for}.install has run" if start.installed_for else ""
+        return f"{start.task.path}{after}: {fault}"
+    return None
+
+
+def _stored_proof(lane: Lane, start: Start) -> Proof | None:
+    with contextlib.suppress(FileNotFoundError):
+        if _is_recent(file := _proof_file(lane, start)):
+            return msgspec.json.decode(file.read_bytes(), type=Proof)
+    return None
+
+
+def _store(lane: Lane, start: Start, proof: Proof) -> None:
+    """Store a proof, and remove those that are too old to be trusted."""
+    file = _proof_file(lane, start)
+    file.parent.mkdir(exist_ok=True, mode=0o700)
+    draft = lane.folder / "proof.json"  # another lane may be storing the same proof
+    write_bytes(draft, msgspec.json.encode(proof))
+    draft.replace(file)
+    for other in file.parent.iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if not _is_recent(other):
+                other.unlink()
+
+
+def _is_recent(file: Path) -> bool:
+    return time.time() - file.stat().st_mtime < TRUSTED_S
+
+
+def _proof_file(lane: Lane, start: Start) -> Path:
+    """Return the file for a task's proof. Experiments share these, so its name is a hash of all that it rests on."""
+    config, machine = lane.experiment.config, lane.machine
+    places = [str(lane.experiment.path(path)) for path in (*config.sandbox.readable, *config.sandbox.writable)]
+    confinement = (machine.sandboxed, places, lane.experiment.brings_tools, config.verify_timeout_s)
+    commands = [command for command in (config.setup, config.reset, start.verify) if command]
+    used = [each for command in commands for each in _used_by(command, machine.env)]
+    terms = digest(version("abkit"), start.content, confinement, config.reset, config.agent.env, *used)
+    return lane.folder.parent.parent / "proofs" / f"{terms}.json"
+
+
+def _used_by(command: str, env: dict[str, str]) -> Iterator[Path | tuple[int, int]]:
+    """Yield the programs and files outside the workspace that a command names. A large one counts by size and time."""
+    programs = [shutil.which(name, path=env.get("PATH")) for name in shell.programs(command, env) if "/" not in name]
+    for path in [*map(Path, filter(None, programs)), *shell.read_paths(command, env)]:
+        if os.path.isfile(path) and os.access(path, os.R_OK):
+            info = path.stat()
+            yield path if info.st_size < MB else (info.st_size, info.st_mtime_ns)
+
+
+def _may_be_flaky(start: Start, trials: list[Exit]) -> bool:
+    if any(_UNSTEADY_LOG.search(verified.log) for verified in trials):
+        return True
+    if not start.tests:
+        return False
+    patch = git(start.repository.objects, "diff-tree", "-p", start.commit, str(start.solution), "--", *start.tests)
+    return bool(_UNSTEADY_TEST.search(patch.decode(errors="replace")))
+
+
+def _repeat(lane: Lane, start: Start, trials: list[Exit], times: int, solved: bool) -> None:
+    """Add trials until there are this many or they disagree. One that hangs is not waited for again."""
+    while len(trials) < times and not (trials[-1].was_cut_short or _disagree(trials)):
         trials.append(trial(lane, start, solved))
-        if trials[-1].was_cut_short:
-            break
-    return trials
 
 
 def _disagree(trials: list[Exit]) -> bool:

@@ -56,7 +56,7 @@ class Repository:
 
     def check_out(self, commit: str, solution: str | None, target: Path, exclude: list[str]) -> None:
         """Fill an empty folder with the commit and its history, or with no history if that gives the answer away."""
-        hide_history = self._history_holds_kit(commit) or self._history_holds(commit, solution)
+        hide_history = self._history_holds_kit(commit) or self.history_holds(commit, solution)
         checkout.fetch(self.objects, commit, target, shallow=hide_history)
         lfs_files = external.fill_in(self.folder, commit, target)
         tree.overlay(target, dict.fromkeys(self.private))
@@ -72,6 +72,10 @@ class Repository:
         altered = [name for name in tracked if name in lfs_files or not os.path.lexists(target / name)]
         git(target, "update-index", "--skip-worktree", "-z", "--stdin", input=null_separated(altered))
 
+    def history_holds(self, commit: str, other: str | None) -> bool:
+        """Return whether the other commit is this one, or one of its ancestors."""
+        return bool(other) and not git(self.objects, "rev-list", "-1", str(other), f"^{commit}")
+
     def changes(self, start: str, end: str) -> dict[str, Blob | None]:
         """Return the files that differ at `end`, as git would check them out; None for one that it deletes."""
         fields = names(git(self.objects, "diff-tree", "-r", "-z", "--no-renames", start, end))
@@ -83,10 +87,14 @@ class Repository:
         files: dict[str, Blob | None] = dict.fromkeys(modes)
         return files | self.read(end, {name: mode for name, mode in modes.items() if mode != _DELETED_MODE})
 
+    def entries(self, commit: str) -> dict[str, str]:
+        """Return the mode, type and hash of each file and submodule of a commit, without the private ones."""
+        lines = [line.split("\t", 1) for line in names(git(self.objects, "ls-tree", "-r", "-z", commit))]
+        return {name: entry for entry, name in lines if not self.is_private(name)}
+
     def modes(self, commit: str) -> dict[str, int]:
         """Return the mode of each file of a commit, without the private ones."""
-        entries = [entry.split("\t", 1) for entry in names(git(self.objects, "ls-tree", "-r", "-z", commit))]
-        modes = {name: int(details.split()[0], 8) for details, name in entries if not self.is_private(name)}
+        modes = {name: int(entry.split()[0], 8) for name, entry in self.entries(commit).items()}
         return {name: mode for name, mode in modes.items() if mode != SUBMODULE_MODE}
 
     def read(self, commit: str, modes: dict[str, int]) -> dict[str, Blob]:
@@ -109,9 +117,3 @@ class Repository:
         if not self.private:
             return False
         return bool(git(self.objects, "rev-list", "-1", "--full-history", commit, "--", *self.private))
-
-    def _history_holds(self, commit: str, solution: str | None) -> bool:
-        """Return whether the solution is the commit or one of its ancestors."""
-        if not solution:
-            return False
-        return not git(self.objects, "rev-list", "-1", solution, f"^{commit}")

@@ -49,14 +49,19 @@ def private_names(experiment: Experiment) -> list[str]:
 
 @dataclass(frozen=True)
 class Start:
-    """A task, pinned to commits. `key` changes with anything that changes its workspace."""
+    """A task, pinned to commits.
+
+    `content` changes with anything that changes its workspace, and `key` also with the task's name.
+    """
 
     task: Task
     commit: str
     solution: str | None
     verify: str
     key: str
+    content: str
     repository: Repository
+    copied_files: str
     project_config: ProjectConfig | None = None
     installed_for: str = ""  # the arm whose installer has run in it, if any
     before_install: "Start | None" = None
@@ -108,8 +113,8 @@ class Starts:
         starts = {}
         for arm, terms in self._install_terms().items():
             for task, start in self.by_task.items():
-                key = digest(start.key, arm, terms)
-                starts[task, arm] = replace(start, key=key, installed_for=arm, before_install=start)
+                key, content = digest(start.key, arm, terms), digest(start.content, terms)
+                starts[task, arm] = replace(start, key=key, content=content, installed_for=arm, before_install=start)
         return starts
 
     @property
@@ -162,7 +167,8 @@ class Starts:
         commit = self.repository.resolve(front.commit, task.path) if front.commit else self.commit
         solution = self.repository.resolve(front.solution, task.path) if front.solution else None
         shape = (front.protect, front.reveal_tests, verify, config.setup, config.exclude)
-        key = digest(task.name, commit, solution, shape, self.repository.private, self.copied_files)
-        if self.project_config:
-            key = digest(key, self.project_config.digest)
-        return Start(task, commit, solution, verify, key, self.repository, self.project_config)
+        parts = (commit, solution, shape, self.repository.private, self.copied_files)
+        key, content, set_up = digest(task.name, *parts), digest(*parts), self.project_config
+        if set_up:
+            key, content = digest(key, set_up.digest), digest(content, set_up.digest)
+        return Start(task, commit, solution, verify, key, content, self.repository, self.copied_files, set_up)

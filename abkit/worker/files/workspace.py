@@ -1,25 +1,36 @@
-"""Keep one lane's workspace: build each task's start once, restore it before each run, and put protected files back."""
+"""Keep one lane's workspace: build a task's start, restore it before each run, and put protected files back."""
 
+import contextlib
 import os
 import re
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
+from abkit.errors import AbkitError, Stopped
+from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.tasks import Task
-from abkit.worker.files import checkout, project_config, protect, tree
+from abkit.formats.text import write_bytes
+from abkit.worker.files import checkout, dependencies, project_config, protect, tree
+from abkit.worker.files.dependencies import Install
 from abkit.worker.files.git import SUBMODULE_MODE, git, git_text, names, null_separated
 from abkit.worker.files.starts import Start
 
 DIFF_LIMIT = 5_000_000
 TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
+FEW_TASKS = 12  # so few are run several times each, and a lane keeps the starts of them all
+KEPT_STARTS = 3  # of more tasks: the one in use, the one before it, and one that their dependencies come from
+_INSTALL = "install.json"  # in the folder of a saved start whose dependencies others may have
 
 
 class Workspace:
-    """The folder that the agent works in, and a saved copy of each task's start."""
+    """The folder that the agent works in, and saved copies of the starts that were used last."""
 
     def __init__(self, lane: Path, experiment: Experiment, set_up: Callable[[Task], None]) -> None:
         self.path = lane / "workspace"
@@ -28,6 +39,7 @@ class Workspace:
         self._starts, self._scratch = lane / "starts", lane / "diff"
         self._restored = lane / "restored"  # holds the key of the start that was last restored
         self._listed: tuple[str, tree.Listing] = ("", {})
+        self._carries_installs = True  # until `setup` shows that it cannot use them
 
     def saved(self, start: Start) -> Path:
         """Return the folder of all that is saved of a start."""
@@ -39,13 +51,26 @@ class Workspace:
 
     def is_built(self, start: Start) -> bool:
         """Return whether the task's start is saved, and recent enough to be whole."""
-        ready = self.saved(start) / "ready"
-        return ready.exists() and time.time() - ready.stat().st_mtime < TRUSTED_S
+        return _is_whole(self.saved(start))
 
-    def keep_only(self, starts: Iterable[Start]) -> None:
-        """Remove the saved starts of tasks that have since been changed or dropped."""
-        for path in set(self._starts.glob("*")) - set(map(self.saved, starts)):
-            tree.remove(path)
+    def discard_all(self) -> None:
+        """Remove every saved start."""
+        for saved in list(self._starts.glob("*")):
+            _discard(saved)
+
+    def discard(self, start: Start) -> None:
+        """Remove a saved start, so that it is built again."""
+        _discard(self.saved(start))
+
+    def make_room(self, start: Start) -> Path:
+        """Return an empty folder to save a start in, once the starts that have long been unused are removed."""
+        self.discard(start)
+        tasks, arms = len(self._experiment.tasks), self._experiment.config.arms.values()
+        installers = sum(bool(arm.install) for arm in arms)
+        room = KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else installers)
+        for saved in sorted(self._starts.glob("*"), key=os.path.getmtime, reverse=True)[room - 1 :]:
+            _discard(saved)
+        return tree.empty(self.saved(start))
 
     def restore(self, start: Start) -> None:
         """Make the workspace an exact copy of the task's start."""
@@ -57,6 +82,8 @@ class Workspace:
         self._restored.unlink(missing_ok=True)
         tree.sync(self.files_at(start), self._listing(start), self.path, trusted_before, lambda _: True)
         self._restored.write_text(start.key)
+        for used in filter(None, (start, start.before_install)):  # in this order, the second outlasts the first
+            _mark_used(self.saved(used))
 
     def save(self, start: Start) -> None:
         """Move what the workspace holds to the start's saved copy."""
@@ -73,7 +100,8 @@ class Workspace:
 
         listing = self._listing(start)
         files = {name for name, info in listing.items() if not stat.S_ISDIR(info.st_mode) and is_put_back(name)}
-        folders = {str(parent) for name in files for parent in PurePosixPath(name).parents}
+        folders = {name.rpartition("/")[0] for name in files}
+        folders |= {str(parent) for name in folders for parent in PurePosixPath(name).parents}
         wanted = {name: info for name, info in listing.items() if name in files or name in folders}
 
         def was_added(name: str) -> bool:
@@ -110,8 +138,69 @@ class Workspace:
 
     def _build(self, start: Start) -> None:
         """Check the task out and set it up at the workspace's own path, which environments embed. Then save it."""
+        terms = dependencies.terms_of(start, self._experiment.config) if self._carries_installs else None
+        source = self._source_of_install(start, terms) if terms else None
+        if source and self._build_on(start, *source):
+            return
+        self._build_afresh(start, terms)
+        if source:
+            self._carries_installs = False
+
+    def _build_afresh(self, start: Start, terms: str | None) -> None:
+        """Build a start from nothing, and note its install if other starts may have it."""
+        laid = self._check_out(start)
+        before = dependencies.untracked(self.path) if terms else set()
+        self._set_up(start.task)
+        self._finish(start, laid)
+        if terms:
+            files = self.files_at(start)
+            install = Install(terms, start.commit, sorted(dependencies.untracked(files) - before))
+            if install.folders and not dependencies.holds_project(install, files, self._listing(start)):
+                write_bytes(self.saved(start) / _INSTALL, msgspec.json.encode(install))
+
+    def _build_on(self, start: Start, source: Path, install: Install) -> bool:
+        """Build a start on another's install. Returns False if `setup` then fails, or makes less than it did there."""
+        _mark_used(source)
+        laid = self._check_out(start)
+        marks = dependencies.carry(install, source / "files", self.path)
+        with _unless_it_fails():
+            self._set_up(start.task)
+            if all(os.path.lexists(self.path / name) for name in install.made):
+                self._carries_installs = any(mark.exists() for mark in marks)
+                for mark in marks:
+                    mark.unlink(missing_ok=True)
+                self._finish(start, laid)
+        return self.is_built(start)
+
+    def _source_of_install(self, start: Start, terms: str) -> tuple[Path, Install] | None:
+        """Return a saved start whose install this one may have.
+
+        If there are only later ones, the first commit with these dependencies is set up, which serves all the rest.
+        """
+        alike = self._installs(terms)
+        for saved, install in alike.items():
+            if dependencies.may_come_from(install.commit, start):
+                return saved, install
+        commit = dependencies.first_commit_like(start) if alike else start.commit
+        if commit == start.commit or not dependencies.may_come_from(commit, start):
+            return None
+        first = replace(start, commit=commit, solution=None, key=digest(terms, commit))
+        if dependencies.terms_of(first, self._experiment.config) == terms:
+            with _unless_it_fails():
+                self._build_afresh(first, terms)
+        found = self._installs(terms).get(self.saved(first))
+        return (self.saved(first), found) if found else None
+
+    def _installs(self, terms: str) -> dict[Path, Install]:
+        """Return the installs that were made on these terms, by the folder of their saved start."""
+        files = [file for file in self._starts.glob(f"*/{_INSTALL}") if _is_whole(file.parent)]
+        found = {file.parent: msgspec.json.decode(file.read_bytes(), type=Install) for file in files}
+        return {saved: install for saved, install in found.items() if install.terms == terms}
+
+    def _check_out(self, start: Start) -> list[str]:
+        """Fill the workspace with all that `setup` is given, and return the files of the project's set-up."""
         config = self._experiment.config
-        tree.empty(self.saved(start))
+        self.make_room(start)
         self._restored.unlink(missing_ok=True)
         start.repository.check_out(start.commit, start.solution, tree.empty(self.path), config.exclude)
         laid = start.project_config.lay(self.path, start.owns) if start.project_config else []
@@ -120,8 +209,11 @@ class Workspace:
             tree.overlay(self.path, start.tests)
         for name in config.copy_files:
             _copy(self._experiment.repo / name, tree.clear_way(self.path, name))
-        self._set_up(start.task)
-        tree.overlay(self.path, dict.fromkeys(config.exclude))
+        return laid
+
+    def _finish(self, start: Start, laid: list[str]) -> None:
+        """Save the workspace as a start, once `setup` has run."""
+        tree.overlay(self.path, dict.fromkeys(self._experiment.config.exclude))
         if start.project_config:
             checkout.hide_changes(self.path, [*laid, *project_config.mark_hooks(self.path)])
         self.save(start)
@@ -150,6 +242,32 @@ class Workspace:
         """Return the time before which the workspace's files are known to be the start's, or 0."""
         holds_start = self._restored.exists() and self._restored.read_text() == start.key
         return self._restored.stat().st_ctime_ns if holds_start else 0
+
+
+def _is_whole(saved: Path) -> bool:
+    ready = saved / "ready"
+    return ready.exists() and time.time() - ready.stat().st_mtime < TRUSTED_S
+
+
+def _discard(saved: Path) -> None:
+    (saved / "ready").unlink(missing_ok=True)  # first, or a crash could leave a part that passes for the whole
+    tree.remove(saved)
+
+
+def _mark_used(saved: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(saved, ns=(time.time_ns(),) * 2)
+
+
+@contextlib.contextmanager
+def _unless_it_fails() -> Iterator[None]:
+    """Give up a short cut in which `setup` fails. A stop, such as for a full disk, is passed on."""
+    try:
+        yield
+    except Stopped:
+        raise
+    except AbkitError:
+        pass
 
 
 def _copy(source: Path, target: Path) -> None:

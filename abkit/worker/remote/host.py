@@ -99,9 +99,9 @@ class Host:
         site.machine.hidden_files += self._key_files
         return site
 
-    def of_site(self, name: str) -> Any:
+    def of_site(self, name: str, *arguments: Any) -> Any:
         """Call a method of the site."""
-        return getattr(self._site, name)()
+        return getattr(self._site, name)(*arguments)
 
     def start_workers(self) -> None:
         assert self._site

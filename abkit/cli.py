@@ -22,6 +22,7 @@ PRESETS = (
 )
 _ON_ANY_SYSTEM = ("screen", "verdict", "report", "parse", "notebook")
 PATH = click.Path(path_type=Path)
+JOBS = click.IntRange(1)
 experiment_argument = click.argument("experiment", type=PATH)
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -274,12 +275,13 @@ def tasks() -> None:
 @click.argument("repo", default=".", type=PATH)
 @click.option("--verify", help="The command that decides success [the kit's, or detected].")
 @click.option("--out", type=PATH, help="Where to write the tasks [the kit's tasks folder].")
-@click.option("--limit", default=8, show_default=True, type=click.IntRange(1), help="Stop at this many tasks.")
-def mine(repo: Path, verify: str | None, out: Path | None, limit: int) -> None:
+@click.option("--limit", default=36, show_default=True, type=click.IntRange(1), help="Stop at this many tasks.")
+@click.option("--jobs", type=JOBS, help="Commits to try side by side [one for each core up to 4, or 1 with `reset`].")
+def mine(repo: Path, verify: str | None, out: Path | None, limit: int, jobs: int | None) -> None:
     """Draft tasks from commits that change code and tests together."""
     from abkit.scaffold import mine
 
-    mine.mine(repo, verify, out, limit)
+    mine.mine(repo, verify, out, limit, jobs)
 
 
 @tasks.command("check")

@@ -1,4 +1,4 @@
-"""Guess how a project is set up and verified, and how to run only some of its tests."""
+"""Guess how a project is set up and verified."""
 
 import re
 import shlex
@@ -37,7 +37,7 @@ class _NodeManager(NamedTuple):
 _NODE_MANAGERS = {
     "pnpm-lock.yaml": _NodeManager("pnpm", "pnpm install"),
     "yarn.lock": _NodeManager("yarn", "yarn install"),
-    "package-lock.json": _NodeManager("npm", "npm ci"),
+    "package-lock.json": _NodeManager("npm", "npm install --no-save"),  # `npm ci` would install everything again
 }
 
 
@@ -63,18 +63,6 @@ def detect(repo: Path) -> Project:
     if verify == _VERIFY_SCRIPT and _is_recent(repo, _VERIFY_SCRIPT):
         copy.append(_VERIFY_SCRIPT)  # else the commits that tasks start from would lack it
     return Project(verify, " && ".join(setup_steps) or None, copy, _warnings(repo, verify))
-
-
-def narrowed(verify: str, tests: list[str]) -> str:
-    """Return a bare pytest or PHPUnit command that runs only these test files. Any other command is left as it is."""
-    files = []
-    if re.fullmatch(r"\S*(python\S* -m )?pytest( -q)?", verify):
-        files = [name for name in tests if re.search(r"(^|/)(test_[^/]*|[^/]*_test)\.py$", name)]
-    elif re.fullmatch(r"\S*phpunit", verify):
-        test_classes = [name for name in tests if name.endswith("Test.php")]
-        if len(test_classes) == 1:  # before version 10, PHPUnit takes only one path
-            files = test_classes
-    return f"{verify} {shlex.join(files)}".strip()
 
 
 def _warnings(repo: Path, verify: str | None) -> list[str]:
@@ -143,10 +131,12 @@ def _python_setup(repo: Path) -> str | None:
     if not requirements:
         return None
     if shutil.which("uv"):
-        install = "uv venv -q .venv && uv pip install --python .venv"
+        install = "uv venv -q --allow-existing .venv && uv pip install --python .venv"
     else:
         install = "python3 -m venv .venv && .venv/bin/pip install"
-    return f"{install} -q {shlex.join([*requirements, 'pytest'])}"
+    if "pytest" not in requirements:
+        requirements.append("pytest")
+    return f"{install} -q {shlex.join(requirements)}"
 
 
 def _python_requirements(repo: Path) -> list[str]:

@@ -1,12 +1,16 @@
 """Turn commits into tasks, keeping those that are red at the parent and green at the commit."""
 
+import math
 import os
 import re
 import shlex
 import shutil
+import threading
+from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -18,22 +22,25 @@ from abkit.formats.tasks import FrontMatter, Task, task_text
 from abkit.formats.text import FORMAT, read_text, write_text
 from abkit.harness.session import exclusive_use
 from abkit.progress import Caution, Facts, say
-from abkit.scaffold.detect import detect, narrowed
-from abkit.scaffold.mining import choice
+from abkit.scaffold.detect import detect
 from abkit.scaffold.mining.commits import Commit, candidates
-from abkit.scaffold.mining.draft import Draft, draft
+from abkit.scaffold.mining.draft import draft
+from abkit.scaffold.mining.runners import narrowed
 from abkit.scaffold.mining.trials import Broken, Sound, Trials, Unfit
 from abkit.scaffold.presets import TEMPLATES
-from abkit.worker.files import tree
 from abkit.worker.files.git import git_text, top_level
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import Lane
-from abkit.worker.local import open_lanes
+from abkit.worker.local import LocalLanes, open_lanes
+from abkit.worker.protocol import MAX_LANES
 
 TRIES_PER_TASK = 5
 # Mining stops when this many commits in a row fail in the same way. It takes more once the set-up is known to work.
 MOST_REPEATS = 3
 MOST_REPEATS_ONCE_WORKING = 6
+MOST_DEFAULT_JOBS = 4
+RECENT_YEARS = 2
+SMALL_LINES = 10
 LOG_TEMPLATE = "long-log.md.template"
 
 
@@ -46,32 +53,125 @@ class _Written:
     doubts: list[str]
 
 
-@dataclass
 class _Search:
-    """What has come of trying commits so far."""
+    """Hands commits to the lanes, each of which has a thread, and keeps what comes of them."""
 
-    has_worked: bool  # some commit's tests have passed, now or in an earlier search
-    tried: int = 0
-    written: list[_Written] = field(default_factory=list)
-    broken: list[Broken] = field(default_factory=list)
-    repeats: int = 0  # of the last failure, in a row
-
-    def record(self, result: Sound | Unfit | Broken) -> None:
-        self.tried += 1
-        if not isinstance(result, Broken):
-            self.has_worked, self.repeats = True, 0
-            return
-        is_repeat = bool(self.broken) and self.broken[-1].signature == result.signature
-        self.repeats = self.repeats + 1 if is_repeat else 1
-        self.broken.append(result)
+    def __init__(self, experiment: Experiment, verify: str | None, out: Path, limit: int, jobs: int) -> None:
+        self._experiment, self._verify, self._out, self._limit, self._jobs = experiment, verify, out, limit, jobs
+        self._texts = [read_text(path) for path in out.glob("*.md")]  # of the tasks, old and new
+        self._names = {path.stem for path in out.glob("*.md")}
+        self.known = tuple(re.findall(r"""^solution: *["']?(\w+)""", "\n".join(self._texts), re.M))
+        self.queue = [commit for commit in candidates(experiment.repo) if not commit.sha.startswith(self.known)]
+        self.tried = 0
+        self.written: list[_Written] = []
+        self._broken: list[Broken] = []
+        self._repeats = 0  # of the last failure, in a row
+        self._oldest_working = math.inf  # the time of a commit whose tests have passed
+        self._too_old = 0  # commits up to this time seem not to work with today's set-up
+        self._handed_out = 0  # and not yet tried
+        self._lock = threading.Lock()
 
     @property
     def is_stuck(self) -> bool:
-        return self.repeats >= (MOST_REPEATS_ONCE_WORKING if self.has_worked else MOST_REPEATS)
+        has_worked = self.known or self._oldest_working < math.inf
+        return self._repeats >= (MOST_REPEATS_ONCE_WORKING if has_worked else MOST_REPEATS)
+
+    def work(self, lane: Lane) -> None:
+        """Try commits in one lane until no more are needed."""
+        trials = Trials(lane)
+        while share := self._next_share():
+            while share:
+                commit = share.pop(0)
+                with self._lock:
+                    start = lane.starts.start_of(self._task_of(commit))
+                result = trials.run(start, commit)
+                with self._lock:
+                    self._record(commit, start, result)
+                    if self.is_stuck or (isinstance(result, Broken) and commit.time < self._oldest_working):
+                        self._postpone(share, commit)
+                        share = []
+
+    def advice(self) -> str:
+        """Return what to do about a search that found too little."""
+        if not self._broken:
+            return "Write tasks by hand."
+        fix = f"Check `verify`, `setup` and `copy` in {self._experiment.file}"
+        if not self._experiment.file.exists():
+            fix = "Give --verify, or run `abkit init` and set `verify`, `setup` and `copy` in its experiment.toml"
+        what = "The last failure"
+        if self.is_stuck:
+            what = f"Mining stopped, since {self._repeats} commits in a row failed in the same way"
+        shared = " If the tests share a port, a database or an install, add --jobs 1." if self._jobs > 1 else ""
+        return f"{what}:\n    {self._broken[-1].summary}\n{fix}, then run the same command again.{shared}"
+
+    def _next_share(self) -> list[Commit]:
+        """Return the best commit, with others that are needed and can use the same install.
+
+        The oldest is first, since an install is only ever carried forward in history.
+        """
+        with self._lock:
+            room = min(self._limit - len(self.written), TRIES_PER_TASK * self._limit - self.tried) - self._handed_out
+            needed = [] if self.is_stuck else self.queue[:room]
+            alike = [commit for commit in needed if commit.dependencies == needed[0].dependencies]
+            share = alike[: math.ceil(room / self._jobs)]
+            self.queue = [commit for commit in self.queue if commit not in share]
+            self._handed_out += len(share)
+            return sorted(share, key=lambda commit: commit.time, reverse=True)[::-1]  # the queue has ties newest first
+
+    def _postpone(self, share: list[Commit], broken: Commit) -> None:
+        """Take back the rest of a share. It goes last with all older commits, since none so old has worked."""
+        self._handed_out -= len(share)
+        self._too_old = max(self._too_old, *(commit.time for commit in [broken, *share]))
+        self.queue += share
+        self.queue.sort(key=lambda commit: (commit.time > self._too_old, commit.promise), reverse=True)
+
+    def _task_of(self, commit: Commit) -> Task:
+        """Return the task that a commit would make, as yet with no prompt."""
+        name = f"{commit.name}-{commit.sha[:7]}" if commit.name in self._names else commit.name
+        self._names.add(name)
+        usual = self._experiment.config.verify
+        command = self._verify or narrowed(usual, commit.tests, commit.package_json)
+        is_the_experiments = not self._verify and command == usual and self._experiment.file.exists()
+        front = FrontMatter(
+            kind=commit.kind,
+            commit=commit.parent[:12],
+            solution=commit.sha[:12],
+            verify=None if is_the_experiments else command,
+        )
+        return Task(name, "", front, self._out / f"{name}.md")
+
+    def _record(self, commit: Commit, start: Start, result: Sound | Unfit | Broken) -> None:
+        self.tried += 1
+        self._handed_out -= 1
+        if isinstance(result, Broken):
+            seen = [each.signature for each in self._broken]
+            outcome = [f"  skip: {result.summary}", "" if result.signature in seen else result.details]
+            self._repeats = self._repeats + 1 if seen[-1:] == [result.signature] else 1
+            self._broken.append(result)
+        else:
+            self._repeats, self._oldest_working = 0, min(self._oldest_working, commit.time)
+            if isinstance(result, Unfit):
+                outcome = [f"  skip: {result.summary}", result.details]
+            else:
+                outcome = [self._write(commit, start.task, result)]
+        change = f"{commit.sha[:10]} {commit.day} {printable(commit.subject[:60])} ({count(commit.code_lines, 'line')})"
+        say(f"[{len(self.written)}/{self._limit} kept] {change}", *filter(None, outcome))
+
+    def _write(self, commit: Commit, task: Task, sound: Sound) -> str:
+        """Write a task unless another has its prompt, and return what to tell the user."""
+        drafted = draft(commit, sound.failed, sound.red_log)
+        if any(text.rstrip().endswith(f"---\n{drafted.prompt}") for text in self._texts):
+            return "  skip: another task has the same prompt"
+        opening, _, rest = task_text(replace(task, prompt=drafted.prompt)).partition("\n")
+        comments = [f"# Edit the prompt: {printable(doubt)}." for doubt in drafted.doubts]  # the agent never sees them
+        self._texts.append("\n".join([opening, *comments, rest]))
+        write_text(task.path, self._texts[-1])
+        self.written.append(_Written(commit, task.path, drafted.doubts))
+        return f"  keep {task.path}"
 
 
-def mine(place: Path, verify: str | None, out: Path | None, limit: int) -> None:
-    """Draft up to `limit` new tasks from the history of the repository at `place`."""
+def mine(place: Path, verify: str | None, out: Path | None, limit: int, jobs: int | None = None) -> None:
+    """Draft up to `limit` new tasks from the history of the repository at `place`, trying `jobs` commits at a time."""
     repo = top_level(place) if place.is_dir() else None
     if repo is None or not git_text(repo, "rev-list", "-1", "HEAD", check=False):
         raise AbkitError(
@@ -79,119 +179,66 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int) -> None:
         )
     out = out or _tasks_folder(repo)
     experiment = _experiment(repo, out, verify)
-    known = _solutions_in(out)
-    fresh = [commit for commit in candidates(repo) if not commit.sha.startswith(known)]
-    newest = date.fromtimestamp(int(git_text(repo, "log", "-1", "--format=%ct", "HEAD", "--")))
-    search = _Search(has_worked=bool(known))
+    if jobs is None:  # `reset` is a sign of a database, which lanes may share
+        jobs = 1 if experiment.config.reset else min(os.cpu_count() or 1, MOST_DEFAULT_JOBS)
+    if jobs > MAX_LANES:
+        raise AbkitError(f"--jobs is {jobs}. Give a whole number from 1 to {MAX_LANES}.")
+    search = _Search(experiment, verify, out, limit, jobs)
 
-    say(f"Looking for {count(limit, 'task')} among {count(len(fresh), 'commit')} that change code and tests together.")
-    with _own_lane(experiment) as lane:
-        trials = Trials(lane)
-        while fresh and len(search.written) < limit and search.tried < TRIES_PER_TASK * limit and not search.is_stuck:
-            commit = choice.best(fresh, [each.commit for each in search.written], newest)
-            fresh.remove(commit)
-            say(f"[{len(search.written)}/{limit} kept] {_described(commit)}")
-            start = lane.starts.start_of(_task_of(commit, experiment, verify, out))
-            result = trials.run(start)
-            if isinstance(result, Sound):
-                search.written.append(_write(commit, start, draft(repo, commit, start.verify, result.red_log)))
-                say(f"  keep {start.task.path}")
-            else:
-                _say_skipped(result, search.broken)
-                tree.remove(lane.workspace.saved(start))
-            search.record(result)
+    among = count(len(search.queue), "commit")
+    say(f"Looking for {count(limit, 'task')} among {among} that change code and tests together.")
+    with _own_lanes(experiment) as lanes, ThreadPoolExecutor(jobs) as threads:
+        try:
+            working = [threads.submit(search.work, lanes.lane(number)) for number in range(1, jobs + 1)]
+            for each in as_completed(working):
+                each.result()
+        finally:
+            lanes.stop()
 
     if not (out / LOG_TEMPLATE).exists():
         shutil.copyfile(TEMPLATES / LOG_TEMPLATE, out / LOG_TEMPLATE)
-    if not search.written and not known:
+    if not search.written and not search.known:
         raise AbkitError(
             f"{repo}: no sound task among {count(search.tried, 'commit')} that change code and tests together. "
-            + _advice(search, experiment)
+            + search.advice()
         )
     if search.is_stuck:
-        say(Caution(_advice(search, experiment)))
-    _say_what_to_read(search.written, out, newest)
+        say(Caution(search.advice()))
+    _say_what_to_read(search.written, out, repo)
     if experiment.file.exists():
         print(f"Next: abkit tasks check {shlex.quote(os.path.relpath(experiment.folder))}")
 
 
 @contextmanager
-def _own_lane(experiment: Experiment) -> Iterator[Lane]:
-    """Yield a lane that nothing else is using. Without a kit, nothing of it is kept."""
+def _own_lanes(experiment: Experiment) -> Iterator[LocalLanes]:
+    """Yield lanes that nothing else is using, and remove their workspaces afterwards."""
     with exclusive_use(experiment.folder), open_lanes(experiment) as lanes:
-        lane = lanes.lane()
-        if lane.workspace.notes.exists():  # the workspace may hold a paid run's work
+        if any(lanes.folder.glob(f"lane-*/{lanes.lane().workspace.notes.name}")):  # it may hold a paid run's work
             raise AbkitError(
                 f"{experiment.folder}: a collection was cut off here. Run `abkit check` on it first, which is free."
             )
-        yield lane
-        if not experiment.file.exists():
+        try:
+            yield lanes
+        finally:
             lanes.clear()
 
 
-def _described(commit: Commit) -> str:
-    return f"{commit.sha[:10]} {commit.day} {printable(commit.subject[:60])} ({count(commit.code_lines, 'line')})"
-
-
-def _write(commit: Commit, start: Start, drafted: Draft) -> _Written:
-    """Write a task. Its doubts go in as comments of the front matter, which the agent never sees."""
-    opening, _, rest = task_text(replace(start.task, prompt=drafted.prompt)).partition("\n")
-    comments = [f"# Edit the prompt: {printable(doubt)}." for doubt in drafted.doubts]
-    write_text(start.task.path, "\n".join([opening, *comments, rest]))
-    return _Written(commit, start.task.path, drafted.doubts)
-
-
-def _say_skipped(result: Unfit | Broken, earlier: list[Broken]) -> None:
-    """Say why a commit is skipped, with the command's output unless the same error has been shown."""
-    is_shown = isinstance(result, Broken) and any(each.signature == result.signature for each in earlier)
-    say(f"  skip: {result.summary}")
-    if result.details and not is_shown:
-        say(result.details)
-
-
-def _advice(search: _Search, experiment: Experiment) -> str:
-    """Return what to do about a search that found too little."""
-    if not search.broken:
-        return "Write tasks by hand."
-    last = search.broken[-1]
-    fix = f"Check `verify`, `setup` and `copy` in {experiment.file}"
-    if not experiment.file.exists():
-        fix = "Give --verify, or run `abkit init` and set `verify`, `setup` and `copy` in its experiment.toml"
-    what = "The last failure"
-    if search.is_stuck:
-        what = f"Mining stopped, since {search.repeats} commits in a row failed in the same way"
-    return f"{what}:\n    {last.summary}\n{fix}, then run the same command again."
-
-
-def _say_what_to_read(written: list[_Written], out: Path, newest: date) -> None:
-    say(f"Wrote {count(len(written), 'draft')} to {out}. Each prompt should say what a colleague would be told.")
+def _say_what_to_read(written: list[_Written], out: Path, repo: Path) -> None:
+    kinds = Counter(each.commit.kind for each in written).most_common()
+    of_kinds = f" ({', '.join(f'{kind}: {number}' for kind, number in kinds)})" if kinds else ""
+    say(f"Wrote {count(len(written), 'draft')} to {out}{of_kinds}. Each should say what a colleague would be told.")
     if doubted := [f"{each.path}: {'; '.join(each.doubts)}" for each in written if each.doubts]:
         say(Facts("Read them all, and edit or delete these:", doubted))
-    if old := [each.commit.day for each in written if choice.periods_old(each.commit, newest)]:
-        say(
-            Caution(
-                f"too few recent commits made a task, so {len(old)} of {len(written)} are more than "
-                f"{choice.RECENT_YEARS} years older than your newest commit, back to {min(old).year}. "
-                "If they are unlike today's work, write others by hand."
-            )
-        )
+    newest = date.fromtimestamp(int(git_text(repo, "log", "-1", "--format=%ct", "HEAD", "--")))
+    old = sum((newest - each.commit.day).days > 365 * RECENT_YEARS for each in written)
+    small = sum(each.commit.code_lines < SMALL_LINES for each in written)
+    lacks = {
+        f"{old} of {len(written)} date from over {RECENT_YEARS} years before your newest commit": old,
+        f"{small} of {len(written)} change fewer than {SMALL_LINES} lines of code": small,
+    }
+    if said := " and ".join(lack for lack, number in lacks.items() if number):
+        say(Caution(f"history has few better commits, so {said}. If they are unlike today's work, write others."))
     say(f"History has no long-log task: {out / LOG_TEMPLATE} shows how to write one.")
-
-
-def _task_of(commit: Commit, experiment: Experiment, verify: str | None, out: Path) -> Task:
-    """Return the task that a commit would make, as yet with no prompt."""
-    path = out / f"{commit.name}.md"
-    if path.exists():
-        path = path.with_stem(f"{commit.name}-{commit.sha[:7]}")
-    command = verify or narrowed(experiment.config.verify, commit.tests)
-    is_the_experiments = not verify and command == experiment.config.verify and experiment.file.exists()
-    front = FrontMatter(
-        kind=commit.kind,
-        commit=commit.parent[:12],
-        solution=commit.sha[:12],
-        verify=None if is_the_experiments else command,
-    )
-    return Task(path.stem, "", front, path)
 
 
 def _tasks_folder(repo: Path) -> Path:
@@ -200,12 +247,6 @@ def _tasks_folder(repo: Path) -> Path:
     if is_in_kit and not (repo / "ab").is_dir():
         return Path("tasks")
     return Path(os.path.relpath(repo / "ab" / "tasks"))
-
-
-def _solutions_in(folder: Path) -> tuple[str, ...]:
-    """Return the commits that the tasks in a folder were mined from."""
-    texts = "\n".join(read_text(path) for path in folder.glob("*.md"))
-    return tuple(re.findall(r"""^solution: *["']?(\w+)""", texts, re.M))
 
 
 def _experiment(repo: Path, out: Path, verify: str | None) -> Experiment:

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from abkit.scaffold.detect import detect, narrowed
+from abkit.scaffold.detect import detect
 from tests.support import commit, write_files
 
 PYPROJECT = '[project]\nname = "x"\n[project.optional-dependencies]\ndev = []\n'
@@ -32,7 +32,7 @@ def no_programs(monkeypatch):
         (
             {"package.json": '{"scripts": {"test": "jest"}, "devDependencies": {}}', "package-lock.json": ""},
             "npm test",
-            "npm ci",
+            "npm install --no-save",
         ),
         ({"go.mod": ""}, "go test ./...", "go mod download"),
         ({"Cargo.toml": ""}, "cargo test --offline", "cargo fetch"),
@@ -63,9 +63,3 @@ def test_a_verify_script_that_older_commits_lack_is_copied(tmp_path):
 def test_a_verify_that_goes_through_compose_is_warned_of(tmp_path, file):
     write_files(tmp_path, {file: "test:\n\tdocker compose exec app phpunit\n"})
     assert "would test your own checkout" in detect(tmp_path).warnings[0]
-
-
-def test_only_a_bare_test_runner_is_narrowed():
-    tests = ["tests/conftest.py", "tests/test_a b.py"]
-    assert narrowed("python3 -m pytest -q", tests) == "python3 -m pytest -q 'tests/test_a b.py'"
-    assert narrowed("bin/verify", tests) == "bin/verify"

@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from abkit.formats.tasks import read_tasks
 from abkit.harness.free_check import prove_tasks
 from abkit.scaffold.mine import mine
 from abkit.scaffold.mining import trials
-from abkit.worker import waiting
+from abkit.worker import folders, waiting
 from abkit.worker.lane import Lane
 from tests.support import commit, contents, git, write_files
 
@@ -25,8 +26,10 @@ def test_it_keeps_commits_that_go_from_red_to_green_and_drafts_them_without_the_
     (task,) = read_tasks([out])
     assert (task.name, task.front.kind, task.front.solution) == ("add-half", "feature", good[:12])
     assert task.front.commit == git(project.repo, "rev-parse", f"{good}^")[:12]
-    assert all(words in task.prompt for words in ("Add half()", "Users asked", "has no attribute 'half'", "bin/verify"))
-    assert "a / 2" not in task.prompt and "Signed" not in task.prompt
+    assert all(
+        words in task.prompt for words in ("Add half()", "Users asked", "has no attribute 'half'", "tests/half.py")
+    )
+    assert "a / 2" not in task.prompt and "Signed" not in task.prompt and "bin/verify" not in task.prompt
     assert (out / "long-log.md.template").exists() and contents(project.repo) == before
 
 
@@ -57,7 +60,7 @@ def test_a_setup_error_is_shown_at_once_and_its_third_repeat_stops_mining(projec
     add_features(project, *"abcde")
     project.set(setup="echo Loading; echo error: no index at /tmp/try-$$; echo Giving up; exit 1")
     with pytest.raises(AbkitError, match=r"(?s)among 3 commits.*3 commits in a row.*no index.*experiment\.toml"):
-        mine(project.repo, None, project.tasks, limit=8)
+        mine(project.repo, None, project.tasks, limit=8, jobs=1)
     _, first, second, third = capsys.readouterr().err.split("[0/8 kept]")
     assert "cannot be set up: error: no index" in first and "    Giving up" in first
     assert "no index" in second and "Giving up" not in second + third
@@ -70,6 +73,46 @@ def test_different_errors_do_not_stop_mining(project, capsys):
     mine(project.repo, None, project.tasks, limit=1)
     assert (project.tasks / "add-good.md").exists()
     assert capsys.readouterr().err.count("fails at the commit: ModuleNotFoundError") == 3
+
+
+def test_several_jobs_draft_no_more_than_was_asked_and_leave_no_workspace(project):
+    add_features(project, *"abcde")
+    mine(project.repo, None, project.tasks, limit=4, jobs=3)
+    assert len(list(project.tasks.glob("add-?.md"))) == 4
+    assert not list(folders.cache_folder().glob("*/lane-*"))
+
+
+def test_no_two_tasks_get_the_same_prompt_even_in_a_later_search(project, capsys):
+    for name in "abc":
+        test = f"import os\nassert os.path.exists('{name}.py'), 'wrong'\n"
+        commit(project.repo, {f"{name}.py": "done = True\n", "tests/total.py": test}, "Fix the total")
+    for _ in range(2):
+        mine(project.repo, None, project.tasks, limit=2)
+    assert len(list(project.tasks.glob("fix-the-total*.md"))) == 1
+    assert "another task has the same prompt" in capsys.readouterr().err
+
+
+def test_commits_too_old_for_the_setup_do_not_stop_mining_before_newer_ones_are_tried(project, monkeypatch):
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-01-01T12:00:00")
+    for name in "abcd":
+        commit(project.repo, {f"{name}.py": "1\n" * 60, f"tests/has_{name}.py": f"import {name}\n"}, f"Add {name}")
+    monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-02-01T12:00:00")
+    commit(project.repo, {"install.sh": "true"})
+    add_features(project, "new")
+    project.set(setup="sh install.sh")
+    mine(project.repo, None, project.tasks, limit=1, jobs=1)
+    assert (project.tasks / "add-new.md").exists()
+
+
+def test_pytest_is_asked_for_its_failures_and_a_commit_that_only_a_linter_fails_is_skipped(project, capsys):
+    test = "import calc\ndef test_tax():\n    assert calc.TAX == 12\n"
+    commit(project.repo, {"calc.py": "TAX = 10  # untidy\n"})
+    commit(project.repo, {"calc.py": "TAX = 10\n", "tests/test_tidy.py": "def test_tidy(): pass\n"}, "Fix the style")
+    commit(project.repo, {"calc.py": "TAX = 12\n", "tests/test_tax.py": test}, "Fix the tax")
+    project.set(verify=f"{sys.executable} -m pytest -q && ! grep untidy calc.py")
+    mine(project.repo, None, project.tasks, limit=2)
+    assert "test_tax > test_tax\n      assert 10 == 12" in (project.tasks / "fix-the-tax.md").read_text()
+    assert "its tests pass at the parent" in capsys.readouterr().err
 
 
 def test_a_full_disk_is_not_blamed_on_the_commit(project, monkeypatch):

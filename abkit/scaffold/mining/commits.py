@@ -1,9 +1,11 @@
-"""Find the commits, and the merged branches, that could be tasks."""
+"""Find the commits, and the merged branches, that could be tasks, and put the most promising first."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 from abkit.scaffold.mining import subjects
@@ -15,6 +17,7 @@ HISTORY = 1000
 MAX_FILES = 8
 MAX_LINES = 400
 MAX_BRANCH_COMMITS = 10  # a longer branch is seldom one piece of work
+SUBSTANTIAL_LINES = 64  # a larger change is no better as a task
 
 _CHANGELOG = re.compile(r"(^|/)(changes|changelog|history|news)(\.(md|rst|txt))?$", re.I)
 _DOCUMENT = re.compile(r"(\.(md|rst|txt|lock|png|svg|jpg)|-lock\.\w+|\.sum|LICENSE)$|^docs?/", re.I)
@@ -32,15 +35,17 @@ _LINE_COUNTS = re.compile(r"^(\d+)\t(\d+)\t(.+)", re.M)
 class Commit:
     """A change from `parent` to `sha`. For a merge, that is all that its branch changed."""
 
+    repo: Path
     sha: str
     parent: str
     is_merge: bool
-    day: date
+    time: int  # in seconds since 1970
     subject: str
     body: str
     tests: list[str]  # the test files that it adds to
     code: list[str]
-    code_lines: int  # added and removed
+    added: int  # lines of code
+    removed: int
     changelogs: list[str]
 
     @property
@@ -52,13 +57,39 @@ class Commit:
         return "-".join(words[:6])[:50]
 
     @property
+    def day(self) -> date:
+        return date.fromtimestamp(self.time)
+
+    @property
+    def code_lines(self) -> int:
+        return self.added + self.removed
+
+    @property
     def kind(self) -> str:
-        """The task's kind, guessed from the subject or else from the number of code files."""
-        return subjects.kind(self.subject) or ("feature" if len(self.code) > 1 else "bug")
+        """The task's kind. Where the subject does not tell, a feature is a change that is mostly new code."""
+        return subjects.kind(self.subject) or ("feature" if self.added > 20 + 3 * self.removed else "bug")
+
+    @cached_property
+    def package_json(self) -> str:
+        """The text of that file at this commit, or nothing."""
+        return git_text(self.repo, "cat-file", "blob", f"{self.sha}:package.json", check=False)
+
+    @cached_property
+    def dependencies(self) -> tuple[str, ...]:
+        """What is equal in two commits whose parents have the same manifests and lock files."""
+        entries = git_text(self.repo, "ls-tree", self.parent).splitlines()
+        is_manifest = protect.matcher([*protect.MANIFESTS, "*.lock", "*-lock.*"])
+        return tuple(entry for entry in entries if is_manifest(entry.partition("\t")[2]))
+
+    @property
+    def promise(self) -> tuple[bool, float]:
+        """Higher for the better task. Upkeep is last, and a change that is a year older must be twice as large."""
+        doublings = math.log2(1 + min(self.code_lines, SUBSTANTIAL_LINES))
+        return self.kind != "upkeep", doublings + self.day.toordinal() / 365
 
 
 def candidates(repo: Path) -> list[Commit]:
-    """Return the changes of a sensible size to code and tests together, newest first. No two share a commit.
+    """Return the changes of a sensible size to code and tests together, the best first. No two share a commit.
 
     A merged branch counts as one change if none of its commits is a candidate, as when the test was committed first.
     """
@@ -70,14 +101,16 @@ def candidates(repo: Path) -> list[Commit]:
         is_small = len(commit.code) <= MAX_FILES and commit.code_lines <= MAX_LINES
         if not (commit.tests and commit.code and is_small):
             continue
-        branch = _branch(repo, commit) if commit.is_merge else []
+        branch = _branch(commit) if commit.is_merge else []
         if len(branch) > MAX_BRANCH_COMMITS or not taken.isdisjoint(branch):
             continue
-        change = _titled(repo, commit) if commit.is_merge else commit
+        change = _titled(commit) if commit.is_merge else commit
         if not subjects.is_no_task(change.subject) and change.subject not in undone:
             found.append(change)
             taken.update([commit.sha, *branch])
-    return found[::-1]
+    once = {(subjects.plain(each.subject), *each.code, *each.tests): each for each in found}  # as after a cherry-pick
+    newest_first = list(once.values())[::-1]
+    return sorted(newest_first, key=lambda commit: commit.promise, reverse=True)
 
 
 def _history(repo: Path) -> Iterator[Commit]:
@@ -91,7 +124,8 @@ def _history(repo: Path) -> Iterator[Commit]:
         sha, parents, timestamp, subject, body, line_counts = [*entry.split("\x1f"), "", "", ""][:6]
         if not parents:
             continue
-        tests, changelogs, lines = [], [], {}
+        tests, changelogs, code = [], [], []
+        code_added = code_removed = 0
         for added, removed, name in _LINE_COUNTS.findall(line_counts):
             if is_test(name):
                 if int(added):
@@ -99,18 +133,22 @@ def _history(repo: Path) -> Iterator[Commit]:
             elif _CHANGELOG.search(name):
                 changelogs.append(name)
             elif not (_DOCUMENT.search(name) or is_project_file(name)):
-                lines[name] = int(added) + int(removed)
+                code.append(name)
+                code_added += int(added)
+                code_removed += int(removed)
         parent, *merged = parents.split()
-        day = date.fromtimestamp(int(timestamp))
-        yield Commit(sha, parent, bool(merged), day, subject, body, tests, list(lines), sum(lines.values()), changelogs)
+        time = int(timestamp)
+        yield Commit(
+            repo, sha, parent, bool(merged), time, subject, body, tests, code, code_added, code_removed, changelogs
+        )
 
 
-def _branch(repo: Path, merge: Commit) -> list[str]:
+def _branch(merge: Commit) -> list[str]:
     """Return the hashes of the commits that a merge brings in."""
-    return git_text(repo, "rev-list", f"{merge.sha}^@", f"^{merge.parent}", "--").split()
+    return git_text(merge.repo, "rev-list", f"{merge.sha}^@", f"^{merge.parent}", "--").split()
 
 
-def _titled(repo: Path, merge: Commit) -> Commit:
+def _titled(merge: Commit) -> Commit:
     """Return a merge with its pull request's title as its subject, or else that of its first change to the code."""
     if not subjects.is_merge(merge.subject):
         return merge
@@ -118,5 +156,5 @@ def _titled(repo: Path, merge: Commit) -> Commit:
     if title and not title.startswith(("#", "* ", "Conflicts:")):  # git's own notes on a merge
         return replace(merge, subject=title.strip(), body=rest)
     branch = f"{merge.parent}..{merge.sha}"
-    log = git_text(repo, "log", "--reverse", "--no-merges", "--format=%s", branch, "--", *merge.code)
+    log = git_text(merge.repo, "log", "--reverse", "--no-merges", "--format=%s", branch, "--", *merge.code)
     return replace(merge, subject=log.partition("\n")[0] or merge.subject, body="")

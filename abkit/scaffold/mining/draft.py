@@ -3,9 +3,8 @@
 import re
 from dataclasses import dataclass
 from itertools import takewhile
-from pathlib import Path
 
-from abkit.display import count
+from abkit.display import count, listing
 from abkit.scaffold.mining import failures, subjects
 from abkit.scaffold.mining.commits import Commit
 from abkit.worker.files.git import git_text
@@ -31,25 +30,30 @@ class Draft:
     doubts: list[str]
 
 
-def draft(repo: Path, commit: Commit, verify: str, red_log: str) -> Draft:
-    """Return a prompt of the commit's own words and the failures in `red_log`, without lines that quote the fix."""
-    fix = _telling_lines(_added_lines(repo, commit, commit.code))
+def draft(commit: Commit, failed: list[failures.Failure], red_log: str) -> Draft:
+    """Return a prompt of the commit's own words and its failures, without lines that quote the fix.
+
+    It names the tests and not the verify command, which the user may change later.
+    """
+    fix = _telling_lines(_added_lines(commit, commit.code))
     subject = subjects.plain(commit.subject).lstrip("/")  # a leading slash would run a command
-    headline = "" if _quotes(subject, fix) else _capitalised(subject)
-    prose = _opening_prose(commit.body) or _changelog_entry(repo, commit)
+    scope = subjects.scope(commit.subject).lstrip("/")
+    headline = "" if _quotes(subject, fix) else subject
+    headline = f"{scope}: {headline}" if scope and headline else _capitalised(headline)
+    prose = _opening_prose(commit.body) or _changelog_entry(commit)
     details = [line for line in prose if not _quotes(line, fix) and subjects.plain(line).rstrip(".") != subject]
     description = "\n\n".join(filter(None, [headline, "\n".join(details).lstrip("/")]))
 
-    failed = failures.failures(red_log)
     output = _failing_output(failed, red_log, fix)
-    if output:
-        evidence = "The tests fail like this:\n\n" + "\n".join(f"    {failures.shortened(line)}" for line in output)
-    else:
-        evidence = "These tests fail:\n" + "\n".join(f"- {name}" for name in commit.tests[:MOST_FAILURES])
-    paragraphs = [description, evidence, f"Change the code, not the tests, so that `{verify}` passes."]
+    evidence = "\n".join(f"    {failures.shortened(line)}" for line in output)
+    paragraphs = [
+        description,
+        evidence and f"The tests fail like this:\n\n{evidence}",
+        f"Change the code, not the tests, so that they pass. See {listing(commit.tests)}.",
+    ]
 
     doubts = _doubts_about(description, commit)
-    if name := _name_from_the_fix(repo, commit, description, fix):
+    if name := _name_from_the_fix(commit, description, fix):
         doubts.append(f"it names {name}, which may give the fix away")
     if not output:
         doubts.append("it shows no failing output")
@@ -66,16 +70,16 @@ def _doubts_about(description: str, commit: Commit) -> list[str]:
         doubts.append(f"it refers to {reference[0]}, which the agent may not be able to read")
     if _SAYS_HOW.search(description):
         doubts.append("it may say how to solve the task")
-    if subjects.is_upkeep(commit.subject):
+    if commit.kind == "upkeep":
         doubts.append("it is upkeep, not a fix or a feature")
     return doubts
 
 
-def _name_from_the_fix(repo: Path, commit: Commit, description: str, fix: list[str]) -> str | None:
+def _name_from_the_fix(commit: Commit, description: str, fix: list[str]) -> str | None:
     """Return a name in the description that the fix brings to its files, and that the tests do not use."""
 
     def is_in(name: str, sha: str, files: list[str]) -> bool:
-        return bool(git_text(repo, "grep", "-lF", "-e", name, sha, "--", *files, check=False))
+        return bool(git_text(commit.repo, "grep", "-lF", "-e", name, sha, "--", *files, check=False))
 
     for name in dict.fromkeys(_CODE_NAME.findall(description)):
         is_added = any(name in line for line in fix)
@@ -123,8 +127,8 @@ def _capitalised(subject: str) -> str:
     return subject[:1].upper() + subject[1:] if re.match(r"[a-z']+( |$)", subject) else subject
 
 
-def _added_lines(repo: Path, commit: Commit, files: list[str]) -> list[str]:
-    patch = git_text(repo, "diff-tree", "-p", commit.parent, commit.sha, "--", *files)
+def _added_lines(commit: Commit, files: list[str]) -> list[str]:
+    patch = git_text(commit.repo, "diff-tree", "-p", commit.parent, commit.sha, "--", *files)
     return [line[1:] for line in patch.split("\n") if line.startswith("+") and not line.startswith("+++ ")]
 
 
@@ -152,9 +156,9 @@ def _opening_prose(body: str) -> list[str]:
     return [line for line in lines if not line.startswith(("    ", "\t", "+")) and not _TRAILER.match(line)]
 
 
-def _changelog_entry(repo: Path, commit: Commit) -> list[str]:
+def _changelog_entry(commit: Commit) -> list[str]:
     """Return the one entry that a commit adds to the changelog, as a single line without its credits."""
-    added = _added_lines(repo, commit, commit.changelogs) if commit.changelogs else []
+    added = _added_lines(commit, commit.changelogs) if commit.changelogs else []
     bullets = [number for number, line in enumerate(added) if re.match(r" *[-*] ", line)]
     if len(bullets) != 1:
         return []

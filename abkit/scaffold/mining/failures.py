@@ -1,9 +1,11 @@
-"""Cut a command's log down to what failed and why, as plain text."""
+"""Cut a test runner's results, or else a command's log, down to what failed and why, as plain text."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from xml.etree import ElementTree
 
 MOST_COLUMNS = 160
 
@@ -14,14 +16,16 @@ _IN_WORKSPACE = re.compile(r"(file://)?/abkit/lane-\d+/workspace/")
 _LANE_FOLDER = re.compile(r"/abkit/lane-\d+/(workspace|home|tmp)\b")
 _LANE_FOLDERS = {"workspace": ".", "home": "~", "tmp": "/tmp"}
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_STACK_FRAME = re.compile(r"\s*(at .*(:\d+\)?|<anonymous>\)|\(index \d+\))|\S+\.php:\d+|#\d+ .*|-{5,})$")
-_PYTEST_ASIDE = re.compile(r"^E +\+ +(where|and) |Use -v|use '-vv'")
-_MOCHA_INDENT = re.compile(r"^ {1,6}")  # it differs between the lines of one message
+_STACK_FRAME = re.compile(
+    r"\s*(at .*(:\d+\)?|<anonymous>\)|\(index \d+\))|❯ .*:\d+|(> +)?\d+ \|.*|\S+\.php:\d+|#\d+ .*|-{5,})$"
+)
+_PYTEST_ASIDE = re.compile(r"^ +\+ +(where|and) |Use -v|use '-vv'")
+_ASIDE = re.compile(r" // (Object\.is|deep) equality$|^\s*● Test suite failed to run$", re.M)
 _NAMED_ERROR = re.compile(r"\w(Error|Exception)\b: ?\S|No module named|not found|No such file")
 _ANY_ERROR = re.compile(r"\b(error|fatal|fail(ed|ure)?|cannot|could not|unable|panic(ked)?)\b", re.I)
-_OTHER_RUNNERS = re.compile(  # unittest, Go, Cargo and Jest, and pytest when it prints no tracebacks
-    r"^(?:FAIL|ERROR): (test\w+)|^ *--- FAIL: (\S+)|^test (\S+) \.\.\. FAILED|^ *● (.+ › .+)"
-    r"|^(?:FAILED|ERROR) (\S+\.py\S*)",
+_FAILED_TEST = re.compile(  # unittest, Go and Cargo, and then PHPUnit, Jest and Vitest inside a script
+    r"^(?:FAIL|ERROR): (test\w+)|^ *--- FAIL: (\S+)|^test (\S+) \.\.\. FAILED"
+    r"|^\d+\) (\S+::\w+)|^ *● (.+ › .+)|^ FAIL +(.+ > .+)",
     re.M,
 )
 
@@ -41,23 +45,31 @@ def plain(log: str) -> str:
     return _ADDRESS.sub("", text)
 
 
-def failures(log: str) -> list[Failure]:
-    """Return the failed tests in a log, or none if it is not from a known test runner."""
-    text = plain(log)
-    readers: list[Callable[[str], list[Failure]]] = [_of_pytest, _of_mocha, _of_phpunit, _of_other_runners]
-    return next(filter(None, (read(text) for read in readers)), [])
+def in_results(results: bytes, scrubbed: Callable[[str], str]) -> list[Failure]:
+    """Return the failed tests in JUnit's XML or Jest's JSON, or none if it is neither."""
+    read = _in_jest if results.startswith(b"{") else _in_junit
+    try:
+        found = list(read(_CONTROL.sub("", _ESCAPE.sub("", results.decode(errors="replace")))))
+    except (ValueError, LookupError, ElementTree.ParseError):
+        return []
+    return [Failure(plain(scrubbed(test)), _message(plain(scrubbed(text)))) for test, text in found]
+
+
+def in_log(log: str) -> list[Failure]:
+    """Return the failed tests that a log names, for a runner that gave no results."""
+    names = ["".join(groups) for groups in _FAILED_TEST.findall(plain(log))]  # only one group of each match has text
+    return [Failure(name, []) for name in dict.fromkeys(names)]
 
 
 def error_lines(log: str) -> list[str]:
     """Return the lines of any log that name an error, or else those that speak of one."""
-    lines = [line.strip() for line in _without_stack(plain(log).split("\n"))]
+    lines = [line.strip() for line in plain(log).split("\n") if not _STACK_FRAME.match(line)]
     return list(filter(_NAMED_ERROR.search, lines)) or list(filter(_ANY_ERROR.search, lines))
 
 
 def cause(log: str) -> str:
     """Return the one line that best says why a command failed. It is empty if the command printed nothing."""
-    explained = [failure.message[0] for failure in failures(log) if failure.message]
-    lines = explained or error_lines(log) or plain(log).strip().split("\n")[-1:]
+    lines = error_lines(log) or plain(log).strip().split("\n")[-1:]
     return shortened(lines[0].strip())
 
 
@@ -66,61 +78,35 @@ def shortened(line: str) -> str:
     return line if len(line) <= MOST_COLUMNS else line[: MOST_COLUMNS - 3] + "..."
 
 
-def _of_pytest(text: str) -> list[Failure]:
-    """Read the sections under FAILURES and ERRORS, in which the lines of an exception start with E."""
-    heading = re.search(r"^=+ (FAILURES|ERRORS) =+$", text, re.M)
-    if not heading:
-        return []
-    found = []
-    for title, section in _sections(r"^_+ (?!_ )(.+) _+$", text[heading.end() :]):
-        before_captured = re.split(r"^-+ Captured |^=+ .+ =+$", section, flags=re.M)[0]
-        exceptions = re.findall(r"(?:^E(?: .*)?\n)+", before_captured, re.M) or [""]
-        lines = [line[1:] for line in exceptions[-1].split("\n") if not _PYTEST_ASIDE.search(line)]
-        found.append(Failure(title.removeprefix("ERROR collecting "), _dedented(lines)))
-    return found
+def _in_junit(results: str) -> Iterator[tuple[str, str]]:
+    for case in ElementTree.fromstring(results).iter("testcase"):
+        for fault in [*case.findall("failure"), *case.findall("error")][:1]:
+            if "Risky" in fault.get("type", ""):  # PHPUnit passes such a test
+                continue
+            group, name, text = case.get("classname", ""), case.get("name", ""), fault.text or ""
+            if php_class := case.get("class"):  # PHPUnit repeats the test's name above the message
+                group, text = php_class, text.removeprefix(f"{php_class}::").partition("\n")[2]
+            elif exceptions := re.findall(r"(?:^E(?: .*)?\n)+", f"{text}\n", re.M):  # pytest marks them in the source
+                text = re.sub(r"^E", "", exceptions[-1], flags=re.M)
+            elif not fault.attrib:  # Mocha says the message again at the top of the stack
+                text = re.split(r"\n\w*Error\b", text)[0]
+            title = name if group in ("", name) else f"{group} > {name}"
+            yield title, text if text.strip() else fault.get("message", "")
 
 
-def _of_mocha(text: str) -> list[Failure]:
-    """Read the numbered list below "N failing". Each title is a staircase of names that ends in a colon."""
-    heading = re.search(r"^ +\d+ failing$", text, re.M)
-    if not heading:
-        return []
-    found = []
-    for first_name, section in _sections(r"^  \d+\) (.*)$", text[heading.end() :]):
-        lines = [first_name, *section.split("\n")[1:]]
-        title_lines = next((number for number, line in enumerate(lines, 1) if line.endswith(":")), 1)
-        title = " ".join(line.strip() for line in lines[:title_lines]).strip().removesuffix(":")
-        message = takewhile(lambda line: not _STACK_FRAME.match(line) and line[:1] in ("", " "), lines[title_lines:])
-        found.append(Failure(title, _dedented([_MOCHA_INDENT.sub("", line) for line in message])))
-    return found
+def _in_jest(results: str) -> Iterator[tuple[str, str]]:
+    for file in json.loads(results)["testResults"]:
+        failed = [test for test in file["assertionResults"] if test["status"] == "failed"]
+        for test in failed:
+            yield " > ".join([*test["ancestorTitles"], test["title"]]), "\n".join(test["failureMessages"])
+        if file["status"] == "failed" and not failed:  # it could not be loaded
+            yield file["name"], file["message"]
 
 
-def _of_phpunit(text: str) -> list[Failure]:
-    """Read the numbered lists of errors and failures, and not those of warnings and risky tests."""
-    found = []
-    for heading, listed in _sections(r"^There (?:was|were) \d+ (.+):$", text):
-        if not re.fullmatch(r"(error|failure)s?", heading):
-            continue
-        before_summary = re.split(r"^(?:FAILURES!|ERRORS!|--)$", listed, flags=re.M)[0]
-        for title, section in _sections(r"^\d+\) (\S+::\w+(?: with data set (?:#\d+|\".*?\"))?)", before_summary):
-            lines = section.split("\n")[1:]  # the rest of the title's line holds the arguments
-            found.append(Failure(title, _dedented(_without_stack(lines))))
-    return found
-
-
-def _of_other_runners(text: str) -> list[Failure]:
-    names = ["".join(groups) for groups in _OTHER_RUNNERS.findall(text)]  # only one group of each match has text
-    return [Failure(name, []) for name in dict.fromkeys(names)]
-
-
-def _sections(heading: str, text: str) -> list[tuple[str, str]]:
-    """Return the group that each match of `heading` captures, with the text up to the next match."""
-    parts = re.split(heading, text, flags=re.M)
-    return list(zip(parts[1::2], parts[2::2], strict=True))
-
-
-def _without_stack(lines: list[str]) -> list[str]:
-    return [line for line in lines if not _STACK_FRAME.match(line)]
+def _message(text: str) -> list[str]:
+    """Return what a failure says above its stack."""
+    lines = takewhile(lambda line: not _STACK_FRAME.match(line), _ASIDE.sub("", text).split("\n"))
+    return _dedented([line for line in lines if not _PYTEST_ASIDE.search(line)])
 
 
 def _dedented(lines: list[str]) -> list[str]:

@@ -2,13 +2,13 @@
 
 import re
 
-_LABEL = re.compile(r"^(?:\[[^\]]*\] *)?(?:(\w+)(?:\((.*?)\))?!?: )?")  # as in "[v4] " and "fix(api): "
-_PULL_REQUEST = re.compile(r"( \((\w+ )?#\d+\))+$")  # as in " (#12)" and " (closes #7)"
-_KIND_OF_LABEL = {"fix": "bug", "bugfix": "bug", "sec": "bug", "feat": "feature", "refactor": "refactor"}
+_LABELS = "fix|bugfix|sec|feat|feature|perf|refactor|revert|tests?|testing|build|chore|ci|deps|docs?|lint|style"
+_LABEL = re.compile(rf"^(?:\[[^\]]*\] *)?(?:({_LABELS})(?:\((.*?)\))?!?: )?", re.I)  # as in "[v4] " and "fix(api): "
+_PULL_REQUEST = re.compile(r"( +\((\w+ )?#\d+\))+$")  # as in " (#12)" and " (closes #7)"
+_KIND_OF_LABEL = {"fix": "bug", "bugfix": "bug", "sec": "bug", "feat": "feature", "feature": "feature"}
 _KINDS = {
-    "refactor": r"^(refactor|rename|extract|move|split|sep[ae]rate|simplify|clean)",
     "feature": r"^(feat|add|implement|support|allow|enable|introduce)",
-    "bug": r"\b(fix|bug|crash|wrong|broken|regression|correct|prevent|avoid|stop|handl|catch)",
+    "bug": r"\b(fix|bug|crash|wrong|broken|regression|correct|prevent|avoid|stop|handl|catch|do not|don't|doesn't)",
 }
 
 _TESTS = r"(?:tests?|testing|testsuite|specs|coverage|pytest|phpunit|mocha|jest|tox)"
@@ -17,9 +17,11 @@ _TEST_LABEL = re.compile(_TESTS, re.I)
 _NAMES_TESTS = re.compile(rf"(?<![\w.`/-]){_TESTS}(?![\w(`/-]|\.\w)", re.I)
 _NEXT_CLAUSE = re.compile(r"[,;(+&]\s| \(|\. | (?:and|with|plus|when|if|so|that|because) ", re.I)
 
-_UPKEEP_LABELS = {"build", "chore", "ci", "deps", "doc", "docs", "lint", "style"}
+_UPKEEP_LABELS = {"build", "chore", "ci", "deps", "doc", "docs", "lint", "refactor", "style"}
 _UPKEEP = re.compile(
-    r"^(bump|upgrade|deprecate|drop|release|reformat|lint|tidy|apply)\b|^remove\b.*\b(deprecated|unused|dead|module)\b"
+    r"^(refactor|rename|extract|move|sep[ae]rate|simplify|clean)"
+    r"|^(bump|upgrade|deprecate|document|drop|release|reformat|lint|tidy|apply)\b"
+    r"|^remove\b.*\b(deprecated|unused|dead|module)\b"
     r"|\b(dependency|dependencies|cleanup|typos?|typing|mypy|flake8|pre-commit|(code ?)style|style ?checks?)\b"
     r"|\w@[~^]?\d|^update (project|build|config|requirements)\b",
     re.I,
@@ -31,11 +33,20 @@ def plain(subject: str) -> str:
     return _PULL_REQUEST.sub("", _LABEL.sub("", subject)).strip()
 
 
+def scope(subject: str) -> str:
+    """Return the part of the project that a label names, as "fix(api): " does, or nothing."""
+    return _label_and_scope(subject)[1]
+
+
 def kind(subject: str) -> str | None:
-    """Return "bug", "feature" or "refactor", if the subject tells which."""
-    label, _ = _label_and_scope(subject)
+    """Return "bug", "feature" or "upkeep", such as a refactoring or an upgrade, if the subject tells which."""
+    label, scope = _label_and_scope(subject)
+    if _UPKEEP_LABELS.intersection([label, scope.lower()]):
+        return "upkeep"
     if label in _KIND_OF_LABEL:
         return _KIND_OF_LABEL[label]
+    if _UPKEEP.search(plain(subject)):
+        return "upkeep"
     return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, plain(subject), re.I)), None)
 
 
@@ -60,14 +71,7 @@ def is_no_task(subject: str) -> bool:
     return bool(_NAMES_TESTS.search(_NEXT_CLAUSE.split(plain(subject))[0]))
 
 
-def is_upkeep(subject: str) -> bool:
-    """Return whether the work is neither a fix nor a feature, as a deprecation or an upgrade is."""
-    if _UPKEEP_LABELS.intersection(_label_and_scope(subject)):
-        return True
-    return kind(subject) == "refactor" or bool(_UPKEEP.search(plain(subject)))
-
-
 def _label_and_scope(subject: str) -> tuple[str, str]:
     found = _LABEL.match(subject)
     assert found  # every part of the pattern is optional
-    return (found[1] or "").lower(), (found[2] or "").lower()
+    return (found[1] or "").lower(), found[2] or ""

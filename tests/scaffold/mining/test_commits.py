@@ -30,6 +30,21 @@ def test_a_change_that_was_reverted_is_left_out(tmp_path):
     assert [each.subject for each in candidates(repo)] == ["Add a"]
 
 
+def test_substantial_and_recent_work_comes_first_and_upkeep_last(tmp_path, monkeypatch):
+    repo = tmp_path / "repo"
+    commit(repo, {})
+    changes = [("Fix old", 2019, 60), ("Totals show tax", 2024, 60), ("Fix a line", 2025, 1), ("Deprecate", 2025, 60)]
+    for number, (subject, year, lines) in enumerate(changes):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{year}-06-01T12:00:00")
+        commit(repo, {f"m{number}.py": "x\n" * lines, f"tests/t{number}.py": "1\n"}, subject)
+    assert [(each.subject, each.kind) for each in candidates(repo)] == [
+        ("Totals show tax", "feature"),
+        ("Fix a line", "bug"),
+        ("Fix old", "bug"),
+        ("Deprecate", "upkeep"),
+    ]
+
+
 def test_a_branch_is_one_change_only_if_none_of_its_commits_is(tmp_path):
     repo = tmp_path / "repo"
     base = commit(repo, {"a.py": "0\n"})
@@ -39,5 +54,5 @@ def test_a_branch_is_one_change_only_if_none_of_its_commits_is(tmp_path):
     merge(repo, "Merge pull request #2 from x/y\n\nAdd b", ({"b.py": "1\n"}, "wip"), ({"tests/b.py": "1\n"}, "more"))
     merge(repo, "Merge pull request #3 from x/y\n\nTwice", ({"c.py": "1\n", "tests/c.py": "1\n"}, "Add c"))
     found = candidates(repo)
-    assert [each.subject for each in found] == ["Add c", "Add b", "Fix a"]
-    assert (found[-1].parent, found[-1].sha) == (base, untitled)
+    assert [each.subject for each in found] == ["Fix a", "Add c", "Add b"]
+    assert (found[0].parent, found[0].sha) == (base, untitled)

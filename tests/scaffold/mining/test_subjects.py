@@ -40,9 +40,13 @@ def test_a_fix_that_mentions_tests_is_a_task(subject):
     ],
 )
 def test_upkeep_is_told_from_fixes_and_features(subject, is_upkeep):
-    assert subjects.is_upkeep(subject) == is_upkeep
+    assert (subjects.kind(subject) == "upkeep") == is_upkeep
 
 
 def test_a_label_decides_the_kind_and_is_no_part_of_the_prompt():
     subject = "fix(cart): add tax only once (closes #7) (#12)"
     assert (subjects.kind(subject), subjects.plain(subject)) == ("bug", "add tax only once")
+
+
+def test_a_name_before_a_colon_is_no_label():
+    assert subjects.plain("TextWrapper: stop closing the buffer") == "TextWrapper: stop closing the buffer"

@@ -75,10 +75,13 @@ class Comparison:
 
     @property
     def deciding_ratio(self) -> Interval:
-        """The ratio of costs with the interval that the rule went by: for these tasks, or for new ones."""
-        if not self.tasks:
-            return Interval()
-        return self.evidence.sample.deciding.interval(self.alpha)
+        """The ratio of costs with the interval that decided: that for new tasks, unless these alone prove a rise."""
+        return self.cost_ratio if self.rests_on_these_tasks else self.cost_ratio_new_tasks
+
+    @property
+    def rests_on_these_tasks(self) -> bool:
+        """Whether the tool is left off for what it costs on these tasks, which new ones might not confirm."""
+        return self.reason == "costs_more" and not self.cost_ratio_new_tasks.above(1)
 
     @property
     def success_rates(self) -> list[float]:

@@ -1,6 +1,7 @@
 """Turn a table of two arms' runs into the samples that the rule can judge."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,15 +14,16 @@ from abkit.analysis.unknown_costs import extreme_costs, likely_costs, typical_co
 from abkit.display import count
 from abkit.formats.frozen_plan import Plan
 from abkit.stats.estimate import Array, Sample
+from abkit.stats.verdict_rule import NO_KIND
 
 MAX_UNMATCHED_SHARE = 0.2  # of the baseline's spend, on tasks that the treatment did not run
 
 
-class Groups(NamedTuple):
-    """The units that a verdict can be restricted to."""
+class Kinds(NamedTuple):
+    """What a verdict can be restricted to."""
 
     names: list[str]
-    of_task: Array  # for each task, its group's place in `names`
+    of_task: Array  # for each task, its kind's place in `names`, or NO_KIND
 
 
 @dataclass(frozen=True)
@@ -84,14 +86,14 @@ class Evidence:
         return bool(self.unmatched.sum() > MAX_UNMATCHED_SHARE)
 
     @cached_property
-    def groups(self) -> Groups:
-        """The kinds if there are at least two, or else the tasks. A task with no kind is a group of its own."""
+    def kinds(self) -> Kinds:
+        """The kinds that the tasks declare."""
         with_kind = self.shared.loc[self.shared["kind"] != "", ["task", "kind"]]
         kind_of = dict(sorted(zip(with_kind["task"], with_kind["kind"], strict=True)))  # of several, the last by name
-        if len(set(kind_of.values())) < 2:
-            return Groups(self.tasks, np.arange(len(self.tasks)))
-        numbers, names = pd.factorize(pd.Series([kind_of.get(task, task) for task in self.tasks]), sort=True)
-        return Groups(list(names), numbers)
+        names = sorted(set(kind_of.values()))
+        return Kinds(
+            names, np.array([names.index(kind_of[task]) if task in kind_of else NO_KIND for task in self.tasks])
+        )
 
     @cached_property
     def unknown(self) -> pd.Series:
@@ -116,6 +118,10 @@ class Evidence:
         against_treatment = highest.where(is_treated, lowest)
         for_treatment = lowest.where(is_treated, highest)
         return [self._sample_with(against_treatment), self._sample_with(for_treatment)]
+
+    def sample_on(self, tasks: Container[str]) -> Sample:
+        """Return the sample of those of its tasks that are among these."""
+        return self.sample.where(np.array([task in tasks for task in self.tasks])[self.sample.task])
 
     def sample_of(self, values: pd.Series) -> Sample:
         """Return the shared runs as a sample, with these values of any metric in the place of cost."""

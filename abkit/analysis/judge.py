@@ -1,9 +1,7 @@
 """Apply the rule to evidence that may have faults or gaps."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
 
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.faults import Fault, first_fault
@@ -38,16 +36,13 @@ class Judge:
         ruling, *at_extremes = _rulings(evidence, decision, alpha)
         if any((other.verdict, other.scope) != (ruling.verdict, ruling.scope) for other in at_extremes):
             return Ruling("missing_costs")
-        if not self._survives_losses(ruling, decision, alpha):
+        if not self._survives_losses(ruling, decision, alpha) or (ruling.reason == "saves" and evidence.is_partial):
             return Ruling("lost_runs")
-        if ruling.reason == "saves" and evidence.is_partial:
-            every_group = tuple(range(len(evidence.groups.names)))
-            return replace(ruling, reason="saves_in_scope", scope=every_group)
         return ruling
 
     def _survives_losses(self, ruling: Ruling, decision: Decision, alpha: float) -> bool:
         """Return whether all that the ruling claims still holds with the lost runs counted against it."""
-        claims_nothing = ruling.reason in ("too_few_runs", "baseline_fails", "too_wide")
+        claims_nothing = ruling.reason in ("too_few_runs", "baseline_fails", "too_wide", "saves_on_these_tasks")
         if claims_nothing or not self.losses.exist:
             return True
         baseline, treatment = self.evidence.arms
@@ -58,18 +53,18 @@ class Judge:
         if ruling.leaves_off:
             return all(other.leaves_off for other in at_worst)
         if ruling.reason == "saves_in_scope":
-            scope = set(tasks_in_scope(ruling, self.evidence))
-            return all(other.reason == "saves" or scope <= set(tasks_in_scope(other, worst)) for other in at_worst)
+            scope = set(kinds_in_scope(ruling, self.evidence))
+            return all(other.reason == "saves" or scope <= set(kinds_in_scope(other, worst)) for other in at_worst)
         return all(other.reason in ("saves", ruling.reason) for other in at_worst)
 
 
-def tasks_in_scope(ruling: Ruling, evidence: Evidence) -> list[str]:
-    """Return the tasks in the ruling's scope, whether its groups are tasks or kinds."""
-    inside = np.isin(evidence.groups.of_task, ruling.scope)
-    return [task for task, is_inside in zip(evidence.tasks, inside, strict=True) if is_inside]
+def kinds_in_scope(ruling: Ruling, evidence: Evidence) -> list[str]:
+    """Return the names of the kinds in the ruling's scope."""
+    return [evidence.kinds.names[number] for number in ruling.scope]
 
 
 def _rulings(evidence: Evidence, decision: Decision, alpha: float) -> list[Ruling]:
     """Return the ruling with unknown costs at a typical value, and then at each extreme."""
     samples = [evidence.sample, *evidence.extremes]
-    return [rule(sample, evidence.groups.of_task, decision, alpha) for sample in samples]
+    kinds = None if evidence.is_partial else evidence.kinds.of_task  # a kind would take in tasks that were never tried
+    return [rule(sample, kinds, decision, alpha) for sample in samples]

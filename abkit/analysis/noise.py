@@ -1,20 +1,23 @@
 """Estimate each task's cost, noise and success from baseline runs, to plan an experiment with."""
 
-import math
+from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from abkit.analysis.describe import measured
+from abkit.formats.ledger import WARM_UP, Attempt
 from abkit.stats.forecast import Noise
 
 TYPICAL_NOISE = 0.3  # the standard deviation of log cost within a task, assumed when no task was run twice
 PRIOR_RUNS = 1  # how many runs' weight the other tasks have in one task's noise
 SUCCESS_PRIOR_RUNS = 0.25  # failures cluster by task, so a task's own record counts for most
+PAUSE = 10  # times the usual time between two runs; after more than that, collection had stopped
 MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
 
 
-def noise_of(runs: pd.DataFrame, tasks: list[str]) -> Noise:
+def noise_of(runs: pd.DataFrame, tasks: list[str], seconds: float | None = None) -> Noise:
     """Return what the runs tell about these tasks. Tasks that have no runs take after those that do, in turn."""
     known = measured(runs, "cost_usd")
     seen = _by_task(known)
@@ -29,14 +32,20 @@ def noise_of(runs: pd.DataFrame, tasks: list[str]) -> Noise:
     own_df = rows["runs"] - 1
     variance = (own_df * rows["variance"] + PRIOR_RUNS * pooled_variance) / (own_df + PRIOR_RUNS)
     success = (rows["passes"] + SUCCESS_PRIOR_RUNS * pooled_success) / (rows["runs"] + SUCCESS_PRIOR_RUNS)
-    seconds = known["duration_ms"].mean() / 1000
     return Noise(
         cost=rows["cost"].to_numpy(),
         sd=np.sqrt(variance).to_numpy() + MIN_NOISE,
         success=success.to_numpy(),
-        seconds=None if math.isnan(seconds) else float(seconds),
+        seconds=seconds,
         df=df,
     )
+
+
+def seconds_per_run(attempts: Iterable[Attempt]) -> float | None:
+    """Return the mean time from the start of one run to the next in its lane, which takes in set-up and verify."""
+    starts = sorted((attempt.lane, attempt.started) for attempt in attempts if attempt.purpose != WARM_UP)
+    gaps = np.array([later - earlier for (lane, earlier), (next_lane, later) in pairwise(starts) if lane == next_lane])
+    return float(gaps[gaps <= PAUSE * np.median(gaps)].mean()) if len(gaps) else None
 
 
 def _by_task(runs: pd.DataFrame) -> pd.DataFrame:

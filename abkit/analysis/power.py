@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from abkit.analysis.costs.cost_split import Account
-from abkit.display import dollars, duration, percent, printable
+from abkit.display import count, dollars, duration, percent, printable
 from abkit.formats.text import FORMAT
 from abkit.stats.forecast import Chances
 
@@ -13,13 +13,18 @@ from abkit.stats.forecast import Chances
 class Option:
     """One size of the experiment."""
 
+    tasks: int
     reps: int
     chances: Chances
     low: float  # the chance of the right verdict, if the noise is higher than the runs showed
     high: float  # and if it is lower
     usd: float  # on average, with early stopping
-    most_usd: float
-    hours: float | None
+    most_usd: float  # on average, if it never stops early and the tool saves nothing
+    hours: float | None  # with one job
+
+    @property
+    def name(self) -> str:
+        return f"{count(self.tasks, 'task')} × {self.reps}"
 
 
 @dataclass(frozen=True)
@@ -40,9 +45,10 @@ class Mix:
 
 @dataclass(frozen=True, repr=False)
 class Outlook:
-    """The sizes that were tried for a tool that saves `effect`, and the number of repetitions that was chosen."""
+    """The sizes that were tried for a tool that saves `effect`, and the tasks and repetitions that were chosen."""
 
     effect: float
+    tasks: int
     reps: int
     options: list[Option]
     ceiling: Ceiling | None
@@ -72,7 +78,7 @@ def ceiling(accounts: list[Account]) -> Ceiling | None:
 
 def chosen_option(outlook: Outlook) -> Option:
     """Return the size that was chosen."""
-    return next(option for option in outlook.options if option.reps == outlook.reps)
+    return next(option for option in outlook.options if (option.tasks, option.reps) == (outlook.tasks, outlook.reps))
 
 
 def right_chance(chances: Chances, effect: float) -> float:
@@ -93,9 +99,9 @@ def premise(effect: float) -> str:
 
 def table(outlook: Outlook) -> list[list[str]]:
     """Return a header, and a row of text for each size."""
-    verdicts = ["Keep", "Restrict", "Leave it off", "Don't know"]
-    header = ["Repetitions", *verdicts, f"Range for {right_verdict(outlook.effect)}", "Cost", "At most", "Time"]
-    return [header, *(_row(option, is_chosen=option.reps == outlook.reps) for option in outlook.options)]
+    verdicts = ["Keep", "Leave it off", "Don't know", f"Range for {right_verdict(outlook.effect)}"]
+    header = ["Tasks × repetitions", *verdicts, "Cost", "If no saving", "Time, one job"]
+    return [header, *(_row(option, is_chosen=option is chosen_option(outlook)) for option in outlook.options)]
 
 
 def mix_table(outlook: Outlook) -> list[list[str]]:
@@ -119,9 +125,8 @@ def notes(outlook: Outlook) -> list[str]:
 
 def _row(option: Option, is_chosen: bool) -> list[str]:
     return [
-        f"{option.reps} (chosen)" if is_chosen else str(option.reps),
+        f"{option.tasks} × {option.reps}" + (" (chosen)" if is_chosen else ""),
         percent(option.chances.keep),
-        percent(option.chances.restrict),
         percent(option.chances.leave_off),
         percent(option.chances.unknown),
         f"{percent(option.low)} to {percent(option.high)}",

@@ -1,5 +1,6 @@
 """Find how far an experiment has come: which look decides for each treatment, and whether it has been reached."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,11 +42,19 @@ def undecided_treatments(runs: pd.DataFrame, plan: Plan) -> list[str]:
     return undecided
 
 
+def has_open_question(runs: pd.DataFrame, plan: Plan) -> bool:
+    """Return whether some treatment of a finished experiment is neither kept nor left off."""
+    runs, (baseline, *treatments) = tidy(runs), plan.arms
+    for sides in ((baseline, treatment) for treatment in treatments):
+        reached = progress(Evidence(runs[is_planned(runs, plan) & runs["cond"].isin(sides)], sides, plan), plan)
+        if not Judge(reached.evidence).ruling(plan.decision, reached.alpha).decisive:
+            return True
+    return False
+
+
 def is_planned(runs: pd.DataFrame, plan: Plan) -> pd.Series:
     """Return whether the plan has each run's arm, task and repetition."""
-    has_arm = runs["cond"].isin(list(plan.arms))
-    has_task = runs["task"].isin(list(plan.tasks))
-    return has_arm & has_task & runs["rep"].between(1, plan.target)
+    return runs["cond"].isin(list(plan.arms)) & (_places(runs, plan) < plan.target)
 
 
 def progress(evidence: Evidence, plan: Plan) -> Progress:
@@ -54,24 +63,30 @@ def progress(evidence: Evidence, plan: Plan) -> Progress:
     def interim_at(look: Look) -> Interim | None:
         if not _is_reached(look, evidence, plan):
             return None
-        seen = _up_to(look, evidence)
+        seen = _up_to(look, evidence, plan)
         if not seen.tasks:
             return None
         return Interim(seen.sample, Judge(seen).ruling(plan.decision, look.alpha))
 
     looks = schedule(plan)
-    stop = stopping_look(looks, plan.reps, plan.decision, interim_at)
+    stop = stopping_look(looks, plan.looks[-1], plan.decision, interim_at)
     if _is_reached(stop, evidence, plan):
-        return Progress(_up_to(stop, evidence), stop.alpha, is_finished=True)
+        return Progress(_up_to(stop, evidence, plan), stop.alpha, is_finished=True)
     next_look = next(look for look in looks if not _is_reached(look, evidence, plan))
     return Progress(evidence, next_look.alpha, is_finished=False)
 
 
+def _places(runs: pd.DataFrame, plan: Plan) -> pd.Series:
+    """Return the place of each run's pair in the plan's order, from 0. It is infinite for one that is not in it."""
+    places = {pair: place for place, pair in enumerate(plan.order)}
+    pairs = zip(runs["task"].tolist(), runs["rep"].tolist(), strict=True)
+    return pd.Series([places.get(pair, math.inf) for pair in pairs], runs.index, float)
+
+
 def _is_reached(look: Look, evidence: Evidence, plan: Plan) -> bool:
-    done = int((evidence.recorded["rep"] <= look.rep).sum())
-    return done >= 2 * len(plan.tasks) * look.rep
+    return int((_places(evidence.recorded, plan) < look.pairs).sum()) >= 2 * look.pairs
 
 
-def _up_to(look: Look, evidence: Evidence) -> Evidence:
+def _up_to(look: Look, evidence: Evidence, plan: Plan) -> Evidence:
     runs = evidence.recorded
-    return replace(evidence, recorded=runs[runs["rep"] <= look.rep])
+    return replace(evidence, recorded=runs[_places(runs, plan) < look.pairs])

@@ -1,8 +1,6 @@
-"""Choose how many repetitions an experiment needs, and warn of what that size cannot answer.
+"""Choose the size of an experiment: its tasks first and its repetitions last. Warn of what that size cannot answer.
 
-The chance of a verdict grows with the number of pairs, whether they come from more tasks or from more repetitions. So
-adding tasks never mends a budget that is too small. It is advised in two cases only: when the largest size has too few
-pairs, and when the same money could also tell more about other tasks.
+A repetition tells nothing new about how the tool's effect differs by task, so a new task is always worth more.
 """
 
 import math
@@ -13,15 +11,12 @@ from functools import cached_property
 from abkit.analysis.power import Ceiling, Option, Outlook, right_chance
 from abkit.display import count, dollars, percent
 from abkit.formats.experiment import Config
-from abkit.stats.forecast import Chances, Noise, chances
-from abkit.stats.level import alpha_per_treatment
-from abkit.stats.verdict_rule import pairs_to_keep
+from abkit.stats.forecast import GOOD_CHANCE, Chances, Noise, chances
 
-SIZES = (2, 4, 6, 8, 12, 16, 24)
-GOOD_CHANCE = 0.8
+TASKS = (24, 36, 48, 72, 100, 150, 200, 300, 500, 1000)
+REPS = (2, 3, 4, 6, 8, 12)
 SURE_CHANCE = 0.9  # once a size has this even with high noise, larger ones are not tried
-NEAR_BEST = 0.02  # a smaller gain in chance is not worth a larger size
-ENOUGH_TASKS = 20  # with this many, more tasks are no longer advised
+NEAR_BEST = 0.05  # a smaller gain in chance is not worth a larger size
 
 
 def outlook(noise: Noise, config: Config, effect: float, left_usd: float, top: Ceiling | None, basis: str) -> Outlook:
@@ -30,30 +25,11 @@ def outlook(noise: Noise, config: Config, effect: float, left_usd: float, top: C
     That is the smallest with a good chance that `left_usd` allows, unless the experiment sets `reps`.
     """
     sizing = _Sizing(noise, config, effect, left_usd)
-    warnings = [*sizing.budget_warnings(), *sizing.design_warnings()]
+    chosen, warnings = sizing.chosen, list(sizing.size_warnings())
     if top and effect > 0:
         warnings += sizing.ceiling_warnings(top)
-    return Outlook(effect, sizing.chosen.reps, sizing.options, top, basis, warnings)
-
-
-def remedy(options: list[Option], effect: float, config: Config, left_usd: float) -> str:
-    """Return what to do when no size that fits the budget has a good chance."""
-    if good := _first_good(options, effect):
-        more_usd = math.ceil(_shortfall_usd(good, config, left_usd))
-        return f"Raise budget_usd by {dollars(more_usd)}, or plan for a larger effect."
-    if _shortfall_usd(options[-1], config, left_usd) > 0:
-        return "Raise budget_usd and add tasks to spend it on, or plan for a larger effect."
-    return "Add tasks, or plan for a larger effect."
-
-
-def _first_good(options: list[Option], effect: float) -> Option | None:
-    return next((option for option in options if right_chance(option.chances, effect) >= GOOD_CHANCE), None)
-
-
-def _shortfall_usd(option: Option, config: Config, left_usd: float) -> float:
-    """Return how much more money a size needs than is left. Its last pair starts only if its worst case fits."""
-    last_pair_at_worst = len(config.arms) * config.agent.max_budget_usd
-    return option.most_usd + last_pair_at_worst - left_usd
+    basis += f" Costs are forecasts. Only the budget is a limit, and {dollars(left_usd)} of it is left."
+    return Outlook(effect, chosen.tasks, chosen.reps, sizing.options, top, basis, warnings)
 
 
 @dataclass(frozen=True)
@@ -66,83 +42,63 @@ class _Sizing:
     @cached_property
     def options(self) -> list[Option]:
         """The sizes in order, up to the first that is nearly sure to answer, or to the experiment's own."""
-        sizes = set(SIZES)
-        if self._fixed_reps:
-            sizes.add(self._fixed_reps)
+        have, own_reps = len(self.noise.cost), self.config.reps or 0
+        sizes = [(tasks, 1) for tasks in TASKS if tasks < have]
+        sizes += [(have, reps) for reps in sorted({1, *REPS, own_reps} - {0})]
         options: list[Option] = []
-        for reps in sorted(sizes):
+        for tasks, reps in sizes:
             is_sure = bool(options) and options[-1].low >= SURE_CHANCE
-            if is_sure and reps > (self._fixed_reps or 0):
-                break
-            options.append(self._option(reps))
+            if not is_sure or (tasks, reps) == (have, own_reps):
+                options.append(self._option(tasks, reps))
         return options
 
     @cached_property
     def chosen(self) -> Option:
         """The experiment's own size, or else the smallest whose chance is good, or near the best that is affordable."""
-        if self._fixed_reps:
-            return next(option for option in self.options if option.reps == self._fixed_reps)
-        affordable = [option for option in self.options if self._is_affordable(option)]
+        if self.config.reps:
+            own_size = len(self.noise.cost), self.config.reps
+            return next(option for option in self.options if (option.tasks, option.reps) == own_size)
+        affordable = [option for option in self.options if self._shortfall_usd(option) <= 0]
         best = max(self._chance(option) for option in affordable or self.options[:1])
-        enough = min(GOOD_CHANCE, best - NEAR_BEST)
+        enough = GOOD_CHANCE if best >= GOOD_CHANCE else best - NEAR_BEST
         return next(option for option in self.options if self._chance(option) >= enough)
 
-    def budget_warnings(self) -> Iterator[str]:
-        """Yield a warning if the chosen size may cost too much, and one if it is unlikely to answer."""
-        chosen = self.chosen
-        if not self._is_affordable(chosen):
-            yield (
-                f"{count(chosen.reps, 'repetition')} may cost {dollars(chosen.most_usd)}, "
-                f"and the budget has {dollars(self.left_usd)} left."
-            )
-        if self._chance(chosen) >= GOOD_CHANCE:
+    def size_warnings(self) -> Iterator[str]:
+        """Yield a warning if the chosen size may cost too much, and say what would make a better one."""
+        chosen, have = self.chosen, len(self.noise.cost)
+        if self._shortfall_usd(chosen) > 0:
+            yield f"{chosen.name} may cost {dollars(chosen.most_usd)}, and only {dollars(self.left_usd)} is left."
+        is_good = self._chance(chosen) >= GOOD_CHANCE
+        if is_good and chosen.reps == 1:
             return
-        odds = f"the chance of the right verdict is {percent(self._chance(chosen))}"
-        good = _first_good(self.options, self.effect)
-        if good and self._is_affordable(good):
-            yield f"With reps = {chosen.reps}, {odds}. {good.reps} would give {percent(self._chance(good))}."
-            return
-        advice = remedy(self.options, self.effect, self.config, self.left_usd)
-        largest = self.options[-1]
-        if good:
-            yield (
-                f"The budget cannot answer this question: {odds}. That takes {good.reps} repetitions and up to "
-                f"{dollars(good.most_usd)}, and adding tasks would not make it cheaper. {advice}"
-            )
-            return
-        limit = count(len(self.noise.cost), "task") if self._is_affordable(largest) else "The budget"
-        yield (
-            f"{limit} cannot answer this question: {odds}. Even {largest.reps} repetitions, for up to "
-            f"{dollars(largest.most_usd)}, would give only {percent(self._chance(largest))}. {advice}"
+        odds = f"With {chosen.name}, the chance of the right verdict is {percent(self._chance(chosen))}."
+        enough = next(
+            (tasks for tasks in TASKS if self._simulate(tasks, 1, self.effect, self.noise) >= GOOD_CHANCE), None
         )
-
-    def design_warnings(self) -> Iterator[str]:
-        """Yield a warning if there are too few pairs to keep a tool, and one if a likely answer rests on few tasks."""
-        reps, tasks = self.chosen.reps, len(self.noise.cost)
-        needed = pairs_to_keep(self.config.decision.success_margin, alpha_per_treatment(self._treatments))
-        if reps * tasks < needed:
-            yield f"Keep needs {needed} pairs even when every run passes."
-        has_many_reps = reps > max(self.noise.reps_worth_having, 4)
-        if has_many_reps and tasks < ENOUGH_TASKS and self._chance(self.chosen) >= GOOD_CHANCE:
-            yield (
-                f"The verdict will rest on only {count(tasks, 'task')}. As many pairs, on more tasks with 4 "
-                "repetitions each, would have about the same price and chance, and would tell more about your other "
-                "work."
-            )
+        if enough is None:
+            yield f"{odds} Even {TASKS[-1]} tasks would not make it {percent(GOOD_CHANCE)}. Plan for a larger effect."
+            return
+        better, steps = self._option(enough, 1), []
+        if is_good and enough > chosen.tasks * chosen.reps:
+            return
+        if enough > have:
+            steps.append(f"mine {count(enough - have, 'more task')} with `abkit tasks mine --limit {enough - have}`")
+        if (shortfall := self._shortfall_usd(better)) > 0:
+            steps.append(f"raise budget_usd by {dollars(math.ceil(shortfall))}")
+        if self.config.reps:
+            steps.append("leave `reps` out")
+        gain = f"{enough} tasks, once each, would give {percent(self._chance(better))} for about {dollars(better.usd)}"
+        yield f"{odds} {gain}: {', and '.join(steps)}." if steps else odds
 
     def ceiling_warnings(self, top: Ceiling) -> Iterator[str]:
         """Yield a warning for each thing that a treatment may trim, if removing all of it would not be detected."""
         for name, share in _trimmed(top, self.config):
-            chance = self._simulate(self.noise, self.chosen.reps, share).keep
+            chance = self._chances(self.chosen.tasks, self.chosen.reps, share, self.noise).keep
             if chance < GOOD_CHANCE and share < 1:
                 yield (
                     f"The ceiling for a tool that only trims {name} ({percent(share)}) is below what this experiment "
                     f"can detect: even a perfect one would be kept {percent(chance)} of the time."
                 )
-
-    @property
-    def _fixed_reps(self) -> int | None:
-        return self.config.reps if "reps" in self.config.model_fields_set else None
 
     @property
     def _treatments(self) -> int:
@@ -151,21 +107,28 @@ class _Sizing:
     def _chance(self, option: Option) -> float:
         return right_chance(option.chances, self.effect)
 
-    def _is_affordable(self, option: Option) -> bool:
-        return _shortfall_usd(option, self.config, self.left_usd) <= 0
+    def _shortfall_usd(self, option: Option) -> float:
+        """Return how much more money a size needs than is left. Its last pair starts only if its worst case fits."""
+        return option.most_usd + len(self.config.arms) * self.config.agent.max_budget_usd - self.left_usd
 
-    def _simulate(self, noise: Noise, reps: int, saving: float) -> Chances:
+    def _chances(self, tasks: int, reps: int, saving: float, noise: Noise) -> Chances:
         config = self.config
-        return chances(noise, reps, saving, config.decision, stop_early=config.stop_early, treatments=self._treatments)
+        return chances(
+            noise, tasks, reps, saving, config.decision, stop_early=config.stop_early, treatments=self._treatments
+        )
 
-    def _option(self, reps: int) -> Option:
+    def _simulate(self, tasks: int, reps: int, saving: float, noise: Noise) -> float:
+        return right_chance(self._chances(tasks, reps, saving, noise), saving)
+
+    def _option(self, tasks: int, reps: int) -> Option:
         noise, ratio = self.noise, 1 - self.effect
-        likely = self._simulate(noise, reps, self.effect)
-        at_extremes = [self._simulate(noise.scaled(quantile), reps, self.effect) for quantile in (0.9, 0.1)]
-        right = [right_chance(found, self.effect) for found in (likely, *at_extremes)]
-        baseline_usd_per_rep = float(noise.cost.sum())
-        runs = likely.reps * len(noise.cost) * len(self.config.arms)
+        likely = self._chances(tasks, reps, self.effect, noise)
+        right = [self._simulate(tasks, reps, self.effect, noise.scaled(quantile)) for quantile in (0.9, 0.1)]
+        right.append(right_chance(likely, self.effect))
+        baseline_usd_per_rep = tasks * float(noise.cost.mean())
+        runs = likely.reps * tasks * len(self.config.arms)
         return Option(
+            tasks=tasks,
             reps=reps,
             chances=likely,
             low=min(right),

@@ -7,7 +7,7 @@ import pandas as pd
 from abkit.analysis.baseline import Baseline, choose_baseline
 from abkit.analysis.comparison import Comparison, arm_summaries, task_effects
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.judge import Judge, tasks_in_scope
+from abkit.analysis.judge import Judge, kinds_in_scope
 from abkit.analysis.loading import origin
 from abkit.analysis.progress import Progress, is_planned, progress
 from abkit.analysis.wording import advice, cautions
@@ -19,7 +19,7 @@ from abkit.formats.schema import nearest, validate
 from abkit.formats.table.frame import tidy
 from abkit.stats import estimate
 from abkit.stats.level import alpha_per_treatment
-from abkit.stats.verdict_rule import Ruling
+from abkit.stats.verdict_rule import Ruling, proven_drop
 
 Thresholds = dict[str, float | None]  # fields of Decision; None leaves one as it is
 
@@ -174,7 +174,7 @@ def _judged(reached: Progress, wanted: Decision) -> Comparison:
     warnings = [*cautions.scripted(evidence), *cautions.about_plan(comparison, alpha)]
     if wanted != decision:
         warnings.append(cautions.other_thresholds(decision, wanted, judge.ruling(wanted, alpha)))
-    warnings += cautions.about_result(comparison, harmed=_group_names(ruling.harmed, evidence))
+    warnings += cautions.about_result(comparison)
     warnings += cautions.about_runs(evidence)
     warnings += cautions.about_losses(judge.losses)
     return replace(comparison, why=why, next_step=next_step, warnings=warnings)
@@ -187,13 +187,10 @@ def _decision_in_force(evidence: Evidence, wanted: Decision) -> Decision:
 def _outline(ruling: Ruling, reached: Progress, decision: Decision) -> Comparison:
     """Return a comparison with the verdict and each arm's totals, but no effects and no wording yet."""
     evidence = reached.evidence
-    scope = _group_names(ruling.scope, evidence)
-    if scope and evidence.is_partial:
-        scope = tasks_in_scope(ruling, evidence)  # a kind would take in tasks that the treatment never ran
     return Comparison(
         verdict=ruling.verdict,
         reason=ruling.reason,
-        scope=scope,
+        scope=kinds_in_scope(ruling, evidence),
         baseline=evidence.arms[0],
         treatment=evidence.arms[1],
         confidence=1 - reached.alpha,
@@ -203,20 +200,13 @@ def _outline(ruling: Ruling, reached: Progress, decision: Decision) -> Compariso
     )
 
 
-def _group_names(numbers: tuple[int, ...], evidence: Evidence) -> list[str]:
-    return [evidence.groups.names[number] for number in numbers]
-
-
 def _with_effects(comparison: Comparison, alpha: float) -> Comparison:
     sample = comparison.evidence.sample
-    cost_ratio = sample.deciding.interval(alpha)
-    if sample.mostly_lone:  # then the interval that decides is the one for new tasks
-        cost_ratio = estimate.Interval(cost_ratio.estimate)
     return replace(
         comparison,
-        cost_ratio=cost_ratio,
-        cost_ratio_new_tasks=estimate.across_tasks(sample.means).interval(alpha),
-        success_delta=estimate.success_delta(sample, alpha),
+        cost_ratio=sample.these_tasks.interval(alpha),
+        cost_ratio_new_tasks=sample.new_tasks.interval(alpha),
+        success_delta=proven_drop(sample, alpha) or estimate.success_delta(sample, alpha),
         tasks=task_effects(comparison.evidence.tasks, sample, alpha),
     )
 

@@ -17,8 +17,9 @@ class PlanResult(Outlook):
 
     Attributes:
         effect: The saving that was planned for.
-        reps: The number of repetitions that was chosen.
-        options: For each size, its `reps`, the `chances` of each verdict, its cost in `usd`, and its `hours`.
+        tasks: The number of tasks that was chosen.
+        reps: How often each of them is run.
+        options: For each size, its `tasks` and `reps`, the `chances` of each verdict, its `usd` and `hours`.
         ceiling: The most that a tool could save by trimming Bash output or prose, or None without transcripts.
         basis: A sentence on the runs that the forecast rests on.
         warnings: What the chosen size cannot answer.
@@ -28,7 +29,7 @@ class PlanResult(Outlook):
 
     @property
     def by_size(self) -> pd.DataFrame:
-        """One row for each number of `reps`: the `chance` of the right verdict with its range, and the price in `usd`.
+        """One row for each size, in `tasks` and `reps`: the `chance` of the right verdict, its range, and `usd`.
 
         `abkit.plot.power` draws it.
         """
@@ -43,7 +44,7 @@ class PlanResult(Outlook):
 def plan(
     experiment: str | Path,
     *,
-    effect: float = 0.2,
+    effect: float | None = None,
     source: Place | Sequence[Place] | None = None,
     pilot_tasks: str = "",
     pilot_reps: int = 2,
@@ -55,9 +56,10 @@ def plan(
 
     Args:
         experiment: The folder that holds experiment.toml.
-        effect: The saving that you care about, as a fraction. A negative one is a rise in cost.
+        effect: The saving that you care about, as a fraction. A negative one is a rise in cost. The default is what
+            the earlier runs, the models' prices or the history say of the tool, or else 0.2.
         source: Earlier runs to take the noise from, as for `abkit.load`. Without them, a pilot runs the baseline.
-        pilot_tasks: How many tasks to pilot, or their names with commas between. The default is all.
+        pilot_tasks: How many tasks to pilot, or their names with commas between. The default is a sample.
         pilot_reps: How many times the pilot runs each task.
         spend: The pilot is paid for, and the plan frozen, only if this is True, or is a function that returns True.
         history: The team's logs or summaries, as for `abkit.History`. Each task's mix of costs is set beside theirs.
@@ -69,7 +71,7 @@ def plan(
 
     Example:
         forecast = abkit.plan("ab/data/rtk", effect=0.15, spend=True)
-        print(forecast.reps, forecast.warnings)
+        print(forecast.tasks, forecast.warnings)
     """
     found = planning.plan(
         experiment,

@@ -174,7 +174,7 @@ class Config(Table):
     reset: str | None = None
     copy_files: RepoPaths = Field(default=[], alias="copy")
     exclude: RepoPaths = []
-    reps: int = Field(default=6, gt=0, le=MAX_REPS)
+    reps: int | None = Field(default=None, gt=0, le=MAX_REPS)
     stop_early: bool = False
     agent: Agent = Agent()
     cache: Cache = Cache()

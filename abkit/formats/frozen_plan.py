@@ -2,15 +2,15 @@
 
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from abkit.formats.experiment import Cache, Decision
 from abkit.formats.schema import Stored, read_stored, write_stored
-from abkit.formats.text import FORMAT
 
 NAME = "plan.json"
+FORMAT = 2
 
 Fingerprint = dict[str, str]
 SET_UP = "the project's set-up of Claude Code"
@@ -37,20 +37,29 @@ class PlannedArm(Stored):
     install_s: float | None = None  # the installer's median time for one task
 
 
+class Extension(Stored):
+    """Pairs that were added once collection had begun: those that give the first `tasks` this many `reps` each."""
+
+    tasks: PositiveInt
+    reps: PositiveInt
+    pairs: PositiveInt  # of the whole experiment, from then on
+
+
 class Plan(Stored):
-    """The content of plan.json."""
+    """The content of plan.json. Collection follows `order`, and its looks and its end are numbers of those pairs."""
 
     format: int = FORMAT
     frozen_at: str = ""
     effect: float | None = None  # the saving that `abkit plan` planned for; None if `collect` froze it
     run_usd: float | None = None  # what `abkit plan` expected a run to cost
     reps: int = Field(gt=0)
-    looks: list[PositiveInt] = Field(min_length=1)  # the numbers of repetitions after which a verdict may be given
-    extensions: list[PositiveInt] = []  # the number of repetitions after each extension
-    budget_stop: PositiveInt | None = None  # the whole repetitions done when the money ran out
+    frozen_tasks: PositiveInt  # how many of `tasks` it had before any was added
+    looks: list[PositiveInt] = Field(min_length=1)  # the numbers of pairs after which a verdict may be given
+    extensions: list[Extension] = []
+    budget_stop: PositiveInt | None = None  # the pairs that were done, with no gap, when the money ran out
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
-    tasks: dict[str, str]  # name: start commit
+    tasks: dict[str, str]  # name: start commit, in the order in which they run
     commit: str = ""  # what the experiment's `commit` resolved to
     project_config: bool = False
     cache: Cache = Cache()
@@ -61,16 +70,49 @@ class Plan(Stored):
     notional: bool = False  # a subscription pays, so the dollars are list prices and no bill
     fingerprint: Fingerprint = {}  # all that must not change, by the name a user knows it by
 
+    @model_validator(mode="before")
+    @classmethod
+    def _in_pairs(cls, stored: Any) -> Any:
+        """Read format 1, which counts in repetitions of all tasks."""
+        if not isinstance(stored, dict) or stored.get("format") != 1:
+            return stored
+        try:
+            tasks = len(stored["tasks"])
+            return stored | {
+                "format": FORMAT,
+                "frozen_tasks": tasks,
+                "looks": [tasks * reps for reps in stored["looks"]],
+                "extensions": [
+                    {"tasks": tasks, "reps": reps, "pairs": tasks * reps} for reps in stored.get("extensions", ())
+                ],
+                "budget_stop": tasks * (stored.get("budget_stop") or 0) or None,
+            }
+        except (KeyError, TypeError):
+            raise ValueError("its tasks or looks are damaged. Restore the file as abkit wrote it") from None
+
     @model_validator(mode="after")
     def _looks_rise(self) -> Self:
-        if self.looks != sorted(set(self.looks)) or self.looks[-1] != self.reps:
-            raise ValueError("looks must rise, and end at reps. Restore the file as abkit wrote it")
+        if self.looks != sorted(set(self.looks)) or self.looks[-1] > self.frozen_tasks * self.reps:
+            raise ValueError("looks must rise, and end within the plan's pairs. Restore the file as abkit wrote it")
         return self
 
     @property
     def target(self) -> int:
-        """The repetitions to collect, extensions included."""
-        return self.extensions[-1] if self.extensions else self.reps
+        """The pairs to collect, extensions included."""
+        return self.extensions[-1].pairs if self.extensions else self.looks[-1]
+
+    @property
+    def most_reps(self) -> int:
+        """The most repetitions that any task has, extensions included."""
+        return max([self.reps, *(each.reps for each in self.extensions)])
+
+    @property
+    def order(self) -> list[tuple[str, int]]:
+        """Each pair's task and repetition: all tasks once before any is repeated. The last may lie beyond `target`."""
+        sizes = [(self.frozen_tasks, self.reps), *((each.tasks, each.reps) for each in self.extensions)]
+        names = list(self.tasks)
+        pairs = ((task, rep) for tasks, reps in sizes for rep in range(1, reps + 1) for task in names[:tasks])
+        return list(dict.fromkeys(pairs))
 
 
 def read_plan(folder: Path) -> Plan | None:
@@ -81,6 +123,11 @@ def read_plan(folder: Path) -> Plan | None:
 def write_plan(folder: Path, plan: Plan) -> None:
     """Write the folder's plan.json."""
     write_stored(folder / NAME, plan)
+
+
+def without_added_tasks(plan: Plan, now: Fingerprint) -> Fingerprint:
+    """Return a fingerprint without the tasks that the plan does not have."""
+    return {key: value for key, value in now.items() if key in plan.fingerprint or not key.startswith("task ")}
 
 
 def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[str]:

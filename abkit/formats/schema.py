@@ -36,7 +36,8 @@ M = TypeVar("M", bound=BaseModel)
 def validate(model: type[M], data: Any, path: Path | str, text: str) -> M:
     """Return the data as a model, or raise an error that lists its faults. Their lines are looked up in `text`."""
     if isinstance(data, dict) and "format" in model.model_fields:
-        check_format(data.get("format", FORMAT), path)
+        newest = model.model_fields["format"].default
+        check_format(data.get("format", FORMAT), path, newest if isinstance(newest, int) else FORMAT)
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -46,13 +47,13 @@ def validate(model: type[M], data: Any, path: Path | str, text: str) -> M:
         raise AbkitError("\n".join(messages)) from None
 
 
-def check_format(version: Any, path: Path | str) -> None:
+def check_format(version: Any, path: Path | str, newest: int = FORMAT) -> None:
     """Refuse a file whose format version this abkit does not read."""
-    if version == FORMAT:
+    if version in range(1, newest + 1):
         return
-    is_newer = isinstance(version, int) and version > FORMAT
+    is_newer = isinstance(version, int) and version > newest
     fix = "Upgrade abkit." if is_newer else "Write that plain number."
-    raise AbkitError(f"{path}: format is {version!r}, and this abkit reads format {FORMAT}. {fix}")
+    raise AbkitError(f"{path}: format is {version!r}, and this abkit reads format {newest}. {fix}")
 
 
 def read_stored(model: type[M], path: Path) -> M | None:

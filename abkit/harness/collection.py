@@ -1,30 +1,33 @@
 """Collect an experiment: look by look, until every treatment has its verdict."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from abkit.analysis.progress import undecided_treatments
+from abkit.analysis.progress import has_open_question, undecided_treatments
 from abkit.consent import Spend
 from abkit.display import count, dollars
 from abkit.errors import AbkitError
-from abkit.formats.frozen_plan import Plan, write_plan
+from abkit.formats.frozen_plan import Extension, Plan, write_plan
 from abkit.formats.ledger import RUN
 from abkit.formats.table import results
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.cluster.dispatch import ClusterRunner
 from abkit.harness.cluster.session import on_cluster
 from abkit.harness.free_check import passed_check
-from abkit.harness.order import Pair, pairs_left, runs_in
+from abkit.harness.order import Pair, pairs_left, runs_in, shuffled
 from abkit.harness.quote import agrees_to_pay, cautions, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session
 from abkit.progress import say
-from abkit.stats.sequential import looks_for, schedule
+from abkit.stats.sequential import schedule
 from abkit.stats.verdict_rule import MIN_PAIRS
 from abkit.worker.protocol import MAX_LANES, Check
+
+USUAL_PAIRS, MOST_USUAL_REPS = 36, 6  # with no plan and no `reps`, few tasks are repeated to make up the pairs
 
 
 def collect(
@@ -62,9 +65,11 @@ def _collect(session: Session, spend: Spend, make_runner: Callable[[Check], Runn
             return
     check = passed_check(session)
     if plan is None:
-        plan = session.design.freeze(check, session.experiment.config.reps)
+        config, tasks = session.experiment.config, len(session.design.tasks)
+        reps = config.reps or min(math.ceil(USUAL_PAIRS / tasks), MOST_USUAL_REPS)
+        plan = session.design.freeze(check, reps, reps * tasks)
     elif takes_workers_word:
-        frozen = session.design.freeze(check, plan.reps, plan.effect)
+        frozen = session.design.freeze(check, plan.reps, plan.target, plan.effect)
         plan = frozen.model_copy(
             update={"decision": plan.decision, "frozen_at": plan.frozen_at, "run_usd": plan.run_usd}
         )
@@ -74,7 +79,7 @@ def _collect(session: Session, spend: Spend, make_runner: Callable[[Check], Runn
 
 
 def _plan_in_force(session: Session) -> Plan | None:
-    """Return the frozen plan, with any repetitions added since, or None if there is nothing to hold to yet."""
+    """Return the frozen plan, with any tasks or repetitions added since, or None if there is nothing to hold to yet."""
     plan, experiment = session.plan, session.experiment
     if plan is None and session.has_begun:
         raise AbkitError(
@@ -82,24 +87,49 @@ def _plan_in_force(session: Session) -> Plan | None:
         )
     if plan is None or (plan.effect is None and not session.has_begun):  # its only run may just have been voided
         return None
-    config = experiment.config
-    reps = config.reps if "reps" in config.model_fields_set else plan.target
+    reps = experiment.config.reps
     if not session.has_begun:
-        return plan.model_copy(update={"reps": reps, "looks": looks_for(reps, len(plan.tasks), config.stop_early)})
-    if reps < plan.target:
+        resized = {"reps": reps, "looks": session.design.looks(reps * len(plan.tasks))} if reps else {}
+        return plan.model_copy(update=resized)
+    if reps and reps < plan.most_reps:
         raise AbkitError(
-            f"{experiment.file}: reps is {reps}, but the plan froze {plan.target}, and stopping by choice would bias "
-            "the verdict. Set it back. To spend less, lower budget_usd."
+            f"{experiment.file}: reps is {reps}, but the plan froze {plan.most_reps}, and stopping by choice would "
+            "bias the verdict. Set it back. To spend less, lower budget_usd."
         )
-    if reps > plan.target or plan.budget_stop:
-        return plan.model_copy(update={"extensions": [*plan.extensions, reps], "budget_stop": None})
-    return plan
+    return _extended(session, plan, reps)
+
+
+def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
+    """Return the plan with an extension, if the user has raised `reps`, added tasks, or goes on after the budget.
+
+    Experiments share their tasks' folder. So added tasks count only once this one has ended without an answer.
+    """
+    is_raised = bool(reps) and (reps != plan.most_reps or plan.target < len(plan.order))
+    added = shuffled([task for task in session.design.tasks if task not in plan.tasks])
+    if added and not is_raised:
+        runs = pd.DataFrame(session.store.rows[RUN].values())
+        if plan.budget_stop or undecided_treatments(runs, plan) or not has_open_question(runs, plan):
+            added = []
+    if not (is_raised or added or plan.budget_stop):
+        return plan
+    if added:
+        starts, now = session.design.site.inputs().starts, session.design.fingerprint(with_installation=False)
+        tasks = plan.tasks | {task: starts[task] for task in added}
+        own_keys = {
+            key: value for key, value in now.items() if key.startswith(tuple(f"task {task}: " for task in added))
+        }
+        plan = plan.model_copy(update={"tasks": tasks, "fingerprint": plan.fingerprint | own_keys})
+    step = Extension(tasks=len(plan.tasks), reps=reps if reps and is_raised else 1, pairs=plan.target)
+    extended = plan.model_copy(update={"extensions": [*plan.extensions, step], "budget_stop": None})
+    if is_raised or added:
+        extended.extensions[-1] = step.model_copy(update={"pairs": len(extended.order)})
+    return extended
 
 
 def _show_price(session: Session, check: Check, plan: Plan) -> None:
     is_extension = session.plan is not None and plan.extensions != session.plan.extensions
     try:
-        say(*quote(session, check, _pairs_left(session, plan)), *cautions(session.experiment, plan.target))
+        say(*quote(session, check, _pairs_left(session, plan)), *cautions(session.experiment, plan))
     except OutOfBudget:
         if not is_extension:  # one that could not even start leaves the plan as it was
             _stop_at_budget(session, plan)
@@ -112,14 +142,14 @@ def _run_looks(session: Session, runner: Runner | ClusterRunner, plan: Plan) -> 
     site, store = session.design.site, session.store
     write_plan(store.folder, plan)
     try:
-        for look, _ in schedule(plan):
-            left = _pairs_left(session, plan)
-            if due := [pair for pair in left if pair.rep <= look]:
+        for look in schedule(plan):
+            left, in_look = _pairs_left(session, plan), set(plan.order[: look.pairs])
+            if due := [pair for pair in left if (pair.task, pair.rep) in in_look]:
                 runner.run(due, runs_in(left))
     except OutOfBudget:
         _stop_at_budget(session, plan)
         raise
-    stopped_early = len(store.rows[RUN]) < plan.target * len(plan.tasks) * len(plan.arms)
+    stopped_early = len(store.rows[RUN]) < plan.target * len(plan.arms)
     complete = "complete, early at a planned look" if stopped_early else "complete"
     say(f"Collection is {complete}: {dollars(store.spent_usd())} spent in all.")
     site.clear()
@@ -129,17 +159,16 @@ def _pairs_left(session: Session, plan: Plan) -> list[Pair]:
     """Return the pairs still to run, of the baseline and of the treatments that have not reached a deciding look."""
     rows = session.store.rows[RUN]
     baseline, treatments = next(iter(plan.arms)), undecided_treatments(pd.DataFrame(rows.values()), plan)
-    return pairs_left(list(plan.tasks), [baseline, *treatments], plan.target, rows) if treatments else []
+    return pairs_left(plan.order[: plan.target], list(plan.tasks), [baseline, *treatments], rows) if treatments else []
 
 
 def _stop_at_budget(session: Session, plan: Plan) -> None:
-    """Record a final look on the whole AB-BA cycles that were done."""
+    """Record a final look on the pairs before the first that is not done."""
     if session.store.has_unconfirmed_costs(session.experiment.config.cluster.grace_s):
         say("Some of that spend is the worst case of lost runs. It falls if their workers come back.")
         return
-    done = min(pair.rep for pair in _pairs_left(session, plan)) - 1
-    was_planned_end = done in (plan.reps, *plan.extensions)
-    whole = done if was_planned_end else done - done % 2
-    if whole * len(plan.tasks) >= MIN_PAIRS:
-        write_plan(session.store.folder, plan.model_copy(update={"budget_stop": whole}))
-        say(f"The report will judge the {count(whole, 'repetition')} that every task has had.")
+    first_left = _pairs_left(session, plan)[0]
+    done = plan.order.index((first_left.task, first_left.rep))
+    if done >= MIN_PAIRS:
+        write_plan(session.store.folder, plan.model_copy(update={"budget_stop": done}))
+        say(f"The report will judge the first {count(done, 'pair')}.")

@@ -1,8 +1,9 @@
 """Put the runs in an order in which going first favours no arm."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
+from abkit.formats.digest import digest
 from abkit.formats.ledger import Key
 
 
@@ -26,14 +27,18 @@ def arm_order(arms: list[str], task: int, rep: int) -> list[str]:
     return rotated if (task + rep) % 2 else rotated[::-1]
 
 
-def pairs_left(tasks: list[str], arms: list[str], reps: int, done: Container[Key]) -> list[Pair]:
-    """Return the pairs of the first `reps` repetitions that still lack a run, in the order to run them."""
-    pairs = []
-    for rep in range(1, reps + 1):
-        for index, task in enumerate(tasks):
-            planned = [PlannedRun(position, arm) for position, arm in enumerate(arm_order(arms, index, rep), 1)]
-            if runs := [run for run in planned if (task, rep, run.arm) not in done]:
-                pairs.append(Pair(task, rep, runs))
+def shuffled(tasks: list[str]) -> list[str]:
+    """Return tasks in an order that has nothing to do with their names' sense, so that the first few are a sample."""
+    return sorted(tasks, key=digest)
+
+
+def pairs_left(order: Iterable[tuple[str, int]], tasks: list[str], arms: list[str], done: Container[Key]) -> list[Pair]:
+    """Return the pairs, each a task and a repetition in `order`, that still lack a run."""
+    pairs, places = [], {task: place for place, task in enumerate(tasks)}
+    for task, rep in order:
+        planned = [PlannedRun(position, arm) for position, arm in enumerate(arm_order(arms, places[task], rep), 1)]
+        if runs := [run for run in planned if (task, rep, run.arm) not in done]:
+            pairs.append(Pair(task, rep, runs))
     return pairs
 
 

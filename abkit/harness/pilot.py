@@ -1,37 +1,51 @@
 """Run a pilot of the baseline, and keep its runs for as long as they fit the design."""
 
+from dataclasses import replace
+
 from abkit.consent import Spend
-from abkit.display import count
+from abkit.display import count, percent
 from abkit.errors import AbkitError
-from abkit.formats.ledger import PILOT, Key
+from abkit.formats.ledger import PILOT, WARM_UP, Key
 from abkit.formats.schema import nearest
-from abkit.harness.order import pairs_left
+from abkit.harness.budget import Budget, OutOfBudget
+from abkit.harness.order import pairs_left, shuffled
 from abkit.harness.quote import agrees_to_pay, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session
 from abkit.progress import say
 from abkit.worker.protocol import Check
 
+SAMPLE = 8  # tasks
+SHARE = 0.15  # of the budget: the most that a pilot takes, unless the user names its tasks
 _REPLACED = "the design changed"
 
 
 def choose_tasks(tasks: list[str], wanted: str) -> list[str]:
-    """Return the tasks to pilot: so many, evenly spread; or those named, with commas between; or else all."""
+    """Return the tasks to pilot: those named, with commas between, or a sample of so many, or of the usual number."""
     is_number = wanted.isdecimal() and wanted not in tasks and int(wanted) > 0
-    if is_number:
-        number = min(int(wanted), len(tasks))
-        return [tasks[index * len(tasks) // number] for index in range(number)]
+    if is_number or not wanted.strip(", "):
+        return shuffled(tasks)[: int(wanted) if is_number else SAMPLE]
     names = [name.strip() for name in wanted.split(",") if name.strip()]
     if unknown := [name for name in names if name not in tasks]:
         raise AbkitError(f"There is no task named {unknown[0]!r} to pilot. {nearest(unknown[0], tasks)}")
-    return list(dict.fromkeys(names)) or tasks
+    return list(dict.fromkeys(names))
 
 
-def complete_pilot(session: Session, check: Check, tasks: list[str], reps: int, spend: Spend) -> bool:
+def complete_pilot(session: Session, check: Check, wanted: str, reps: int, spend: Spend) -> bool:
     """Run what is missing of the pilot, and return False if the user declines to pay for that."""
     store, baseline = session.store, session.experiment.baseline
     _reinstate_fitting_runs(session)
-    pairs = pairs_left(tasks, [baseline], reps, fitting_runs(session))
+    tasks, fitting = choose_tasks(session.design.tasks, wanted), fitting_runs(session)
+    pairs = pairs_left([(task, rep) for rep in range(1, reps + 1) for task in tasks], tasks, [baseline], fitting)
+    if pairs and not wanted:
+        session = replace(session, budget=_own_budget(session, fitting))
+        if session.worst_case(baseline, check) > session.budget.left_usd:
+            if fitting:
+                return True
+            raise AbkitError(
+                f"{session.experiment.file}: a pilot may take {percent(SHARE)} of the budget, and one run could cost "
+                "more. Raise budget_usd, lower agent.max_budget_usd, or choose its tasks with --pilot-tasks."
+            )
     if not pairs:
         return True
     outdated = store.rows[PILOT].keys() & {(pair.task, pair.rep, baseline) for pair in pairs}
@@ -43,8 +57,21 @@ def complete_pilot(session: Session, check: Check, tasks: list[str], reps: int, 
     for attempt in store.attempts():
         if attempt.purpose == PILOT and attempt.key in outdated and not attempt.void:
             store.void(attempt, _REPLACED)
-    Runner(session, check, session.design.site.start_workers(1), PILOT).run(pairs, len(pairs))
+    try:
+        Runner(session, check, session.design.site.start_workers(1), PILOT).run(pairs, len(pairs))
+    except OutOfBudget:
+        if wanted:
+            raise
+        say(f"The pilot ends here, since another run could take it past {percent(SHARE)} of the budget.")
     return True
+
+
+def _own_budget(session: Session, fitting: set[Key]) -> Budget:
+    """Return the budget of a pilot that has these runs so far. Those of an earlier design are not its own."""
+    store = session.store
+    others = [each for each in store.attempts() if each.purpose != WARM_UP and each.key not in fitting and each.row]
+    limit_usd = SHARE * session.budget.limit_usd + sum(each.cost_usd or 0 for each in others)
+    return Budget(min(limit_usd, session.budget.limit_usd), store.spent_usd)
 
 
 def fitting_runs(session: Session) -> set[Key]:

@@ -10,19 +10,20 @@ import pandas as pd
 
 from abkit.analysis.baseline import choose_baseline
 from abkit.analysis.describe import measured
+from abkit.analysis.effect import SMALLEST_EFFECT, known_effect
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.history import task_mix
 from abkit.analysis.history.monthly import Bill, read_bill
 from abkit.analysis.history.spend import Places
 from abkit.analysis.loading.source import Place, Source, read_source
-from abkit.analysis.noise import noise_of
+from abkit.analysis.noise import noise_of, seconds_per_run
 from abkit.analysis.power import Outlook, ceiling, chosen_option, right_chance
-from abkit.analysis.sizing import outlook, remedy
+from abkit.analysis.sizing import outlook
 from abkit.consent import Spend, agrees
-from abkit.display import count, percent
+from abkit.display import change, count, percent
 from abkit.errors import AbkitError
 from abkit.formats.frozen_plan import write_plan
-from abkit.formats.ledger import PILOT
+from abkit.formats.ledger import PILOT, read_ledger
 from abkit.formats.table.frame import tidy
 from abkit.harness import pilot
 from abkit.harness.free_check import passed_check
@@ -36,7 +37,7 @@ LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is n
 def plan(
     experiment: str | Path,
     *,
-    effect: float = 0.2,
+    effect: float | None = None,
     source: Place | Sequence[Place] | None = None,
     pilot_tasks: str = "",
     pilot_reps: int = 2,
@@ -45,7 +46,7 @@ def plan(
     monthly_usd: float | None = None,
 ) -> Outlook | None:
     """Forecast each verdict's chance, and freeze the plan if the user agrees. Returns None with no runs to go by."""
-    if not 0.01 <= abs(effect) < 1:
+    if effect is not None and not SMALLEST_EFFECT <= abs(effect) < 1:
         raise AbkitError(f"effect is {effect}. Give the saving that you care about as a fraction, such as 0.2 for 20%.")
     if not 2 <= pilot_reps <= MAX_PILOT_REPS:
         raise AbkitError(
@@ -56,8 +57,7 @@ def plan(
         check = None
         if not source and not session.has_begun:
             check = passed_check(session)
-            tasks = pilot.choose_tasks(session.design.tasks, str(pilot_tasks))
-            if not pilot.complete_pilot(session, check, tasks, pilot_reps, spend):
+            if not pilot.complete_pilot(session, check, str(pilot_tasks), pilot_reps, spend):
                 return None
         earlier = read_source(source) if source else _own_runs(session)
         forecast = _forecast(session, earlier, effect, bill)
@@ -68,10 +68,10 @@ def plan(
             say(Columns(repr(forecast)))
         if not _offer_to_freeze(session, forecast, spend):
             return forecast
-        frozen = session.design.freeze(check or passed_check(session), forecast.reps, effect)
+        pairs = forecast.tasks * forecast.reps
+        frozen = session.design.freeze(check or passed_check(session), forecast.reps, pairs, forecast.effect)
         if not other_model:
-            runs = frozen.reps * len(frozen.tasks) * len(frozen.arms)
-            frozen = frozen.model_copy(update={"run_usd": chosen_option(forecast).most_usd / runs})
+            frozen = frozen.model_copy(update={"run_usd": chosen_option(forecast).most_usd / pairs / len(frozen.arms)})
         write_plan(session.store.folder, frozen)
         say(f"Frozen in plan.json. Next: {_how_to_collect(Path(experiment))}")
         return replace(forecast, frozen=True)
@@ -91,15 +91,13 @@ def _how_to_collect(experiment: Path) -> str:
 def _offer_to_freeze(session: Session, forecast: Outlook, spend: Spend) -> bool:
     """Return whether the chosen size may be frozen, and the user agrees to it."""
     if session.has_begun:
-        say("Collection has begun, so the frozen plan stays. To extend it, raise `reps` in experiment.toml.")
+        say("Collection has begun, so the frozen plan stays. To extend it, add tasks once it has ended.")
         return False
     chance = right_chance(chosen_option(forecast).chances, forecast.effect)
-    is_set_by_hand = "reps" in session.experiment.config.model_fields_set
-    if chance < LEAST_CHANCE and not is_set_by_hand:
-        advice = remedy(forecast.options, forecast.effect, session.experiment.config, session.budget.left_usd)
+    if chance < LEAST_CHANCE and not session.experiment.config.reps:
         refusal = (
             f"{session.experiment.file}: nothing was frozen, because the chance of the right verdict is only "
-            f"{percent(chance)}. {advice} To go on all the same, set `reps` in this file."
+            f"{percent(chance)}. The forecast says what would raise it. To go on all the same, set `reps` in this file."
         )
         if spend is False:
             say(Caution(refusal) if in_notebook() else refusal)
@@ -107,8 +105,8 @@ def _offer_to_freeze(session: Session, forecast: Outlook, spend: Spend) -> bool:
         if in_notebook() and not callable(spend):  # no forecast is returned for the notebook to draw
             say(Columns(repr(forecast)))
         raise AbkitError(refusal)
-    size = count(forecast.reps, "repetition")
-    say(f"To freeze: {size} (`reps` in experiment.toml overrides that), and the thresholds.")
+    size = chosen_option(forecast).name
+    say(f"To freeze: {size} (`reps` in experiment.toml runs every task that often), and the thresholds.")
     return agrees(spend)
 
 
@@ -123,7 +121,7 @@ def _own_runs(session: Session) -> Source:
     return replace(source, runs=source.runs[fits], accounts=accounts)
 
 
-def _forecast(session: Session, source: Source, effect: float, bill: Bill | None) -> Outlook:
+def _forecast(session: Session, source: Source, effect: float | None, bill: Bill | None) -> Outlook:
     tasks, runs = session.design.tasks, tidy(source.runs)
     declared = [*(source.plan.arms if source.plan else ()), session.experiment.baseline]
     arm = choose_baseline(list(runs["cond"].unique()), declared).arm if len(runs) else ""
@@ -132,10 +130,15 @@ def _forecast(session: Session, source: Source, effect: float, bill: Bill | None
         raise AbkitError(
             f"{source.places[0]}: no run has a known cost, so there is no noise to plan from. Run a pilot."
         )
-    noise = noise_of(runs, tasks)
+    is_own = source.places[0] == session.store.home(PILOT)
+    attempts = session.store.attempts() if is_own else read_ledger(source.folder).values() if source.folder else ()
+    noise = noise_of(runs, tasks, seconds_per_run(attempts))
     accounts = [(task, account) for (task, _, its_arm), account in source.accounts.items() if its_arm == arm]
     most_saved = ceiling([account for _, account in accounts])
     basis = _basis(runs, arm, tasks, has_repeats=bool(noise.df))
+    if effect is None:
+        effect, origin = known_effect(session.experiment, source.runs, session.store.prices, bill and bill.spend)
+        basis += f" The effect is taken to be {change(1 - effect)}, {origin}."
     forecast = outlook(noise, session.experiment.config, effect, session.budget.left_usd, most_saved, basis)
     own_accounts = [(task, account) for task, account in accounts if task in tasks]
     forecast = task_mix.with_bill(forecast, own_accounts, bill)

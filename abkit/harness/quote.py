@@ -9,6 +9,7 @@ from abkit.consent import Spend, agrees
 from abkit.display import count, dollars, duration, listing
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.experiment import Experiment
+from abkit.formats.frozen_plan import Plan
 from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
@@ -16,6 +17,7 @@ from abkit.harness.private_files import keep_out_of_git
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import Caution, Labelled, Message, say
+from abkit.stats.estimate import MIN_TASKS
 from abkit.stats.level import alpha_per_treatment
 from abkit.stats.verdict_rule import pairs_to_keep
 from abkit.worker.protocol import Check
@@ -35,7 +37,7 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
     most = sum(worst[run.arm] for pair in pairs for run in pair.runs)
     worst_case = dollars(most)
     if most > left:
-        worst_case = f"{dollars(left)} (the budget; the runs' own caps add up to {dollars(most)})"
+        worst_case = f"{dollars(left)} (the limit; the runs' own caps add up to {dollars(most)})"
     lines: list[str | Message] = [
         Labelled("To run", f"{count(len(tasks), 'run')} on {count(len(set(tasks)), 'task')}."),
         Labelled("Expected spend", f"{dollars(expected)}, {basis}."),
@@ -57,21 +59,20 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
     return lines
 
 
-def cautions(experiment: Experiment, reps: int) -> Iterator[Caution]:
+def cautions(experiment: Experiment, plan: Plan) -> Iterator[Caution]:
     """Yield a warning for each way in which this design cannot give the answer that the user expects."""
-    config, pairs = experiment.config, reps * len(experiment.tasks)
+    config, pairs = experiment.config, plan.target
     needed = pairs_to_keep(config.decision.success_margin, alpha_per_treatment(len(config.arms) - 1))
     if pairs < needed:
-        yield Caution(
-            f"keep needs {needed} pairs even when every run passes, and this plan has {pairs}. "
-            "Raise reps in experiment.toml."
-        )
+        yield Caution(f"keep needs {needed} pairs even when every run passes, and this plan has {pairs}. Add tasks.")
+    elif len(plan.tasks) < MIN_TASKS:
+        yield Caution(f"keep needs {MIN_TASKS} tasks, since a saving must hold for new ones. Add tasks.")
+    elif config.stop_early and len(plan.looks) == 1 and not plan.extensions:
+        yield Caution(f"stop_early has no effect on {pairs} pairs: it takes nearly that many to keep a tool.")
     if config.decision.max_cost_rise:
         yield Caution(
             "max_cost_rise accepts a tool with no proven saving. At 0.1 it keeps a placebo 18 to 41% of the time."
         )
-    if reps % 2:
-        yield Caution("with an odd number of repetitions, one arm goes first more often on each task.")
 
 
 def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:

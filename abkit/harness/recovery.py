@@ -23,7 +23,7 @@ def adopt_forgotten_runs(store: Store, experiment: Experiment, plan: Plan | None
     tasks = [task.name for task in experiment.tasks]
     _adopt(store, PILOT, list(product(tasks, range(1, MAX_PILOT_REPS + 1), [experiment.baseline])), since=0)
     if plan and plan.frozen_at:
-        keys = list(product(plan.tasks, range(1, plan.target + 1), plan.arms))
+        keys = [(task, rep, arm) for task, rep in plan.order[: plan.target] for arm in plan.arms]
         # Files from before the plan are those of an earlier experiment in this folder.
         _adopt(store, RUN, keys, since=datetime.fromisoformat(plan.frozen_at).timestamp())
 

@@ -57,6 +57,8 @@ class Session:
         if not (self.plan and self.plan.fingerprint):
             return
         now = self.design.fingerprint(with_installation)
+        if self.has_begun:  # a task that was written since takes nothing from its runs, and may extend them
+            now = frozen_plan.without_added_tasks(self.plan, now)
         changes = frozen_plan.changes(self.plan.fingerprint, now, whole=with_installation)
         if not changes:
             return

@@ -60,7 +60,7 @@ def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Example:
         ax = abkit.plot.power(abkit.plan("ab/data/rtk").by_size)
     """
-    canvas.require(table, ["reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
+    canvas.require(table, ["tasks", "reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
     if table.empty:
         return canvas.nothing(ax, "There is no size to draw.")
     ax, chosen = canvas.axes(ax, 3), table[table["chosen"]]
@@ -68,9 +68,11 @@ def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     sns.lineplot(table, x="usd", y="chance", marker="o", color=canvas.BASELINE, estimator=None, ax=ax)
     ax.plot(chosen["usd"], chosen["chance"], "o", markersize=12, fillstyle="none", color=canvas.ink(ax))
     for size in table.itertuples():
-        ax.annotate(str(size.reps), (size.usd, size.chance), xytext=(5, -15), textcoords="offset points")
+        ax.annotate(f"{size.tasks}×{size.reps}", (size.usd, size.chance), xytext=(5, -15), textcoords="offset points")
     ax.xaxis.set_major_locator(MaxNLocator(5))
     canvas.format_ticks(ax.xaxis, dollars)
     canvas.format_ticks(ax.yaxis, percent)
-    ax.set(ylim=(-0.1, 1.05), ylabel="Chance of the right verdict", xlabel="Expected spend; labels are repetitions")
+    ax.set(
+        ylim=(-0.1, 1.05), ylabel="Chance of the right verdict", xlabel="Expected spend; labels are tasks × repetitions"
+    )
     return ax

@@ -161,14 +161,14 @@ def _arm(runs: pd.DataFrame, arm: str, plan: Plan | None) -> str:
 
 def _plan(plan: Plan, comparison: Comparison) -> str:
     has_looks = len(plan.looks) > 1
-    said = f"{count(len(plan.tasks), 'task')} × {count(plan.reps, 'repetition')}"
+    said = f"{count(min(plan.frozen_tasks, plan.looks[-1]), 'task')} × {count(plan.reps, 'repetition')}"
     if has_looks:
-        said += f", with looks after {listing([str(look) for look in plan.looks], 20)}"
+        said += f", with looks after {listing([str(look) for look in plan.looks], 20)} pairs"
     said += f", frozen on {plan.frozen_at[:10]} by abkit {plan.abkit_version}."
     if plan.extensions:
-        said += f" Extended to {listing([str(reps) for reps in plan.extensions])}."
+        said += f" Extended to {listing([str(each.pairs) for each in plan.extensions])} pairs."
     if has_looks and comparison.reason != "unfinished":
-        said += f" Judged on {comparison.evidence.recorded['rep'].max()}."
+        said += f" Judged on {count(len(comparison.evidence.recorded) // 2, 'pair')}."
     return said
 
 

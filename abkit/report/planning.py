@@ -12,12 +12,14 @@ def forecast(outlook: power.Outlook) -> Html:
     """Return the chance of the right verdict against the spend, above the table of sizes."""
     sizes, effect, chosen = by_size(outlook), outlook.effect, power.chosen_option(outlook)
     title = (
-        f"{power.premise(effect)}, {chosen.reps} repetitions say {power.right_verdict(effect)} "
+        f"{power.premise(effect)}, {chosen.name} say {power.right_verdict(effect)} "
         f"{percent(power.right_chance(chosen.chances, effect))} of the time, for about {dollars(chosen.usd)}"
     )
-    alt = "; ".join(f"{size.reps}: {percent(size.chance)} for {dollars(size.usd)}" for size in sizes.itertuples())
+    alt = "; ".join(
+        f"{size.tasks} × {size.reps}: {percent(size.chance)} for {dollars(size.usd)}" for size in sizes.itertuples()
+    )
     header, *rows = power.table(outlook)
-    body = figure(title, f"The chance of the right verdict, by repetitions. {alt}", lambda: plot.power(sizes))
+    body = figure(title, f"The chance of the right verdict, by size. {alt}", lambda: plot.power(sizes))
     body += table(header, rows)
     for note in power.notes(outlook):
         body += paragraph(note)

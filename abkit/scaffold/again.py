@@ -7,6 +7,7 @@ from typing import Any
 
 import tomlkit
 
+from abkit.analysis.effect import USUAL_EFFECT
 from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats import dated
@@ -18,8 +19,6 @@ from abkit.harness.freezing.fingerprint import newer_set_up, pinned_commit
 from abkit.progress import Caution, say
 from abkit.scaffold.copying import copy_without_results
 from abkit.worker import folders
-
-_USUAL_EFFECT = 0.2
 
 
 def again(place: Path) -> None:
@@ -42,7 +41,7 @@ def again(place: Path) -> None:
         draft.rename(folder)
     try:
         _follow_set_up(folder, experiment, plan)
-        planning.plan(shown, effect=plan.effect or _USUAL_EFFECT, source=experiment.folder, spend=True)  # no pilot
+        planning.plan(shown, effect=plan.effect or USUAL_EFFECT, source=experiment.folder, spend=True)  # no pilot
     except BaseException as error:
         if not is_new:
             raise
@@ -75,6 +74,5 @@ def _pinned(experiment: Experiment, plan: Plan) -> str:
         raise AbkitError(f"{experiment.file}: its runs had the task {listing(missing)}, which is gone. Restore it.")
     if list(experiment.config.arms) != list(plan.arms):
         raise AbkitError(f"{experiment.file}: its runs had the arms {listing(list(plan.arms))}. Restore those.")
-    if len(paths) > len(plan.tasks):
-        document["tasks"] = [os.path.relpath(paths[name], experiment.folder) for name in plan.tasks]
+    document["tasks"] = [os.path.relpath(paths[name], experiment.folder) for name in sorted(plan.tasks)]
     return tomlkit.dumps(document)

@@ -73,8 +73,8 @@ def _probes(kept: list[break_even.Family], excluded: dict[str, str]) -> list[str
 
 
 def _tasks_in(experiment: Experiment, scope: list[str], folder: Path) -> list[str]:
-    """Return the paths, from `folder`, of the tasks whose kind or name is in the scope."""
-    chosen = [task for task in experiment.tasks if task.front.kind in scope or task.name in scope]
+    """Return the paths, from `folder`, of the tasks whose kind is in the scope."""
+    chosen = [task for task in experiment.tasks if task.front.kind in scope]
     return [os.path.relpath(task.path, folder) for task in chosen]
 
 

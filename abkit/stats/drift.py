@@ -2,14 +2,23 @@
 
 import numpy as np
 
-from abkit.stats.estimate import BASELINE, LogRatio, Sample
+from abkit.stats.estimate import BASELINE, LogRatio, Sample, checked, jackknife_variance, without_each_task
 
 
-def shift(earlier: LogRatio, later: LogRatio) -> LogRatio:
-    """Return the later ratio over the earlier, with Welch's (1947) degrees of freedom."""
-    variance = earlier.variance + later.variance
-    df = variance**2 / (earlier.variance**2 / earlier.df + later.variance**2 / later.df)
-    return LogRatio(later.value - earlier.value, variance, df)
+def shift(earlier: Sample, later: Sample) -> LogRatio:
+    """Return the later ratio over the earlier, for two samples of the same tasks.
+
+    With repetitions, the two variances on these tasks add up, with Welch's (1947) degrees of freedom. Without, a
+    jackknife drops each task from both.
+    """
+    before, after = earlier.these_tasks, later.these_tasks
+    if earlier.mostly_lone or later.mostly_lone:
+        with np.errstate(all="ignore"):
+            variance = jackknife_variance(without_each_task(later.means) - without_each_task(earlier.means))
+        return checked(after.value - before.value, variance, min(earlier.task_df, later.task_df))
+    variance = before.variance + after.variance
+    df = variance**2 / (before.variance**2 / before.df + after.variance**2 / after.df)
+    return LogRatio(after.value - before.value, variance, df)
 
 
 def level(earlier: float, later: float, planned: float) -> float:
@@ -21,8 +30,8 @@ def level(earlier: float, later: float, planned: float) -> float:
     return (planned + (earlier + later) / 2) / 2
 
 
-def baseline_cost(sample: Sample) -> LogRatio:
-    """Return the baseline's dollars per success, as its ratio to an arm whose every run passes and costs a dollar."""
+def baseline_cost(sample: Sample) -> Sample:
+    """Return a sample whose ratio is the baseline's dollars per success: its other arm always passes, for a dollar."""
     ran = sample.ran[BASELINE]
     cost, ok, both_ran = (np.vstack([ran, rows[BASELINE]]) for rows in (sample.cost, sample.ok, sample.ran))
-    return Sample(sample.task, sample.rep, cost, ok, both_ran).deciding
+    return Sample(sample.task, sample.rep, cost, ok, both_ran)

@@ -1,7 +1,7 @@
 """Estimate the ratio of costs per success, and the difference in success, with their intervals.
 
-The intervals are jackknives (Efron and Stein, 1981) with Satterthwaite's (1946) degrees of freedom.
-Bootstraps cover too little with six repetitions of a task.
+The intervals are jackknives (Efron and Stein, 1981), since bootstraps cover too little at these sizes. The one for new
+tasks drops a task. The one for these tasks drops a repetition, with Satterthwaite's (1946) degrees of freedom.
 """
 
 import math
@@ -20,10 +20,7 @@ BASELINE, TREATMENT = 0, 1
 # The rows of an array of means, or of their totals.
 BASELINE_COST, TREATMENT_COST, BASELINE_SUCCESS, TREATMENT_SUCCESS = 0, 1, 2, 3
 
-# With one repetition of most tasks, the spread between tasks decides, but only if there is enough of it to go by.
-MIN_LONE_TASKS = 20
-MAX_LONE_SHARE = 0.2
-
+MIN_TASKS = 3  # for an interval about new tasks
 _MAX_HALF_WIDTH = 100  # on the log scale; a wider interval says nothing, and its bounds could overflow
 
 
@@ -136,10 +133,23 @@ class Sample:
         return ran * (self.means[:, self.task] - np.vstack([self.cost, self.ok])) / np.maximum(runs - 1, 1)
 
     @cached_property
-    def deciding(self) -> LogRatio:
-        """The ratio over all tasks, with the variance that the verdict goes by."""
-        one_group = np.zeros_like(self.columns)
-        return ratios(self, one_group)[0]
+    def new_tasks(self) -> LogRatio:
+        """The ratio as it would be on new tasks like these, which is what a team decides about."""
+        variance = jackknife_variance(without_each_task(self.means))
+        with np.errstate(all="ignore"):
+            return checked(float(_log_ratio(self.means.sum(axis=1))), variance, self.task_df)
+
+    @cached_property
+    def these_tasks(self) -> LogRatio:
+        """The same ratio as endless repetitions of these very tasks would show it. One repetition gives no variance."""
+        return ratios(self, np.zeros_like(self.columns))[0]
+
+    @property
+    def task_df(self) -> float:
+        """The degrees of freedom across tasks. A few tasks that hold most of the spend count as only a few."""
+        with np.errstate(all="ignore"):
+            shares = (self.mean_costs / self.mean_costs.sum(axis=1, keepdims=True)).mean(axis=0)
+            return float(np.fmax(1 / (shares**2).sum() - 1, MIN_TASKS - 1))
 
     def spread_within_tasks(self, left_out: Array) -> Array:
         """Return each task's jackknife variance, given a statistic with each column left out in turn."""
@@ -153,59 +163,10 @@ def sums_by(labels: Array, rows: Array) -> Array:
 
 
 def ratios(sample: Sample, group: Array) -> list[LogRatio]:
-    """Return each group's ratio, with the variance that decides. `group` numbers the tasks' groups from 0."""
-    found = _within_tasks(sample, group)
-    tasks = np.bincount(group)
-    is_mostly_lone = np.bincount(group, sample.lone) > tasks / 2
-    for index in np.flatnonzero(is_mostly_lone):
-        if tasks[index] >= MIN_LONE_TASKS and _is_spread_out(sample.mean_costs[:, group == index]):
-            found[index] = across_tasks(sample.means[:, group == index])
-        else:
-            found[index] = LogRatio(found[index].value, math.nan, 1)
-    return found
+    """Return each group's ratio on its own tasks. `group` numbers the tasks' groups from 0.
 
-
-def across_tasks(means: Array) -> LogRatio:
-    """Return the ratio as it might be on new tasks like these, by a jackknife that drops one task."""
-    tasks = means.shape[1]
-    with np.errstate(all="ignore"):
-        variance = (tasks - 1) * without_each_task(means).var()
-        return _checked(float(_log_ratio(means.sum(axis=1))), float(variance), tasks - 1)
-
-
-def without_each_task(means: Array) -> Array:
-    """Return the overall log ratio with each task left out in turn."""
-    with np.errstate(all="ignore"):
-        return _log_ratio(means.sum(axis=1, keepdims=True) - means)
-
-
-def success_delta(sample: Sample, alpha: float) -> Interval:
-    """Return the treatment's success rate less the baseline's, with every task weighing the same."""
-    delta = float(_success_gap(sample.means).mean())
-    half = success_margin_of_error(success_variance(sample), sample.pairs, alpha)
-    return Interval(delta, max(delta - half, -1.0), min(delta + half, 1.0))
-
-
-def success_variance(sample: Sample) -> float:
-    """Return the variance of the difference in success."""
-    differences = _success_gap(sample.means)
-    tasks = len(differences)
-    if sample.mostly_lone:
-        return float(differences.var(ddof=1) / tasks) if tasks > 1 else 0.0
-    terms = sample.spread_within_tasks(_success_gap(sample.shifts) / tasks)
-    when_dropped = (differences - differences.mean()) / max(tasks - 1, 1)
-    return float(np.where(sample.lone, when_dropped**2, terms).sum())
-
-
-def success_margin_of_error(variance: float, pairs: int, alpha: float) -> float:
-    """Return half the width of the interval for the difference in success."""
-    z_squared = float(ndtri(1 - alpha / 2)) ** 2
-    floor = z_squared / (pairs + z_squared)  # keeps 48 of 48 against 48 of 48 from reading as certainty
-    return math.sqrt(z_squared * variance + floor**2)
-
-
-def _within_tasks(sample: Sample, group: Array) -> list[LogRatio]:
-    """Return each group's ratio, by a jackknife that drops one repetition of a task, or a lone task as a whole."""
+    The jackknife drops one repetition of a task, or a lone task as a whole. Mostly lone ones give no variance.
+    """
     with np.errstate(all="ignore"):
         totals = sums_by(group, sample.means)
         value = _log_ratio(totals)
@@ -215,14 +176,39 @@ def _within_tasks(sample: Sample, group: Array) -> list[LogRatio]:
             when_dropped = _log_ratio(own_totals - sample.means) - value[group]
             terms = np.where(sample.lone, when_dropped**2, terms)
         variance = np.bincount(group, terms)
-        task_df = np.where(sample.lone, 1, sample.columns - 1)
-        df = variance**2 / np.bincount(group, terms**2 / task_df)
-    return [_checked(*numbers) for numbers in zip(value.tolist(), variance.tolist(), df.tolist(), strict=True)]
+        df = variance**2 / np.bincount(group, terms**2 / np.where(sample.lone, 1, sample.columns - 1))
+        variance[np.bincount(group, sample.lone) > np.bincount(group) / 2] = math.nan
+    return [checked(*numbers) for numbers in zip(value.tolist(), variance.tolist(), df.tolist(), strict=True)]
 
 
-def _is_spread_out(mean_costs: Array) -> bool:
-    """Return whether no task is too large a share of either arm's spend."""
-    return bool((mean_costs.max(axis=1) <= MAX_LONE_SHARE * mean_costs.sum(axis=1)).all())
+def jackknife_variance(left_out: Array) -> float:
+    """Return the variance of a statistic, given its value with each task left out in turn."""
+    with np.errstate(all="ignore"):
+        return float((len(left_out) - 1) * left_out.var()) if len(left_out) >= MIN_TASKS else math.nan
+
+
+def without_each_task(means: Array) -> Array:
+    """Return the overall log ratio with each task left out in turn."""
+    with np.errstate(all="ignore"):
+        return _log_ratio(means.sum(axis=1, keepdims=True) - means)
+
+
+def success_delta(sample: Sample, alpha: float, on_these_tasks: bool = False) -> Interval:
+    """Return the treatment's success rate less the baseline's, with every task weighing the same.
+
+    The interval is for new tasks, unless it is asked for these and they have repetitions.
+    """
+    differences = _success_gap(sample.means)
+    tasks, delta = len(differences), float(differences.mean())
+    when_dropped = (differences - delta) / max(tasks - 1, 1)
+    variance = (tasks - 1) * float((when_dropped**2).mean())
+    if on_these_tasks and not sample.mostly_lone:
+        terms = sample.spread_within_tasks(_success_gap(sample.shifts) / tasks)
+        variance = float(np.where(sample.lone, when_dropped**2, terms).sum())
+    z_squared = float(ndtri(1 - alpha / 2)) ** 2
+    floor = z_squared / (sample.pairs + z_squared)  # keeps 48 of 48 against 48 of 48 from reading as certainty
+    half = math.sqrt(z_squared * variance + floor**2)
+    return Interval(delta, max(delta - half, -1.0), min(delta + half, 1.0))
 
 
 def _success_gap(means: Array) -> Array:
@@ -234,7 +220,7 @@ def _log_ratio(totals: Array) -> Array:
     return logs[TREATMENT_COST] - logs[TREATMENT_SUCCESS] - logs[BASELINE_COST] + logs[BASELINE_SUCCESS]
 
 
-def _checked(value: float, variance: float, df: float) -> LogRatio:
+def checked(value: float, variance: float, df: float) -> LogRatio:
     """Return the ratio, with no variance if that is zero or infinite, since neither proves anything."""
     if 1e-20 < variance < math.inf:
         return LogRatio(value, variance, df)

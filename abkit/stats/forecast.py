@@ -16,7 +16,8 @@ from abkit.stats.sequential import Interim, Look, looks_for, stopping_look, with
 from abkit.stats.verdict_rule import Ruling, rule
 
 DRAWS = 200
-TYPICAL_UNEVENNESS = 0.25  # the assumed standard deviation of a tool's log effect between tasks
+GOOD_CHANCE = 0.8
+UNEVENNESS = 0.22  # the standard deviation of a tool's log effect between tasks; four real tools had 0.09 to 0.31
 MAX_NOISE_DF = 12  # heavy tails make more runs worth less than a normal model says
 
 
@@ -27,7 +28,7 @@ class Noise:
     cost: Array
     sd: Array  # of log cost
     success: Array
-    seconds: float | None  # of a mean run
+    seconds: float | None  # of a mean run, with its set-up and verify
     df: int  # the degrees of freedom behind `sd`
 
     def scaled(self, quantile: float) -> "Noise":
@@ -35,64 +36,81 @@ class Noise:
         df = min(max(self.df, 1), MAX_NOISE_DF)
         return replace(self, sd=self.sd * math.sqrt(df / chdtri(df, quantile)))
 
-    @property
-    def reps_worth_having(self) -> float:
-        """The repetitions beyond which uneven effects between tasks blur the answer more than noise does."""
-        weights = self.cost**2 / (self.cost**2).sum()
-        return float(2 * weights @ self.sd**2 / TYPICAL_UNEVENNESS**2)
-
 
 @dataclass(frozen=True)
 class Chances:
-    """The chance of each verdict, and the repetitions that would be run."""
+    """The chance of each verdict, and the pairs that would be run."""
 
     keep: float
     restrict: float  # to a scope
     leave_off: float
     unknown: float
-    reps: float  # on average, with early stopping
+    reps: float  # of a task: on average, with early stopping
 
 
 def chances(
-    noise: Noise, reps: int, saving: float, decision: Decision, *, stop_early: bool = False, treatments: int = 1
+    noise: Noise,
+    tasks: int,
+    reps: int,
+    saving: float,
+    decision: Decision,
+    *,
+    stop_early: bool = False,
+    treatments: int = 1,
 ) -> Chances:
-    """Return the chances for a tool that saves this share of the cost on every task, and leaves success alone."""
-    random = np.random.default_rng(0)
-    tasks = len(noise.cost)
-    looks = with_levels(looks_for(reps, tasks, stop_early), reps, alpha_per_treatment(treatments))
-    rulings, reps_run = [], []
-    for _ in range(DRAWS):
-        ruling, look = simulate_looks(_draw(noise, reps, saving, random), np.arange(tasks), decision, looks)
-        rulings.append(ruling)
-        reps_run.append(look.rep)
+    """Return the chances for a tool that saves this share overall, unevenly by task, and leaves success alone."""
+    random, pairs = np.random.default_rng(0), tasks * reps
+    looks = with_levels(looks_for(pairs, stop_early, decision, treatments), pairs, alpha_per_treatment(treatments))
+    ends = [simulate_looks(_draw(noise, tasks, reps, saving, random), None, decision, looks) for _ in range(DRAWS)]
     return Chances(
-        keep=fmean(ruling.verdict == "keep" for ruling in rulings),
-        restrict=fmean(ruling.reason == "saves_in_scope" for ruling in rulings),
-        leave_off=fmean(ruling.leaves_off for ruling in rulings),
-        unknown=fmean(ruling.verdict == "unknown" for ruling in rulings),
-        reps=fmean(reps_run),
+        keep=fmean(ruling.verdict == "keep" for ruling, _ in ends),
+        restrict=0,  # a scope needs kinds that differ, which nothing is known of yet
+        leave_off=fmean(ruling.leaves_off for ruling, _ in ends),
+        unknown=fmean(ruling.verdict == "unknown" for ruling, _ in ends),
+        reps=fmean(look.pairs for _, look in ends) / tasks,
     )
 
 
-def simulate_looks(sample: Sample, group: Array, decision: Decision, looks: Sequence[Look]) -> tuple[Ruling, Look]:
+def simulate_looks(
+    sample: Sample, kind: Array | None, decision: Decision, looks: Sequence[Look]
+) -> tuple[Ruling, Look]:
     """Return the ruling at the look where collecting this sample would have stopped, and that look."""
 
     @cache
     def interim_at(look: Look) -> Interim:
-        seen = sample.where(sample.rep <= look.rep)
-        return Interim(seen, rule(seen, group, decision, look.alpha))
+        seen = first_pairs(sample, look.pairs)
+        return Interim(seen, rule(seen, None if kind is None else kind[: len(seen.columns)], decision, look.alpha))
 
-    stop = stopping_look(looks, looks[-1].rep, decision, interim_at)
+    stop = stopping_look(looks, looks[-1].pairs, decision, interim_at)
     return interim_at(stop).ruling, stop
 
 
-def _draw(noise: Noise, reps: int, saving: float, random: np.random.Generator) -> Sample:
-    """Return one experiment with log-normal costs."""
-    tasks = len(noise.cost)
-    task = np.repeat(np.arange(tasks), reps)
-    rep = np.tile(np.arange(1, reps + 1), tasks)
-    mean = np.outer([1, 1 - saving], noise.cost[task])
-    sd = noise.sd[task]
+def first_pairs(sample: Sample, pairs: int) -> Sample:
+    """Return the first pairs of a sample in a plan's order: every task once, before any is repeated."""
+    return sample.where(np.lexsort((sample.task, sample.rep))[:pairs])
+
+
+def chance_with_more_tasks(sample: Sample, tasks: int, decision: Decision, alpha: float) -> float:
+    """Return the chance of a decisive verdict once this many tasks, each like one of the sample's, have run once."""
+    random, whole = np.random.default_rng(0), np.flatnonzero(sample.ran.all(axis=0))
+    weights = 1 / np.bincount(sample.task[whole])[sample.task[whole]]
+    task = np.r_[sample.task, len(sample.columns) + np.arange(tasks)]
+    draws, decided = DRAWS // 4, 0
+    for _ in range(draws):
+        columns = np.r_[np.arange(len(sample.task)), random.choice(whole, tasks, p=weights / weights.sum())]
+        extended = Sample(
+            task, sample.rep[columns], sample.cost[:, columns], sample.ok[:, columns], sample.ran[:, columns]
+        )
+        decided += rule(extended, None, decision, alpha).decisive
+    return decided / draws
+
+
+def _draw(noise: Noise, tasks: int, reps: int, saving: float, random: np.random.Generator) -> Sample:
+    """Return one experiment with log-normal costs and effects. Tasks beyond the known ones take after those."""
+    task, rep = np.repeat(np.arange(tasks), reps), np.tile(np.arange(1, reps + 1), tasks)
+    like = np.resize(random.permutation(len(noise.cost)), tasks)[task]
+    effect = (1 - saving) * random.lognormal(-(UNEVENNESS**2) / 2, UNEVENNESS, tasks)
+    mean, sd = np.vstack([noise.cost[like], noise.cost[like] * effect[task]]), noise.sd[like]
     cost = mean * np.exp(sd * random.standard_normal(mean.shape) - sd**2 / 2)
-    ok = (random.random(mean.shape) < noise.success[task]).astype(float)
+    ok = (random.random(mean.shape) < noise.success[like]).astype(float)
     return Sample(task, rep, cost, ok, np.ones(mean.shape))

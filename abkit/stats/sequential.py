@@ -16,20 +16,20 @@ from abkit.formats.experiment import Decision
 from abkit.formats.frozen_plan import Plan
 from abkit.stats.estimate import Array, Sample
 from abkit.stats.level import ALPHA, alpha_per_treatment
-from abkit.stats.verdict_rule import Ruling
+from abkit.stats.verdict_rule import Ruling, pairs_to_keep
 
 EXTENSION_SHARE = 0.5  # so an extension of a two-arm experiment is judged at 97.5%
 SPENDING_POWER = 0.75  # alpha is spent as t**power; the spend benchmark chose it
-FUTILE_FROM = 0.5  # the share of the repetitions after which collection may stop for futility
+FUTILE_FROM = 0.5  # the share of the pairs after which collection may stop for futility
 MAX_LOOKS = 12
-MANY_TASKS = 16  # with this many, one AB-BA cycle has pairs enough to decide
+LOOK_STEP = 4  # pairs; an even number, so that each arm has gone first as often
 _GRID_CELLS = 400
 
 
 class Look(NamedTuple):
-    """A moment at which a verdict may be given: after which repetition, and at which two-sided level."""
+    """A moment at which a verdict may be given: after how many pairs, and at which two-sided level."""
 
-    rep: int
+    pairs: int
     alpha: float
 
 
@@ -40,13 +40,18 @@ class Interim(NamedTuple):
     ruling: Ruling
 
 
-def looks_for(reps: int, tasks: int, stop_early: bool) -> list[int]:
-    """Return the repetitions to look after: whole AB-BA cycles, once there are pairs enough to decide, and the last."""
+def looks_for(pairs: int, stop_early: bool, decision: Decision, treatments: int = 1) -> list[int]:
+    """Return the pairs to look after: from the first number that could show success to hold, and the last."""
     if not stop_early:
-        return [reps]
-    step = 2 * math.ceil(reps / (2 * MAX_LOOKS))
-    earliest = 2 if tasks >= MANY_TASKS else 4
-    return [*range(max(step, earliest), reps, step), reps]
+        return [pairs]
+
+    def can_keep(done: int) -> bool:
+        level = alpha_per_treatment(treatments) * (done / pairs) ** SPENDING_POWER
+        return done >= pairs_to_keep(decision.success_margin, level)
+
+    first = next(filter(can_keep, range(LOOK_STEP, pairs, LOOK_STEP)), pairs)
+    step = LOOK_STEP * max(math.ceil(pairs / (LOOK_STEP * MAX_LOOKS)), 2)
+    return [*range(first, pairs - LOOK_STEP + 1, step), pairs]
 
 
 def schedule(plan: Plan) -> list[Look]:
@@ -54,17 +59,17 @@ def schedule(plan: Plan) -> list[Look]:
     end = plan.budget_stop or plan.target
     if plan.extensions:
         return [Look(end, extension_level(plan))]
-    earlier = [rep for rep in plan.looks if rep < end]
-    return with_levels([*earlier, end], plan.reps, _plan_alpha(plan))
+    earlier = [pairs for pairs in plan.looks if pairs < end]
+    return with_levels([*earlier, end], plan.looks[-1], _plan_alpha(plan))
 
 
 def extension_level(plan: Plan) -> float:
     """Return the level for an extension, which is stricter than the plan's last look to pay for the second chance."""
-    return EXTENSION_SHARE * with_levels(plan.looks, plan.reps, _plan_alpha(plan))[-1].alpha
+    return EXTENSION_SHARE * with_levels(plan.looks, plan.looks[-1], _plan_alpha(plan))[-1].alpha
 
 
 def stopping_look(
-    looks: Sequence[Look], planned_reps: int, decision: Decision, interim_at: Callable[[Look], Interim | None]
+    looks: Sequence[Look], planned_pairs: int, decision: Decision, interim_at: Callable[[Look], Interim | None]
 ) -> Look:
     """Return the look at which collection stops: the first that is decisive or futile, or else the last.
 
@@ -74,7 +79,7 @@ def stopping_look(
         interim = interim_at(look)
         if interim is None:
             continue
-        if interim.ruling.decisive or _is_futile(interim, decision, look.rep / planned_reps):
+        if interim.ruling.decisive or _is_futile(interim, decision, look.pairs / planned_pairs):
             return look
     return looks[-1]
 
@@ -87,14 +92,14 @@ def distance(log_ratio: float, decision: Decision) -> float:
 
 
 def with_levels(
-    reps: Sequence[int], planned_reps: int, alpha: float = ALPHA, power: float = SPENDING_POWER
+    looks: Sequence[int], planned_pairs: int, alpha: float = ALPHA, power: float = SPENDING_POWER
 ) -> list[Look]:
-    """Return looks after these repetitions, so strict that all of them together err at the rate `alpha`.
+    """Return looks after these numbers of pairs, so strict that all of them together err at the rate `alpha`.
 
-    The last spends what is left of it, even if it falls short of `planned_reps`.
+    The last spends what is left of it, even if it falls short of `planned_pairs`.
     """
-    levels = _levels(tuple(reps), planned_reps, alpha, power)
-    return [Look(rep, level) for rep, level in zip(reps, levels, strict=True)]
+    levels = _levels(tuple(looks), planned_pairs, alpha, power)
+    return [Look(*look) for look in zip(looks, levels, strict=True)]
 
 
 def _plan_alpha(plan: Plan) -> float:
@@ -105,27 +110,27 @@ def _is_futile(interim: Interim, decision: Decision, share_done: float) -> bool:
     """Return whether, from half-way on, the estimate lies within one final standard error of deciding nothing."""
     if interim.ruling.reason != "too_wide" or share_done < FUTILE_FROM:
         return False
-    ratio = interim.sample.deciding
+    ratio = interim.sample.new_tasks
     return distance(ratio.value, decision) < math.sqrt(ratio.variance * share_done)
 
 
 @cache
-def _levels(reps: tuple[int, ...], planned_reps: int, alpha: float, power: float) -> list[float]:
-    if len(reps) == 1:
+def _levels(looks: tuple[int, ...], planned_pairs: int, alpha: float, power: float) -> list[float]:
+    if len(looks) == 1:
         return [alpha]
-    # Each repetition adds one standard normal to a running sum. Given no stop so far, it is at `points` with `mass`.
+    # Each pair adds one standard normal to a running sum. Given no stop so far, it is at `points` with `mass`.
     points, mass = np.zeros(1), np.ones(1)
     levels = []
-    spent, previous_rep = 0.0, 0
-    for rep in reps:
-        allowed = alpha if rep == reps[-1] else alpha * (rep / planned_reps) ** power
-        step = math.sqrt(rep - previous_rep)
-        bound = _bound(points, mass, step, allowed - spent, highest=10 * math.sqrt(rep))
-        levels.append(float(2 * ndtr(-bound / math.sqrt(rep))))
+    spent, previous = 0.0, 0
+    for pairs in looks:
+        allowed = alpha if pairs == looks[-1] else alpha * (pairs / planned_pairs) ** power
+        step = math.sqrt(pairs - previous)
+        bound = _bound(points, mass, step, allowed - spent, highest=10 * math.sqrt(pairs))
+        levels.append(float(2 * ndtr(-bound / math.sqrt(pairs))))
         edges = np.linspace(-bound, bound, _GRID_CELLS + 1)
         mass = np.diff(ndtr((edges[:, None] - points) / step), axis=0) @ mass
         points = (edges[:-1] + edges[1:]) / 2
-        spent, previous_rep = allowed, rep
+        spent, previous = allowed, pairs
     return levels
 
 

@@ -1,7 +1,6 @@
 """The verdict rule, for evidence that is known to be sound."""
 
 import math
-from collections.abc import Set
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,11 +8,13 @@ import numpy as np
 from scipy.special import ndtri
 
 from abkit.formats.experiment import Decision
-from abkit.stats.estimate import BASELINE, Array, Interval, Sample, success_delta
-from abkit.stats.groups import Standouts, standouts
+from abkit.stats.estimate import BASELINE, MIN_TASKS, Array, Interval, Sample, success_delta
 from abkit.stats.level import ALPHA
 
 MIN_PAIRS = 5
+NO_KIND = -1
+CLEAR_RISE = 1.1  # a lower bound on these tasks alone must be above this; at 1, a true saving is often left off
+SCOPE_DROP = 2 / 3  # of the margin: a scope has too few pairs to prove that success holds, so its estimate decides
 
 Verdict = Literal["keep", "restrict", "unknown"]
 Reason = Literal[
@@ -23,6 +24,7 @@ Reason = Literal[
     "saves",
     "saves_in_scope",
     "success_unproven",
+    "saves_on_these_tasks",
     "success_drops",
     "costs_more",
     "saves_too_little",
@@ -43,11 +45,10 @@ LEAVE_OFF: tuple[Reason, ...] = ("success_drops", "costs_more", "saves_too_littl
 
 @dataclass(frozen=True)
 class Ruling:
-    """The reason for a verdict, with the groups that are in its scope and those that were harmed, by number."""
+    """The reason for a verdict, with the numbers of the kinds that are in its scope."""
 
     reason: Reason
     scope: tuple[int, ...] = ()
-    harmed: tuple[int, ...] = ()
 
     @property
     def verdict(self) -> Verdict:
@@ -69,34 +70,37 @@ class Ruling:
         return self.reason == "saves" or self.leaves_off
 
 
-def rule(sample: Sample, group: Array, decision: Decision, alpha: float = ALPHA) -> Ruling:
-    """Return the first ruling that fits the sample. `group` numbers each task's kind, or the task itself."""
+def rule(sample: Sample, kind: Array | None, decision: Decision, alpha: float = ALPHA) -> Ruling:
+    """Return the first ruling that fits the sample. `kind` numbers each task's kind from 0, or is NO_KIND for it.
+
+    A saving must hold for new tasks. The burden of proof is on the tool, so harm on these very tasks is enough.
+    """
     if sample.pairs < MIN_PAIRS:
         return Ruling("too_few_runs")
     if not sample.ok[BASELINE].any():
         return Ruling("baseline_fails")
-    cost, success = sample.deciding.interval(alpha), success_delta(sample, alpha)
-    saves, holds, drops = _saves(cost, decision), _holds(success, decision), success.below(0)
-    groups = standouts(sample, group, decision.min_saving, alpha)
-    harmed = groups.harmed
-
-    if saves and holds:
-        return Ruling("saves", harmed=harmed)
-    if harmed and _rest_passes(sample, group, groups, decision, alpha):
-        # A group can be proven to cost more without differing from the rest. It has no place in a scope.
-        scope = _all_but(group, *harmed, *groups.costlier)
-        return Ruling("saves_in_scope", tuple(sorted(scope)), harmed)
-    if groups.winners and not drops:
-        return Ruling("saves_in_scope", groups.winners, harmed)
-    if saves and not drops:
-        return Ruling("success_unproven", harmed=harmed)
+    cost, drops = sample.new_tasks.interval(alpha), bool(proven_drop(sample, alpha))
+    is_kept = _saves(cost, decision) and not drops and success_delta(sample, alpha).above(-decision.success_margin)
+    if kind is not None and (scope := _best_scope(sample, kind, decision, alpha, is_kept, drops)):
+        return Ruling("saves_in_scope", scope)
+    if is_kept:
+        return Ruling("saves")
     if drops:
-        return Ruling("success_drops", harmed=harmed)
-    if cost.above(1):
-        return Ruling("costs_more", harmed=harmed)
+        return Ruling("success_drops")
+    if _saves(cost, decision):
+        return Ruling("success_unproven")
+    on_these_tasks = sample.these_tasks.interval(alpha)
+    if cost.above(1) or on_these_tasks.above(CLEAR_RISE):
+        return Ruling("costs_more")
     if cost.above(1 - decision.min_saving):
-        return Ruling("saves_too_little", harmed=harmed)
-    return Ruling("too_wide", harmed=harmed)
+        return Ruling("saves_too_little")
+    return Ruling("saves_on_these_tasks" if on_these_tasks.below(1) else "too_wide")
+
+
+def proven_drop(sample: Sample, alpha: float) -> Interval | None:
+    """Return the interval that proves a drop in success, on new tasks or on these, if either does."""
+    intervals = (success_delta(sample, alpha, on_these_tasks) for on_these_tasks in (False, True))
+    return next((interval for interval in intervals if interval.below(0)), None)
 
 
 def pairs_to_keep(margin: float, alpha: float) -> int:
@@ -104,32 +108,32 @@ def pairs_to_keep(margin: float, alpha: float) -> int:
     return max(math.floor(ndtri(1 - alpha / 2) ** 2 * (1 / margin - 1)) + 1, MIN_PAIRS)
 
 
-def _rest_passes(sample: Sample, group: Array, groups: Standouts, decision: Decision, alpha: float) -> bool:
-    """Return whether the groups that were not harmed save and hold.
+def _best_scope(
+    sample: Sample, kind: Array, decision: Decision, alpha: float, is_kept: bool, drops: bool
+) -> tuple[int, ...]:
+    """Return the kinds on which the tool saves most, of one kind or all but one, if it is clearly worse elsewhere.
 
-    Some groups fail by chance, and leaving out only those flatters the rest. So the rest must also pass without the
-    groups that did better by the same test: for a tool that does nothing, the two omissions cancel.
+    Without that contrast, an even saving would yield a scope. A tool that is kept needs proven harm elsewhere.
     """
-    unharmed = _all_but(group, *groups.harmed)
-    ordinary = _all_but(group, *groups.harmed, *groups.helped)
-    return all(_passes(sample, group, chosen, decision, alpha) for chosen in {unharmed, ordinary})
-
-
-def _all_but(group: Array, *left_out: int) -> frozenset[int]:
-    return frozenset(range(group.max() + 1)).difference(left_out)
-
-
-def _passes(sample: Sample, group: Array, chosen: Set[int], decision: Decision, alpha: float) -> bool:
-    """Return whether the chosen groups, taken together, save and hold."""
-    if not chosen:
-        return False
-    part = sample.where(np.isin(group, list(chosen))[sample.task])
-    return _saves(part.deciding.interval(alpha), decision) and _holds(success_delta(part, alpha), decision)
+    kinds = [number for number in np.unique(kind).tolist() if number != NO_KIND and (kind == number).sum() >= MIN_TASKS]
+    choices = {(one,) for one in kinds} | {tuple(other for other in kinds if other != one) for one in kinds}
+    saved = {}
+    for scope in sorted(choices - {()}):
+        inside = np.isin(kind, scope)[sample.task]
+        if inside.all():
+            continue
+        level = alpha * min(2 / len(choices), 1)
+        part, rest = sample.where(inside), sample.where(~inside)
+        if not _saves(part.new_tasks.interval(level), decision) or proven_drop(part, alpha):
+            continue
+        success = success_delta(part, alpha)
+        is_near = not drops and (success.estimate or 0) > -SCOPE_DROP * decision.success_margin
+        is_harmed = proven_drop(rest, level) or rest.new_tasks.interval(level).above(1)
+        is_worse = not is_kept and rest.new_tasks.exceeds(part.new_tasks, 2 * level)
+        if (is_near or success.above(-decision.success_margin)) and (is_harmed or is_worse):
+            saved[scope] = part.mean_costs[BASELINE].sum() * -math.expm1(part.new_tasks.value)
+    return max(saved, key=lambda scope: saved[scope], default=())
 
 
 def _saves(cost: Interval, decision: Decision) -> bool:
     return cost.estimate is not None and cost.estimate < 1 and cost.below(1 + decision.max_cost_rise)
-
-
-def _holds(success: Interval, decision: Decision) -> bool:
-    return not success.below(0) and success.above(-decision.success_margin)

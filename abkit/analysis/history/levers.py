@@ -125,6 +125,17 @@ def levers(spend: Spend) -> list[Lever]:
     return sorted([*found, _lifetime(spend)], key=lambda lever: -lever.at_most)
 
 
+def expected_saving(spend: Spend, preset: str) -> float | None:
+    """Return the saving for which the screen prices the test of a preset, or None if it is none of its presets."""
+    own = [lever for lever in levers(spend) if lever.lever in _KINDS and _KINDS[lever.lever].preset == preset]
+    return min((_saving(lever.lever, lever.at_most) for lever in own), default=None)
+
+
+def _saving(lever: str, at_most: float) -> float:
+    """Return the saving that a test should detect. A price list, unlike a tool, reaches all of its ceiling."""
+    return at_most if lever == "cheaper_model" else REACHED * at_most
+
+
 def _model_to_replace(spend: Spend) -> str:
     """Return the model on which the cheaper one would save most."""
     saved: dict[str, float] = defaultdict(float)

@@ -10,7 +10,6 @@ from abkit.analysis.history.screen import Screen
 from abkit.analysis.history.spend import Places, Spend, read_spend
 from abkit.analysis.loading.source import Source
 from abkit.analysis.tables.ranking import is_sound
-from abkit.analysis.wording.cautions import is_too_narrow_for_new_tasks
 from abkit.display import dollars
 from abkit.errors import AbkitError
 from abkit.formats.ledger import read_ledger
@@ -45,7 +44,7 @@ def with_bill(comparisons: list[Comparison], source: Source, bill: Bill | None) 
 
 
 def _with_bill(comparison: Comparison, bill: Bill, spent: float) -> Comparison:
-    ratio = comparison.cost_ratio if is_too_narrow_for_new_tasks(comparison) else comparison.cost_ratio_new_tasks
+    ratio = comparison.cost_ratio_new_tasks
     if not is_sound(comparison) or ratio.estimate is None or ratio.low is None or ratio.high is None:
         note = "There is no figure in dollars a month: that takes sound evidence on several tasks."
         return replace(comparison, monthly_usd=Interval(), next_step=f"{comparison.next_step} {note}")

@@ -13,7 +13,6 @@ from abkit.analysis.costs.cost_split import Account, Charge
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.tables.metrics import COST, EFFORT, Metric
 from abkit.analysis.tables.ranking import unsoundness
-from abkit.analysis.wording.cautions import is_too_narrow_for_new_tasks
 from abkit.formats.ledger import Key
 from abkit.stats.estimate import Sample
 
@@ -33,15 +32,13 @@ def with_arms(table: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
 def overall(comparison: Comparison) -> pd.DataFrame:
     """Return the ratio of costs per success with its two intervals: for these tasks, and for new ones like them."""
     is_one_repetition = bool(comparison.tasks) and comparison.evidence.sample.mostly_lone
-    is_too_narrow = is_too_narrow_for_new_tasks(comparison)
-    new_tasks = "New tasks (too narrow to trust)" if is_too_narrow else "New tasks like these (rough)"
     rows = [
         {
             "tasks": "These tasks",
             **asdict(comparison.cost_ratio),
             "note": "one repetition" if is_one_repetition else "",
         },
-        {"tasks": new_tasks, **asdict(comparison.cost_ratio_new_tasks), "note": ""},
+        {"tasks": "New tasks like these", **asdict(comparison.cost_ratio_new_tasks), "note": ""},
     ]
     table = pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
     return with_arms(table, comparison.evidence)

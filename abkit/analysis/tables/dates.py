@@ -89,17 +89,21 @@ def _at_date(label: str, source: Source, comparison: Comparison) -> AtDate:
     at_date = AtDate(label, source.name, comparison.verdict, comparison.reason, comparison.title)
     if not _has_figures(comparison):
         return at_date
-    baseline_usd = drift.baseline_cost(comparison.evidence.sample).interval(ALPHA)
+    alone = drift.baseline_cost(comparison.evidence.sample)
+    baseline_usd = (alone.new_tasks if alone.mostly_lone else alone.these_tasks).interval(ALPHA)
     return replace(at_date, is_sound=True, cost_ratio=comparison.deciding_ratio, baseline_usd=baseline_usd)
 
 
 def _shifts(earlier: Comparison, later: Comparison, alpha: float) -> tuple[Interval, Interval]:
     """Return the later ratio over the earlier one, and the same for the baseline's own cost."""
-    if not (_has_figures(earlier) and _has_figures(later)) or earlier.evidence.tasks != later.evidence.tasks:
+    if not (_has_figures(earlier) and _has_figures(later)):
         return Interval(), Interval()
-    before, after = earlier.evidence.sample, later.evidence.sample
+    tasks = set(earlier.evidence.tasks) & set(later.evidence.tasks)  # either may have stopped before it ran them all
+    if not tasks:
+        return Interval(), Interval()
+    before, after = (each.evidence.sample_on(tasks) for each in (earlier, later))
     return (
-        drift.shift(before.deciding, after.deciding).interval(drift.level(earlier.alpha, later.alpha, alpha)),
+        drift.shift(before, after).interval(drift.level(earlier.alpha, later.alpha, alpha)),
         drift.shift(drift.baseline_cost(before), drift.baseline_cost(after)).interval(ALPHA),
     )
 

@@ -12,7 +12,14 @@ from abkit.stats.estimate import Interval
 from abkit.stats.verdict_rule import LEAVE_OFF
 
 # The reasons that a verdict has when its evidence is sound, with their places in the ranking.
-_RANKS = {"saves": 0, "saves_in_scope": 1, "success_unproven": 2, "too_wide": 2, **dict.fromkeys(LEAVE_OFF, 3)}
+_RANKS = {
+    "saves": 0,
+    "saves_in_scope": 1,
+    "success_unproven": 2,
+    "saves_on_these_tasks": 2,
+    "too_wide": 2,
+    **dict.fromkeys(LEAVE_OFF, 3),
+}
 _NUMBERS = ["estimate", "low", "high", "new_low", "new_high", "most_saved", "success_delta"]
 
 
@@ -73,8 +80,10 @@ def _caveats(comparison: Comparison) -> list[str]:
         found.append("a drop in success is not ruled out")
     if comparison.reason == "success_drops":
         found.append("success drops")
-    if not cautions.holds_for_new_tasks(comparison):
-        found.append("may not hold on new tasks")
+    if comparison.reason == "saves_on_these_tasks":
+        found.append("saves on these tasks, but is not shown to on new ones")
+    if comparison.rests_on_these_tasks:
+        found.append("on these tasks")
     if turning := cautions.deciding_task(comparison):
         found.append(f"{change(turning.ratio_without)} without {turning.task}")
     evidence = comparison.evidence

@@ -2,13 +2,14 @@
 
 import pandas as pd
 
-from abkit.analysis.power import Outlook, right_chance
+from abkit.analysis.power import Outlook, chosen_option, right_chance
 
 
 def by_size(outlook: Outlook) -> pd.DataFrame:
-    """Return one row for each number of repetitions that was tried."""
+    """Return one row for each size that was tried."""
     return pd.DataFrame(
         {
+            "tasks": option.tasks,
             "reps": option.reps,
             "chance": right_chance(option.chances, outlook.effect),
             "low": option.low,
@@ -17,7 +18,7 @@ def by_size(outlook: Outlook) -> pd.DataFrame:
             "most_usd": option.most_usd,
             "hours": option.hours,
             **{verdict: getattr(option.chances, verdict) for verdict in ("keep", "restrict", "leave_off", "unknown")},
-            "chosen": option.reps == outlook.reps,
+            "chosen": option is chosen_option(outlook),
         }
         for option in outlook.options
     )

@@ -3,15 +3,13 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.judge import Judge
 from abkit.analysis.lost_runs import Losses
 from abkit.analysis.wording import more_runs
 from abkit.display import change, count, dollars, listing, percent, points, span
-from abkit.stats.estimate import MAX_LONE_SHARE, MIN_LONE_TASKS, Interval
+from abkit.stats.estimate import MIN_TASKS, Interval
 from abkit.stats.verdict_rule import MIN_PAIRS, pairs_to_keep
 
 _NOT_NO_EFFECT = "That is not the same as no effect."
@@ -37,7 +35,7 @@ def unfinished(evidence: Evidence) -> Advice:
             "These runs were loaded from an experiment that was unfinished, and early figures mislead.",
             "Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look.",
         )
-    planned = 2 * len(evidence.plan.tasks) * evidence.plan.target
+    planned = 2 * evidence.plan.target
     return Advice(
         f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead.",
         "Run `abkit collect` again to finish it. A verdict comes only at a planned look.",
@@ -57,6 +55,7 @@ def explain(comparison: Comparison, judge: Judge) -> Advice:
         "saves": _saves,
         "saves_in_scope": _saves_in_scope,
         "success_unproven": _success_unproven,
+        "saves_on_these_tasks": _saves_on_these_tasks,
         "success_drops": _success_drops,
         "costs_more": _costs_more,
         "saves_too_little": _saves_too_little,
@@ -71,7 +70,7 @@ def _too_few_runs(comparison: Comparison) -> Advice:
     needed = pairs_to_keep(comparison.decision.success_margin, comparison.alpha)
     return Advice(
         f"There {verb} only {count(pairs, 'complete pair')}, and a verdict needs {MIN_PAIRS}.",
-        f"Collect more: to keep a tool takes at least {needed} pairs.",
+        f"Collect more: to keep a tool takes at least {needed} pairs, best each on a task of its own.",
     )
 
 
@@ -91,6 +90,13 @@ def _missing_costs(comparison: Comparison) -> Advice:
 
 def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
     runs_of, stay = comparison.evidence.per_arm, _stay(comparison)
+    if comparison.evidence.is_partial:
+        unmatched = comparison.evidence.unmatched
+        return Advice(
+            f"{comparison.treatment} has no run of {listing(list(unmatched.index))}: {percent(unmatched.sum())} of "
+            "the baseline's spend. What it saves on the other tasks may not hold there.",
+            f"{stay}. Run {comparison.treatment} on those tasks too.",
+        )
     if len(losses.doubted):
         return Advice(
             f"The answer depends on {runs_of(losses.doubted)} whose grade is in doubt: "
@@ -123,26 +129,26 @@ def _saves(comparison: Comparison) -> Advice:
 
 
 def _saves_in_scope(comparison: Comparison) -> Advice:
-    evidence, scope, treatment = comparison.evidence, comparison.scope, comparison.treatment
-    # The scope names tasks if the treatment lacks too many, and otherwise groups.
-    labels = evidence.tasks if evidence.is_partial else np.array(evidence.groups.names)[evidence.groups.of_task]
-    inside = np.isin(labels, scope)[evidence.sample.task]
-    cost = evidence.sample.where(inside).deciding.interval(comparison.alpha)
-    why = [f"On {listing(scope)} only, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
-    use = f"Use {treatment} only on {listing(scope, most=len(scope))}."
-
-    if evidence.is_partial:
-        unmatched = listing(list(evidence.unmatched.index))
-        share = percent(evidence.unmatched.sum())
-        why.append(f"{treatment} has no run of {unmatched}: {share} of the baseline's spend.")
-        if inside.all():
-            return Advice(" ".join(why), f"{use} For a verdict on all tasks, run it on {unmatched} too.")
-    overall = comparison.deciding_ratio
+    evidence, kinds = comparison.evidence, listing(comparison.scope, most=len(comparison.scope))
+    inside = evidence.sample_on(set(evidence.shared["task"][evidence.shared["kind"].isin(comparison.scope)]))
+    cost, overall = inside.new_tasks.interval(comparison.alpha), comparison.deciding_ratio
+    why = [f"On tasks of the kind {kinds}, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
     if overall.estimate:
         why.append(f"Over all tasks the change is {change(overall.estimate)} ({span(overall)}).")
     return Advice(
         " ".join(why),
-        f"{use} This scope was chosen from the data, which flatters it, so confirm it with a follow-up run.",
+        f"Use {comparison.treatment} only for that kind of work: {kinds}. This scope was chosen from the data, which "
+        "flatters it, so confirm it with `abkit followup`.",
+    )
+
+
+def _saves_on_these_tasks(comparison: Comparison) -> Advice:
+    new = comparison.cost_ratio_new_tasks
+    reach = f"the change could be anywhere from {span(new)}" if new.low else "so few say nothing"
+    return Advice(
+        f"On {count(len(comparison.tasks), 'task')}, cost per successful task {_moved(comparison.cost_ratio)}. "
+        f"But a tool's effect differs by task, and for new tasks like these {reach}.",
+        f"{_stay(comparison)}. {more_runs.to_settle(comparison)}",
     )
 
 
@@ -150,7 +156,7 @@ def _success_unproven(comparison: Comparison) -> Advice:
     worst_drop = points(comparison.success_delta.low).lstrip("−")
     return Advice(
         f"{_cost_moved(comparison)}, but a drop in success of up to {worst_drop} points is not ruled out.",
-        f"{_stay(comparison)}. {more_runs.to_settle_success(comparison)}",
+        f"{_stay(comparison)}. {more_runs.to_settle(comparison)}",
     )
 
 
@@ -164,7 +170,8 @@ def _success_drops(comparison: Comparison) -> Advice:
 
 
 def _costs_more(comparison: Comparison) -> Advice:
-    return Advice(f"{_cost_moved(comparison)}: {comparison.treatment} costs more.", _leave_off(comparison))
+    where = " on these tasks" if comparison.rests_on_these_tasks else ""
+    return Advice(f"{_cost_moved(comparison)}: {comparison.treatment} costs more{where}.", _leave_off(comparison))
 
 
 def _saves_too_little(comparison: Comparison) -> Advice:
@@ -183,21 +190,18 @@ def _too_wide(comparison: Comparison) -> Advice:
     return Advice(
         f"The change in cost per successful task could be anywhere from {span(cost)}. {_NOT_NO_EFFECT}",
         f"{_stay(comparison)}: per 100 successful tasks, {comparison.treatment} could change the bill by anything "
-        f"from {best} to {worst}. {more_runs.to_settle_cost(comparison, cost.estimate)}",
+        f"from {best} to {worst}. {more_runs.to_settle(comparison)}",
     )
 
 
 def _no_interval(comparison: Comparison) -> Advice:
-    if comparison.evidence.sample.mostly_lone:
-        cause = (
-            f"with one repetition, it takes {MIN_LONE_TASKS} tasks with none above "
-            f"{percent(MAX_LONE_SHARE)} of the spend"
-        )
+    if len(comparison.tasks) < MIN_TASKS:
+        cause = f"that takes {MIN_TASKS} tasks"
     else:
         cause = "the runs have too few successes, or no variation"
     return Advice(
         f"The change in cost has no interval: {cause}. {_NOT_NO_EFFECT}",
-        f"{_stay(comparison)}. {more_runs.to_get_an_interval(comparison)}",
+        f"{_stay(comparison)}. {more_runs.to_settle(comparison)}",
     )
 
 

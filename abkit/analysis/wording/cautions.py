@@ -1,17 +1,17 @@
 """Say what weakens a verdict: in its plan, its result or its runs."""
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from abkit.analysis.comparison import Comparison, TaskEffect
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.lost_runs import Losses
-from abkit.display import change, count, listing, percent, span
+from abkit.display import change, count, listing, percent
 from abkit.formats.experiment import Decision
-from abkit.stats import estimate
+from abkit.stats.level import ALPHA
 from abkit.stats.verdict_rule import Ruling
 
 SCRIPTED = "The model was scripted: these figures say nothing of any real tool."
@@ -29,7 +29,6 @@ FLAGS = {
     "price_guessed": "used a model whose price the CLI had to guess",
 }
 FLAT_COST = 0.1  # a smaller change in cost counts as none
-SMALLEST_RISE = 0.05  # in a group's cost, for it to be said to do worse
 MANY_MORE_CALLS = 1.3  # times the baseline's
 MAX_IDLE_SHARE = 0.25  # of the treatment's runs, in which the tool did not act
 MAX_OFF_REGIME_SHARE = 0.1  # of the runs, whose cache was not as planned
@@ -93,25 +92,17 @@ def about_plan(comparison: Comparison, alpha: float) -> Iterator[str]:
         yield f"Exploratory: the experiment was extended {times} times, so its error rate is not controlled."
     elif plan.extensions:
         yield f"The experiment was extended after it began, so its intervals are wider ({1 - alpha:.1%})."
-    judged = comparison.evidence.recorded["rep"].max()
+    judged = len(comparison.evidence.recorded) // 2
     if judged == plan.budget_stop:
-        yield f"The budget ran out. The verdict rests on {count(judged, 'repetition')} of the {plan.target} planned."
+        yield f"The budget ran out. The verdict rests on {count(judged, 'pair')} of the {plan.target} planned."
     elif comparison.reason == "too_wide" and judged < plan.target:
-        yield (
-            f"Collection stopped after {judged} of {plan.target} repetitions, "
-            "because the rest were unlikely to give an answer."
-        )
+        yield f"Collection stopped after {judged} of {plan.target} pairs, as the rest were unlikely to give an answer."
 
 
-def about_result(comparison: Comparison, harmed: list[str]) -> Iterator[str]:
-    """Yield a warning for each limit on how far the result can be trusted. `harmed` names tasks or kinds."""
-    is_recommended = comparison.verdict == "keep" or bool(comparison.scope)
-    if harmed and is_recommended:
-        yield from _harm(comparison, harmed)
-    if not holds_for_new_tasks(comparison):
-        new = comparison.cost_ratio_new_tasks
-        reach = f"the change could be {span(new)}" if new.low else "these runs say nothing"
-        yield f"The verdict holds for these tasks. For new tasks like them, {reach}."
+def about_result(comparison: Comparison) -> Iterator[str]:
+    """Yield a warning for each limit on how far the result can be trusted."""
+    if broken := _always_broken(comparison.evidence):
+        yield f"{comparison.treatment} failed every run of {listing(broken)}, and {comparison.baseline} none."
     yield from _one_task_decides(comparison)
     yield from _more_calls_at_flat_cost(comparison)
 
@@ -167,21 +158,13 @@ def _named(runs: pd.DataFrame) -> str:
     return listing(names, most=8)
 
 
-def _harm(comparison: Comparison, harmed: list[str]) -> Iterator[str]:
-    """Yield which groups did worse, and which only stand out because they saved nothing."""
-    evidence, sample = comparison.evidence, comparison.evidence.sample
-    names, group = evidence.groups
-    ratios = dict(zip(names, estimate.ratios(sample, group), strict=True))
-    before, after = (dict(zip(names, row, strict=True)) for row in estimate.sums_by(group, sample.success_rates))
-
-    def did_worse(name: str) -> bool:
-        return after[name] < before[name] or ratios[name].value > math.log1p(SMALLEST_RISE)
-
-    if worse := [name for name in harmed if did_worse(name)]:
-        by_chance = "The more tasks there are, the more do so by chance."
-        yield f"{comparison.treatment} did worse on {listing(worse)}. {by_chance}"
-    if flat := [name for name in harmed if not did_worse(name)]:
-        yield f"{comparison.treatment} saved nothing on {listing(flat)}."
+def _always_broken(evidence: Evidence) -> list[str]:
+    """Return the tasks that only the baseline passes, in more runs than chance would explain among so many tasks."""
+    if not (evidence.tasks and evidence.is_graded):
+        return []
+    before, after = evidence.sample.success_rates
+    chance = len(evidence.tasks) * 0.5 ** evidence.sample.runs.sum(axis=0)  # at most, if the arms were alike
+    return [evidence.tasks[task] for task in np.flatnonzero((before == 1) & (after == 0) & (chance < ALPHA))]
 
 
 def before_exploring(comparisons: list[Comparison]) -> list[str]:
@@ -192,24 +175,6 @@ def before_exploring(comparisons: list[Comparison]) -> list[str]:
     if any(comparison.reason == "unfinished" for comparison in comparisons):
         cautions.append(PEEKING)
     return cautions
-
-
-def is_too_narrow_for_new_tasks(comparison: Comparison) -> bool:
-    """Return whether that interval is under half as wide as the one for these tasks: a few tasks agreed by chance."""
-    these, new = comparison.cost_ratio, comparison.cost_ratio_new_tasks
-    if not (these.low and these.high and new.low and new.high):
-        return False
-    return math.log(new.high / new.low) < math.log(these.high / these.low) / 2
-
-
-def holds_for_new_tasks(comparison: Comparison) -> bool:
-    """Return whether the interval for new tasks supports what the verdict says of cost, if it says anything."""
-    new, decision = comparison.cost_ratio_new_tasks, comparison.decision
-    if comparison.reason == "saves":
-        return new.below(1 + decision.max_cost_rise)
-    if comparison.reason in ("costs_more", "saves_too_little"):
-        return new.above(1 - decision.min_saving)
-    return True
 
 
 def deciding_task(comparison: Comparison) -> TaskEffect | None:

@@ -9,6 +9,7 @@ from abkit.claude.arm_setup import Setup, read_setup
 from abkit.formats.experiment import Experiment
 from abkit.formats.frozen_plan import Fingerprint, Plan, PlannedArm
 from abkit.harness.freezing import fingerprint
+from abkit.harness.order import shuffled
 from abkit.stats.sequential import looks_for
 from abkit.worker.protocol import Check, Installation, Installed, Site
 
@@ -65,17 +66,22 @@ class Design:
             for name, arm in self.experiment.config.arms.items()
         }
 
-    def freeze(self, check: Check, reps: int, effect: float | None = None) -> Plan:
-        """Return the plan of this design. It is not yet stored."""
+    def looks(self, pairs: int) -> list[int]:
+        config = self.experiment.config
+        return looks_for(pairs, config.stop_early, config.decision, len(config.arms) - 1)
+
+    def freeze(self, check: Check, reps: int, pairs: int, effect: float | None = None) -> Plan:
+        """Return the plan for the first `pairs` of this design. It is not yet stored."""
         config, inputs = self.experiment.config, self.site.inputs()
         return Plan(
             frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
             effect=effect,
             reps=reps,
-            looks=looks_for(reps, len(self.tasks), config.stop_early),
+            frozen_tasks=len(self.tasks),
+            looks=self.looks(pairs),
             decision=config.decision,
             arms=self.planned_arms(check),
-            tasks=inputs.starts,
+            tasks={task: inputs.starts[task] for task in shuffled(self.tasks)},
             commit=inputs.commit,
             project_config=config.agent.project_config,
             cache=config.cache,

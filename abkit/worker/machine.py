@@ -38,6 +38,7 @@ class Machine:
         self.setups = {arm: arm_setup.read_setup(experiment, arm) for arm in experiment.config.arms}
         self.wrappers_servers: dict[str, list[str]] = {}  # by arm: those that it adds as it starts, as the check saw
         self.frozen_installs: dict[str, str] = {}  # by start: a hash of what its installer must write in every lane
+        self.proofs = lanes_folder.parent / "proofs"  # of the tasks, which outlast the lanes
         self.hidden_files: list[Path] = []  # from the sandbox, besides those that every machine hides
         self.credentials = Credentials(experiment, [self.arm_env(arm) for arm in self.setups])
         in_files = self.credentials.secrets(experiment.config.sandbox.mode != "off" and bool(sandbox.bubblewrap()))

@@ -186,3 +186,10 @@ def test_a_run_that_finished_as_the_disk_filled_is_not_paid_for_again(project, g
         patch.setattr(Lane, "is_full", lambda _: any(request.results for request in stand_in.seen))
         abkit.collect(project.folder, spend=True)
     resume(project, gate, stand_in, paid=2)
+
+
+def test_a_finished_run_is_graded_though_its_lane_no_longer_keeps_its_start(project, gate, serve, monkeypatch):
+    stand_in = kill_in_second_verify(project, gate, serve, monkeypatch)
+    (starts,) = cache_folder().glob("*/lane-1/starts")
+    shutil.rmtree(starts)
+    resume(project, gate, stand_in, paid=2)

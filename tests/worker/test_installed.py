@@ -13,6 +13,7 @@ from abkit.formats.experiment import read_experiment
 from abkit.formats.frozen_plan import read_plan
 from abkit.harness.free_check import check
 from abkit.worker import lane, waiting
+from abkit.worker.files import workspace
 from abkit.worker.local import open_lanes
 from tests.claude.test_login import SUBSCRIPTION
 from tests.lookalikes import FILTER, INDEX_IN_HOME, INDEX_IN_PROJECT, installer, proxy, server
@@ -305,3 +306,28 @@ def test_pip_may_not_install_into_the_users_python(project):
     project.treat(install="python3 -m pip install --no-index sometool && sometool init")
     with open_lanes(read_experiment(project.folder)) as lanes, pytest.raises(abkit.AbkitError, match="pipx install"):
         lanes.installed()
+
+
+def test_an_install_that_a_lane_no_longer_keeps_is_still_held_to_its_first_configuration(project, monkeypatch):
+    monkeypatch.setattr(workspace, "FEW_TASKS", 0)
+    for name in "bcd":
+        project.task(name)
+    write_files(project.root, {"online/rules.md": "One."})
+    project.treat(install=f"cd {project.root}/online; cp rules.md $OLDPWD/CLAUDE.md")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        first = lanes.installed()
+    write_files(project.root, {"online/rules.md": "Two."})
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        assert lanes.installed() == first
+        with pytest.raises(abkit.AbkitError, match="No run was paid for on it"):
+            lanes.worker(1).prepare("add", "B")
+
+
+def test_added_tasks_leave_the_hash_of_the_earlier_ones_alone(project):
+    project.treat(install="echo Use it. >> CLAUDE.md")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        frozen = lanes.installed()["B"].digest
+    project.task("a-later", commit=commit(project.repo, {"CLAUDE.md": "Other rules.\n"}))
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        now = lanes.installed()["B"]
+    assert now.digest_over(["add"]) == frozen != now.digest

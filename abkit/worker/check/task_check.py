@@ -22,6 +22,7 @@ from abkit.worker.files.git import git
 from abkit.worker.files.starts import Start
 from abkit.worker.files.workspace import TRUSTED_S
 from abkit.worker.lane import Lane, side_by_side
+from abkit.worker.machine import Machine
 from abkit.worker.process.command import Exit
 from abkit.worker.proof import Proof, proof_from
 from abkit.worker.waiting import with_notices
@@ -201,15 +202,19 @@ def _proof_file(lane: Lane, start: Start) -> Path:
     places = [str(lane.experiment.path(path)) for path in (*config.sandbox.readable, *config.sandbox.writable)]
     confinement = (machine.sandboxed, places, lane.experiment.brings_tools, config.verify_timeout_s)
     commands = [command for command in (config.setup, config.reset, start.verify) if command]
-    used = [each for command in commands for each in _used_by(command, machine.env)]
+    used = [each for command in commands for each in _used_by(command, machine)]
     terms = digest(version("abkit"), start.content, confinement, config.reset, config.agent.env, *used)
-    return lane.folder.parent.parent / "proofs" / f"{terms}.json"
+    return machine.proofs / f"{terms}.json"
 
 
-def _used_by(command: str, env: dict[str, str]) -> Iterator[Path | tuple[int, int]]:
-    """Yield the programs and files outside the workspace that a command names. A large one counts by size and time."""
-    programs = [shutil.which(name, path=env.get("PATH")) for name in shell.programs(command, env) if "/" not in name]
-    for path in [*map(Path, filter(None, programs)), *shell.read_paths(command, env)]:
+def _used_by(command: str, machine: Machine) -> Iterator[Path | tuple[int, int]]:
+    """Yield a command's programs, and the user's files that it names. A large one counts by its size and time."""
+    env, experiment = machine.env, machine.experiment
+    started = shell.programs(command, env)
+    programs = [name if "/" in name else shutil.which(name, path=env.get("PATH")) for name in started]
+    named = shell.read_paths(command.replace(">>", ">"), env)
+    users = [path for path in named if {experiment.folder, experiment.repo} & set(path.parents)]
+    for path in [*(Path(name) for name in programs if name and os.path.isabs(name)), *users]:
         if os.path.isfile(path) and os.access(path, os.R_OK):
             info = path.stat()
             yield path if info.st_size < MB else (info.st_size, info.st_mtime_ns)

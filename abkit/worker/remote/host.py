@@ -97,6 +97,7 @@ class Host:
         """Return the same lanes that a collection without a cluster has."""
         site = LocalLanes(sent.unpacked_in(folder), self.disk.folder, locks, self.disk.folder, sent.private)
         site.machine.hidden_files += self._key_files
+        site.machine.proofs = self.disk.folder / "proofs"  # a worker keeps nothing of a finished experiment
         return site
 
     def of_site(self, name: str, *arguments: Any) -> Any:

@@ -249,3 +249,17 @@ def test_a_start_that_is_old_enough_to_have_been_cleaned_in_part_is_built_again(
         os.utime(workspace.saved(start) / "ready", (0, 0))
     with prepared(project.folder) as (workspace, _):
         assert (workspace.path / "calc.py").exists()
+
+
+@pytest.mark.parametrize(("tasks", "set_ups", "kept"), [(5, 5, 5), (20, 10, 3)])
+def test_a_lane_keeps_every_start_of_few_tasks_and_only_the_last_of_many(project, tasks, set_ups, kept):
+    for number in range(1, tasks):
+        project.task(f"t{number}")
+    project.set(setup=f"echo >> {project.root}/set-ups")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        lane, starts = lanes.lane(), list(lanes.starts.by_task.values())[:5]
+        for start in starts * 2:
+            lane.prepare(start)
+            lane.prepare(start)
+        assert len(list(lanes.folder.rglob("files/calc.py"))) == kept
+    assert len((project.root / "set-ups").read_text()) == set_ups

@@ -22,7 +22,6 @@ PRESETS = (
 )
 _ON_ANY_SYSTEM = ("screen", "verdict", "report", "parse", "notebook")
 PATH = click.Path(path_type=Path)
-JOBS = click.IntRange(1)
 experiment_argument = click.argument("experiment", type=PATH)
 yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -276,7 +275,7 @@ def tasks() -> None:
 @click.option("--verify", help="The command that decides success [the kit's, or detected].")
 @click.option("--out", type=PATH, help="Where to write the tasks [the kit's tasks folder].")
 @click.option("--limit", default=36, show_default=True, type=click.IntRange(1), help="Stop at this many tasks.")
-@click.option("--jobs", type=JOBS, help="Commits to try side by side [one for each core up to 4, or 1 with `reset`].")
+@click.option("--jobs", type=int, help="Commits to try side by side [one for each core up to 4, or 1 with `reset`].")
 def mine(repo: Path, verify: str | None, out: Path | None, limit: int, jobs: int | None) -> None:
     """Draft tasks from commits that change code and tests together."""
     from abkit.scaffold import mine
@@ -286,11 +285,12 @@ def mine(repo: Path, verify: str | None, out: Path | None, limit: int, jobs: int
 
 @tasks.command("check")
 @experiment_argument
-def check_tasks(experiment: Path) -> None:
+@click.option("--jobs", default=1, show_default=True, help="Tasks to prove side by side.")
+def check_tasks(experiment: Path, jobs: int) -> None:
     """Prove each task red at the start, green with its solution, and steady."""
     from abkit.harness import free_check
 
-    free_check.prove_tasks(experiment)
+    free_check.prove_tasks(experiment, jobs)
 
 
 @abkit.command("notebook")

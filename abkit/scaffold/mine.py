@@ -181,8 +181,8 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int, jobs: in
     experiment = _experiment(repo, out, verify)
     if jobs is None:  # `reset` is a sign of a database, which lanes may share
         jobs = 1 if experiment.config.reset else min(os.cpu_count() or 1, MOST_DEFAULT_JOBS)
-    if jobs > MAX_LANES:
-        raise AbkitError(f"--jobs is {jobs}. Give a whole number from 1 to {MAX_LANES}.")
+    if not 1 <= jobs <= MAX_LANES:
+        raise AbkitError(f"jobs is {jobs}. Give a whole number from 1 to {MAX_LANES}.")
     search = _Search(experiment, verify, out, limit, jobs)
 
     among = count(len(search.queue), "commit")

@@ -36,6 +36,8 @@ def test_it_keeps_commits_that_go_from_red_to_green_and_drafts_them_without_the_
 def test_finding_nothing_says_what_to_do(project):
     with pytest.raises(AbkitError, match="no sound task among 0 commits"):
         mine(project.repo, None, project.root / "mined", limit=8)
+    with pytest.raises(AbkitError, match="jobs is 0"):
+        mine(project.repo, None, project.root / "mined", limit=8, jobs=0)
     with pytest.raises(AbkitError, match="not a git repository"):
         mine(Path(project.tasks), None, None, limit=8)
 
@@ -82,6 +84,13 @@ def test_several_jobs_draft_no_more_than_was_asked_and_leave_no_workspace(projec
     assert not list(folders.cache_folder().glob("*/lane-*"))
 
 
+def test_tasks_check_does_not_repeat_the_proofs_that_mining_made(project, capsys):
+    add_features(project, "a", "b")
+    mine(project.repo, None, project.tasks, limit=2)
+    prove_tasks(project.folder)
+    assert "2 of 3 tasks are proven already" in capsys.readouterr().err
+
+
 def test_no_two_tasks_get_the_same_prompt_even_in_a_later_search(project, capsys):
     for name in "abc":
         test = f"import os\nassert os.path.exists('{name}.py'), 'wrong'\n"
@@ -111,7 +120,7 @@ def test_pytest_is_asked_for_its_failures_and_a_commit_that_only_a_linter_fails_
     commit(project.repo, {"calc.py": "TAX = 12\n", "tests/test_tax.py": test}, "Fix the tax")
     project.set(verify=f"{sys.executable} -m pytest -q && ! grep untidy calc.py")
     mine(project.repo, None, project.tasks, limit=2)
-    assert "test_tax > test_tax\n      assert 10 == 12" in (project.tasks / "fix-the-tax.md").read_text()
+    assert "test_tax > test_tax\n      assert calc.TAX == 12" in (project.tasks / "fix-the-tax.md").read_text()
     assert "its tests pass at the parent" in capsys.readouterr().err
 
 

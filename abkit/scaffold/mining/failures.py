@@ -19,6 +19,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _STACK_FRAME = re.compile(
     r"\s*(at .*(:\d+\)?|<anonymous>\)|\(index \d+\))|❯ .*:\d+|(> +)?\d+ \|.*|\S+\.php:\d+|#\d+ .*|-{5,})$"
 )
+# pytest marks these lines in the source. The test's own assertion comes too: "assert False" alone says nothing.
+_PYTEST_EXCEPTION = re.compile(r"(?:^> +assert .*\n(?=E +(?:AssertionError: )?assert ))?(?:^E(?: .*)?\n)+", re.M)
 _PYTEST_ASIDE = re.compile(r"^ +\+ +(where|and) |Use -v|use '-vv'")
 _ASIDE = re.compile(r" // (Object\.is|deep) equality$|^\s*● Test suite failed to run$", re.M)
 _NAMED_ERROR = re.compile(r"\w(Error|Exception)\b: ?\S|No module named|not found|No such file")
@@ -86,8 +88,8 @@ def _in_junit(results: str) -> Iterator[tuple[str, str]]:
             group, name, text = case.get("classname", ""), case.get("name", ""), fault.text or ""
             if php_class := case.get("class"):  # PHPUnit repeats the test's name above the message
                 group, text = php_class, text.removeprefix(f"{php_class}::").partition("\n")[2]
-            elif exceptions := re.findall(r"(?:^E(?: .*)?\n)+", f"{text}\n", re.M):  # pytest marks them in the source
-                text = re.sub(r"^E", "", exceptions[-1], flags=re.M)
+            elif exceptions := _PYTEST_EXCEPTION.findall(f"{text}\n"):
+                text = re.sub(r"^[E>]", "", exceptions[-1], flags=re.M)
             elif not fault.attrib:  # Mocha says the message again at the top of the stack
                 text = re.split(r"\n\w*Error\b", text)[0]
             title = name if group in ("", name) else f"{group} > {name}"

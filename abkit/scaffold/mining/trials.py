@@ -7,7 +7,7 @@ from abkit.display import duration
 from abkit.errors import AbkitError, Stopped
 from abkit.scaffold.mining import failures, runners
 from abkit.scaffold.mining.commits import Commit
-from abkit.worker.check.task_check import timed_trial
+from abkit.worker.check.task_check import judge, timed_trial
 from abkit.worker.files import tree
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import Lane
@@ -89,6 +89,8 @@ class Trials:
         failed = self._failed_tests(start, commit, limit_s)
         if failed is None:
             return Unfit("its tests pass at the parent, so verify is flaky there or fails for another reason")
+        if fault := judge(self._lane, start, at_parent, at_commit):  # it stores the proof for `tasks check`
+            return Unfit(fault)
         return Sound(at_parent.log, failed or failures.in_log(at_parent.log))
 
     def _failed_tests(self, start: Start, commit: Commit, limit_s: float) -> list[failures.Failure] | None:

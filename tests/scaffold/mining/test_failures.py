@@ -42,7 +42,7 @@ def test_pytests_failures_have_their_messages_and_no_source(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "--color=yes", "--junitxml=results"]
     subprocess.run(command, cwd=tmp_path, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, capture_output=True)
     assert in_results((tmp_path / "results").read_bytes(), lambda text: text.replace("'empty'", "[redacted]")) == [
-        Failure("test_cart > test_tax", ["assert 10 == 12"]),
+        Failure("test_cart > test_tax", ["assert abs(10) == 12", "assert 10 == 12"]),
         Failure("test_cart > test_empty", ["KeyError: [redacted]"]),
     ]
 

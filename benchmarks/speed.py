@@ -13,7 +13,7 @@ import nbformat
 
 from abkit.formats.table.results import read_results, transcript_path, write_results
 from benchmarks.table import table, target
-from tests.support import EXAMPLE, ROOT
+from tests.support import RELEASED_EXAMPLE, ROOT
 
 BIN = Path(sys.executable).parent
 JQ = """reduce inputs as $e ({tools: 0}; if $e.type == "result" then .cost_usd = $e.total_cost_usd
@@ -55,7 +55,7 @@ def row(name, usage):
 
 def write_transcripts(folder):
     """Write the example's runs over and over with new ids, as one file and in parts. Short lines are the slow case."""
-    sample = b"".join(path.read_bytes() for path in sorted(EXAMPLE.glob("raw/*.jsonl")))
+    sample = b"".join(path.read_bytes() for path in sorted(RELEASED_EXAMPLE.glob("raw/*.jsonl")))
     lines = []
     for copy in range(TRANSCRIPT_BYTES // len(sample) + 1):
         renamed = sample.replace(b"msg_standin_", b"msg_%d" % copy).replace(b"toolu_", b"toolu_%d" % copy)
@@ -90,8 +90,8 @@ def compare_with_jq(folder, name, files, least_speed_up, jq_tries):
 
 
 def write_experiment(folder, tasks):
-    """Write the example's runs and transcripts as an experiment of this many tasks × 6 × 2, and return its folder."""
-    example, _ = read_results(EXAMPLE / "results.csv")
+    """Write stored runs and transcripts as an experiment of this many tasks × 6 × 2, and return its folder."""
+    example, _ = read_results(RELEASED_EXAMPLE / "results.csv")
     names = sorted({run["task"] for run in example})
     (folder / "raw").mkdir(parents=True)
     rows = []
@@ -101,7 +101,7 @@ def write_experiment(folder, tasks):
             if run["task"] == original:
                 rows.append(run | {"task": f"t{number}", "kind": ""})
                 link = transcript_path(folder, f"t{number}", run["rep"], run["cond"])
-                link.symlink_to(transcript_path(EXAMPLE, original, run["rep"], run["cond"]))
+                link.symlink_to(transcript_path(RELEASED_EXAMPLE, original, run["rep"], run["cond"]))
     write_results(folder / "results.csv", rows)
     return folder
 

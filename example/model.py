@@ -4,51 +4,52 @@ import random
 import re
 from collections import Counter
 from collections.abc import Generator
-from dataclasses import dataclass
 
 from abkit.loopback.server import Conversation, Reply, ToolCall, bash
 
 Steps = Generator[Reply, str, None]  # yields a reply, and is sent the result of its last call
 
-
-@dataclass(frozen=True)
-class Fix:
-    tests: str
-    edits: list[tuple[str, str, str]]  # file, old text, new text
-
-
+# What each function should return, by module.
 FIXES = {
-    "CSV export": Fix("export", [("export", "range(len(items) - 1)", "range(len(items))")]),
-    "Fix the rounding": Fix(
-        "pricing", [("pricing", "cents * (100 - percent) // 100", "(cents * (100 - percent) + 50) // 100")]
-    ),
-    "`reorder` command": Fix(
-        "reorder",
-        [
-            ("items", "    quantity: int\n", "    quantity: int\n    minimum: int = 0\n"),
-            (
-                "store",
-                "    def take(",
-                "    def low(self):\n        return [s for s, i in self.items.items() if i.quantity <= "
-                "i.minimum]\n\n    def take(",
-            ),
-            (
-                "commands",
-                "    raise ",
-                '    if command == "reorder":\n        return ",".join(store.low())\n    raise ',
-            ),
-        ],
-    ),
-    "formats cents": Fix(
-        "receipt",
-        [
-            ("money", "", 'def dollars(cents):\n    return f"{cents // 100}.{cents % 100:02}"\n'),
-            ("receipt", "\n\ndef line", "\nfrom stockroom.money import dollars\n\n\ndef line"),
-            ("receipt", "{item.cents // 100}.{item.cents % 100:02}", "{dollars(item.cents)}"),
-            ("receipt", "{cents // 100}.{cents % 100:02}", "{dollars(cents)}"),
-        ],
-    ),
+    "pricing": {
+        "discounted": "(cents * 90 + 50) // 100",
+        "with_tax": "cents * 120 // 100",
+        "deposit": "(cents + 1) // 2",
+        "refund": "max(cents - 200, 0)",
+        "shipping": "0 if cents >= 5000 else 495",
+        "points": "cents // 100 * (2 if cents >= 10000 else 1)",
+        "card_fee": "min(cents // 50, 300)",
+        "cash_total": "(cents + 2) // 5 * 5",
+    },
+    "stock": {
+        "boxes": "(items + 11) // 12",
+        "is_low": "items <= 5",
+        "free_places": "max(40 - items, 0)",
+        "aisle": "(shelf - 1) // 10 + 1",
+        "to_order": "max(40 - items, 6)",
+        "to_inspect": "max(items // 20, 1)",
+        "days_to_ship": "5 if items > 100 else 2",
+        "for_sale": "max(items - 1, 0)",
+    },
+    "labels": {
+        "price": 'f"{cents // 100}.{cents % 100:02}"',
+        "quantity": '"1 item" if items == 1 else f"{items} items"',
+        "weight": 'f"{grams / 1000} kg"',
+        "pickup_time": 'f"{hour % 12 or 12}:00"',
+        "sku": 'f"S{number:05}"',
+        "availability": 'f"{items} left" if items else "Sold out"',
+        "total": 'f"${dollars:,}"',
+        "badge": '"99+" if orders > 99 else str(orders)',
+    },
 }
+MODULES = {function: module for module, functions in FIXES.items() for function in functions}
+# Ways to write the same fix, so that two runs of a task leave different diffs.
+STYLES = (
+    "    return {fix}",
+    "    result = {fix}\n    return result",
+    "    # Was: {old}\n    return {fix}",
+    '    """See tests/test_{module}.py for an example."""\n    return {fix}',
+)
 
 
 class ScriptedModel:
@@ -66,8 +67,8 @@ class ScriptedModel:
         chance = random.Random(self.seeds[session])
         if log := re.search(r"logs/\w+\.log", prompt):
             steps = investigate(log.group(), chance)
-        elif fix := next((fix for words, fix in FIXES.items() if words in prompt), None):
-            steps = change_code(fix, chance)
+        elif function := next((name for name in MODULES if f"`{name}`" in prompt), None):
+            steps = change_code(function, chance)
         else:
             return Reply("OK")
         reply = next(steps)
@@ -76,23 +77,21 @@ class ScriptedModel:
         return reply
 
 
-def change_code(fix: Fix, chance: random.Random) -> Steps:
-    test = f"python3 -m unittest -v tests.test_{fix.tests}"
+def change_code(function: str, chance: random.Random) -> Steps:
+    module = MODULES[function]
+    path, test = f"stockroom/{module}.py", f"python3 -m unittest -v tests.test_{module}.{function}"
     if chance.random() < 0.4:
         yield Reply(calls=[bash("ls stockroom tests")])
     shown = yield Reply("Running the tests first.", [bash(test)])
     if not re.search(r"^(FAIL:|ERROR:|OK$)", shown, re.M):
         yield Reply("The failure was cut.", [bash(f"FULL=1 {test}")])
     if chance.random() < 0.3:
-        yield Reply(calls=[_read(f"tests/test_{fix.tests}.py")])
-    read = set()
-    for module, old, new in fix.edits:
-        path = f"stockroom/{module}.py"
-        if old and path not in read:
-            read.add(path)
-            yield Reply(calls=[_read(path)])
-        edit = ("Edit", {"file_path": path, "old_string": old, "new_string": new})
-        yield Reply(calls=[edit if old else ("Write", {"file_path": path, "content": new})])
+        yield Reply(calls=[_read(f"tests/test_{module}.py")])
+    source = yield Reply(calls=[_read(path)])
+    heading, old = re.findall(rf"(def {function}\(\w+\):)\n.*?return (.*)", source)[0]
+    body = chance.choice(STYLES).format(fix=FIXES[module][function], old=old, module=module)
+    edit = {"file_path": path, "old_string": f"{heading}\n    return {old}", "new_string": f"{heading}\n{body}"}
+    yield Reply(calls=[("Edit", edit)])
     yield Reply(calls=[bash(test)])
     yield Reply("Done, and the tests pass." + " The change is small and keeps the style." * chance.randrange(8))
 

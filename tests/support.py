@@ -23,6 +23,7 @@ from abkit.worker.protocol import Job
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
 EXAMPLE = ROOT / "data" / "example"
+RELEASED_EXAMPLE = ROOT / "tests" / "released" / "example"  # 6 tasks × 6 repetitions, stored in format 1
 FIX = "sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak"
 # The command line with no wait between retries.
 ABKIT_NO_BACK_OFF = [

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import abkit
-from tests.support import EXAMPLE
+from tests.support import RELEASED_EXAMPLE, ROOT
 from tests.support import abkit as run_abkit
 
 THRESHOLDS = {"max_cost_rise": 0.0, "min_saving": 0.05, "success_margin": 0.15}
@@ -30,13 +30,13 @@ FLAGS = {
 
 
 def test_a_program_that_analyses_runs():
-    runs = abkit.load(source=EXAMPLE)
+    runs = abkit.load(source=RELEASED_EXAMPLE)
     assert {"plan", "source", "rows", "warnings", "arms", "decision"} <= set(runs.attrs)
     assert json.loads(runs.attrs["plan"])["reps"] == 6
     assert {"prompt_usd", "output_usd", "tool_results_usd", "unexplained_usd"} <= set(runs.columns)
 
     found = abkit.compare(runs=runs, baseline="concise", treatment="trim", **THRESHOLDS)
-    assert (found.verdict, found.reason, found.scope, found.confidence) == ("keep", "saves", [], 0.95)
+    assert (found.verdict, found.reason, found.scope, found.confidence) == ("unknown", "saves_on_these_tasks", [], 0.95)
     assert (found.baseline, found.treatment) == ("concise", "trim")
     assert found.why and found.next_step and "scripted" in found.warnings[0]
     for interval in (found.cost_ratio, found.cost_ratio_new_tasks, found.success_delta):
@@ -49,23 +49,24 @@ def test_a_program_that_analyses_runs():
     task = found.tasks[0]
     assert task.task == "csv-last-row" and task.cost_ratio.estimate and task.share and task.ratio_without
     assert sum(found.cost_share["trim"].values()) == pytest.approx(1)
-    assert found.to_dict()["verdict"] == "keep" and repr(found).startswith("Keep") and "Keep" in found._repr_html_()
+    assert found.to_dict()["verdict"] == "unknown" and repr(found).startswith("We don't know")
+    assert "We don&#39;t know" in found._repr_html_()
 
 
 def test_a_program_that_drops_the_plan_to_judge_a_subset():
-    subset = abkit.load(EXAMPLE).query("not task.str.startswith('stuck')")
+    subset = abkit.load(RELEASED_EXAMPLE).query("not task.str.startswith('stuck')")
     subset.attrs.clear()
     assert abkit.compare(subset, "concise", "trim").arms["trim"].runs == 24
 
 
 def test_a_program_that_draws():
-    report = abkit.Report(source=EXAMPLE, baseline="concise", treatment="trim", **THRESHOLDS)
+    report = abkit.Report(source=RELEASED_EXAMPLE, baseline="concise", treatment="trim", **THRESHOLDS)
     for section in "verdict success cost tasks distributions differences effort why checks provenance".split():
         shown = getattr(report, section)()
         assert "trim" in shown.body and shown.body in shown._repr_html_()
-    explorer = abkit.Explorer(source=EXAMPLE)
+    explorer = abkit.Explorer(source=RELEASED_EXAMPLE)
     assert explorer.figures().children and explorer.pair().children
-    assert abkit.review(experiment=EXAMPLE, treatment="trim", pairs=10, seed=0).children
+    assert abkit.review(experiment=RELEASED_EXAMPLE, treatment="trim", pairs=10, seed=0).children
 
 
 def test_a_program_that_plans_and_collects(kit, runs_paid_for):
@@ -126,6 +127,6 @@ def test_the_kits_other_notebooks_run(kit, name, parameters):
     ],
 )
 def test_todays_notebooks_take_the_released_parameters(name, parameters):
-    cells = json.loads((EXAMPLE.parents[1] / "notebooks" / f"{name}.ipynb").read_text())["cells"]
+    cells = json.loads((ROOT / "notebooks" / f"{name}.ipynb").read_text())["cells"]
     (cell,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
     assert set(parameters.split()) <= set(re.findall(r"^\w+", "".join(cell["source"]), re.M))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import abkit
-from tests.support import EXAMPLE, contents
+from tests.support import RELEASED_EXAMPLE, contents
 from tests.support import abkit as run_abkit
 
 SECTIONS = "verdict success cost tasks distributions differences effort why checks provenance".split()
@@ -71,7 +71,7 @@ def test_a_review_goes_on_where_it_stopped(kit):
 
 def test_the_examples_verdict_has_its_keys_and_figures():
     released = json.loads((Path(__file__).parent / "format-1" / "example-verdict.json").read_text())
-    found = json.loads(run_abkit("verdict", EXAMPLE, "--json").stdout)
+    found = json.loads(run_abkit("verdict", RELEASED_EXAMPLE, "--json").stdout)
 
     def assert_has(keys, value):
         if isinstance(keys, list):

@@ -1,6 +1,33 @@
-"""Work out prices."""
+"""Work out prices, in cents."""
 
 
-def discounted(cents, percent):
-    """To the nearest cent, with halves going up."""
-    return cents * (100 - percent) // 100
+def discounted(cents):
+    return cents * 90 // 100
+
+
+def with_tax(cents):
+    return cents * 102 // 100
+
+
+def deposit(cents):
+    return cents // 2
+
+
+def refund(cents):
+    return cents - 200
+
+
+def shipping(cents):
+    return 495
+
+
+def points(cents):
+    return cents // 100
+
+
+def card_fee(cents):
+    return cents // 50
+
+
+def cash_total(cents):
+    return cents

@@ -1,10 +1,14 @@
-"""Make one test of each case, as a parameterized suite would."""
+"""Make the tests of one function, as a parameterized suite would."""
+
+import unittest
 
 
-def each(cases, check):
-    def add_to(suite):
-        for case in cases:
-            setattr(suite, f"test_{check.__name__}_{case:03}", lambda self, case=case: check(self, case))
-        return suite
+def suite(function, given, expected):
+    def test_example(self):
+        self.assertEqual(function(given), expected)
 
-    return add_to
+    def accepts(number):
+        return lambda self: self.assertIsInstance(function(number), type(expected))
+
+    tests = {f"test_accepts_{number:03}": accepts(number) for number in range(0, 240, 6)}
+    return type(function.__name__, (unittest.TestCase,), tests | {"test_example": test_example})

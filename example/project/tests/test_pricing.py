@@ -1,15 +1,12 @@
-import unittest
+from stockroom import pricing
 
-from stockroom.pricing import discounted
+from tests.cases import suite
 
-from tests.cases import each
-
-
-def whole_dollar(self, percent):
-    self.assertEqual(discounted(100, percent), 100 - percent)
-
-
-@each(range(0, 96, 3), whole_dollar)
-class Pricing(unittest.TestCase):
-    def test_half_a_cent_rounds_up(self):
-        self.assertEqual(discounted(105, 10), 95)
+discounted = suite(pricing.discounted, 105, 95)
+with_tax = suite(pricing.with_tax, 100, 120)
+deposit = suite(pricing.deposit, 101, 51)
+refund = suite(pricing.refund, 150, 0)
+shipping = suite(pricing.shipping, 5000, 0)
+points = suite(pricing.points, 10000, 200)
+card_fee = suite(pricing.card_fee, 90000, 300)
+cash_total = suite(pricing.cash_total, 103, 105)

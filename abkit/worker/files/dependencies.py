@@ -79,13 +79,18 @@ def holds_project(install: Install, files: Path, listing: tree.Listing) -> bool:
     )
 
 
-def carry(install: Install, files: Path, workspace: Path) -> list[Path]:
-    """Copy an install's folders from a saved start to a fresh checkout, and return a mark that is left in each."""
+def carry(install: Install, files: Path, workspace: Path, old: Path | None) -> list[Path]:
+    """Copy an install's folders from a saved start to a fresh checkout, and return a mark that is left in each.
+
+    `old` has files that are no longer needed. Its folders are brought up to date, which is quicker than a whole copy.
+    """
     marks = []
     for name in install.folders:
         source, target = files / name, workspace / name
         if target.parent.is_dir() and not (target.exists() or target.is_symlink()):
-            target.mkdir()
+            if old and (old / name).is_dir() and (old / name).resolve() == old.resolve() / name:
+                (old / name).rename(target)
+            target.mkdir(exist_ok=True)
             tree.sync(source, tree.scan(source), target, 0, lambda _: True)
             marks.append(target / _MARK)
             marks[-1].touch()

@@ -37,6 +37,8 @@ class Workspace:
         self.notes = lane / "notes.json"  # about the work that it holds; a restore removes both
         self._experiment, self._set_up = experiment, set_up
         self._starts, self._scratch = lane / "starts", lane / "diff"
+        # An old tree, from which the next workspace is made: to compare files is far quicker than to delete and copy.
+        self._spare = lane / "spare"
         self._restored = lane / "restored"  # holds the key of the start that was last restored
         self._listed: tuple[str, tree.Listing] = ("", {})
         self._carries_installs = True  # until `setup` shows that it cannot use them
@@ -65,10 +67,9 @@ class Workspace:
     def make_room(self, start: Start) -> Path:
         """Return an empty folder to save a start in, once the starts that have long been unused are removed."""
         self.discard(start)
-        tasks, arms = len(self._experiment.tasks), self._experiment.config.arms.values()
-        installers = sum(bool(arm.install) for arm in arms)
-        room = KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else installers)
-        for saved in sorted(self._starts.glob("*"), key=os.path.getmtime, reverse=True)[room - 1 :]:
+        for saved in self._surplus():
+            if not self._spare.exists() and (saved / "files").is_dir():
+                _give_up(saved).rename(self._spare)
             _discard(saved)
         return tree.empty(self.saved(start))
 
@@ -77,6 +78,9 @@ class Workspace:
         self.notes.unlink(missing_ok=True)
         if not self.is_built(start):
             self._build(start)
+        if self._spare.exists() and not os.path.lexists(self.path):
+            self._restored.unlink(missing_ok=True)
+            self._spare.rename(self.path)
         self._make_real_folder()
         trusted_before = self._trusted_before(start)
         self._restored.unlink(missing_ok=True)
@@ -136,6 +140,13 @@ class Workspace:
         if self.path.is_symlink() or not self.path.is_dir():
             tree.empty(self.path)
 
+    def _surplus(self) -> list[Path]:
+        """Return the saved starts that must go before there is room for one more."""
+        tasks, arms = len(self._experiment.tasks), self._experiment.config.arms.values()
+        installers = sum(bool(arm.install) for arm in arms)
+        room = KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else installers)
+        return sorted(self._starts.glob("*"), key=os.path.getmtime, reverse=True)[room - 1 :]
+
     def _build(self, start: Start) -> None:
         """Check the task out and set it up at the workspace's own path, which environments embed. Then save it."""
         terms = dependencies.terms_of(start, self._experiment.config) if self._carries_installs else None
@@ -149,6 +160,7 @@ class Workspace:
     def _build_afresh(self, start: Start, terms: str | None) -> None:
         """Build a start from nothing, and note its install if other starts may have it."""
         laid = self._check_out(start)
+        self.make_room(start)
         before = dependencies.untracked(self.path) if terms else set()
         self._set_up(start.task)
         self._finish(start, laid)
@@ -162,7 +174,9 @@ class Workspace:
         """Build a start on another's install. Returns False if `setup` then fails, or makes less than it did there."""
         _mark_used(source)
         laid = self._check_out(start)
-        marks = dependencies.carry(install, source / "files", self.path)
+        old = next(map(_give_up, self._surplus()), None)
+        marks = dependencies.carry(install, source / "files", self.path, old)
+        self.make_room(start)
         with _unless_it_fails():
             self._set_up(start.task)
             if all(os.path.lexists(self.path / name) for name in install.made):
@@ -200,8 +214,10 @@ class Workspace:
     def _check_out(self, start: Start) -> list[str]:
         """Fill the workspace with all that `setup` is given, and return the files of the project's set-up."""
         config = self._experiment.config
-        self.make_room(start)
+        self.discard(start)
         self._restored.unlink(missing_ok=True)
+        if self.path.is_dir() and not (self.path.is_symlink() or self._spare.exists()):
+            self.path.rename(self._spare)
         start.repository.check_out(start.commit, start.solution, tree.empty(self.path), config.exclude)
         laid = start.project_config.lay(self.path, start.owns) if start.project_config else []
         tree.overlay(self.path, dict.fromkeys(config.exclude))
@@ -249,8 +265,14 @@ def _is_whole(saved: Path) -> bool:
     return ready.exists() and time.time() - ready.stat().st_mtime < TRUSTED_S
 
 
+def _give_up(saved: Path) -> Path:
+    """Mark a saved start as no longer whole, so that no crash leaves a part that passes for it. Returns its files."""
+    (saved / "ready").unlink(missing_ok=True)
+    return saved / "files"
+
+
 def _discard(saved: Path) -> None:
-    (saved / "ready").unlink(missing_ok=True)  # first, or a crash could leave a part that passes for the whole
+    _give_up(saved)
     tree.remove(saved)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from abkit.formats.experiment import read_experiment
+from abkit.worker.files import workspace
 from abkit.worker.local import open_lanes
 from tests.support import commit, git
 
@@ -18,7 +19,7 @@ def history(project):
     return commits
 
 
-def visit(project, setup, tasks, then=lambda workspace: None):
+def visit(project, setup, tasks, then=lambda _: None):
     """Prepare these tasks in one lane. Returns each one's files that git ignores, and how many downloads there were."""
     downloads, found = project.root / "downloads", []
     downloads.write_text("")
@@ -56,6 +57,15 @@ def test_an_install_from_before_a_fix_was_reverted_is_not_carried(project, histo
 def test_nothing_that_an_agent_changed_is_carried(project, history):
     found, downloads = visit(project, INSTALL, ["t0", "t1"], lambda at: (at / "node_modules/library").write_text("x"))
     assert found[1] == {"node_modules/library": "one"} and downloads == 1
+
+
+def test_a_start_that_makes_room_leaves_nothing_in_the_next(project, history, monkeypatch):
+    monkeypatch.setattr(workspace, "FEW_TASKS", 0)
+    cache = f"{INSTALL}; touch node_modules/built-from-$(cat version)"
+    found, downloads = visit(project, cache, ["t0", "t5", "t4", "t3", "t2", "t1"])
+    for number, files in zip("054321", found, strict=True):
+        assert set(files) == {"node_modules/library", "node_modules/built-from-0", f"node_modules/built-from-{number}"}
+    assert downloads == 1
 
 
 def test_other_dependencies_are_installed_afresh(project, history):

@@ -202,8 +202,10 @@ def check(experiment: Path, fail_if_stale: bool) -> None:
 @click.option(
     "--from", "source", multiple=True, type=PATH, help="Take the noise from these earlier runs, with no pilot."
 )
-@click.option("--effect", default=0.2, show_default=True, help="The saving that you care about.")
-@click.option("--pilot-tasks", default="", help="How many tasks to pilot, or their names with commas between [all].")
+@click.option("--effect", type=float, help="The saving that you care about [what is known of the tool, or else 0.2].")
+@click.option(
+    "--pilot-tasks", default="", help="How many tasks to pilot, or their names with commas between [a sample]."
+)
 @click.option("--pilot-reps", default=2, show_default=True, help="Pilot runs of each task.")
 @bill_options
 @json_option

@@ -87,7 +87,7 @@ class _Search:
                 result = trials.run(start, commit)
                 with self._lock:
                     self._record(commit, start, result)
-                    if self.is_stuck or (isinstance(result, Broken) and commit.time < self._oldest_working):
+                    if self.is_stuck or (self._repeats > 1 and commit.time < self._oldest_working):
                         self._postpone(share, commit)
                         share = []
 
@@ -119,7 +119,7 @@ class _Search:
             return sorted(share, key=lambda commit: commit.time, reverse=True)[::-1]  # the queue has ties newest first
 
     def _postpone(self, share: list[Commit], broken: Commit) -> None:
-        """Take back the rest of a share. It goes last with all older commits, since none so old has worked."""
+        """Take back the rest of a share. It goes last with all older commits, which keep failing."""
         self._handed_out -= len(share)
         self._too_old = max(self._too_old, *(commit.time for commit in [broken, *share]))
         self.queue += share

@@ -113,6 +113,18 @@ def test_commits_too_old_for_the_setup_do_not_stop_mining_before_newer_ones_are_
     assert (project.tasks / "add-new.md").exists()
 
 
+def test_one_broken_commit_does_not_put_older_and_larger_ones_last(project, monkeypatch):
+    for day, name, lines, test in [
+        (1, "large", 40, "import large"),
+        (2, "bad", 60, "1 / 0"),
+        (3, "tiny", 1, "import tiny"),
+    ]:
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"2025-01-0{day}T12:00:00")
+        commit(project.repo, {f"{name}.py": "1\n" * lines, "tests/latest.py": f"{test}\n"}, f"Add {name}")
+    mine(project.repo, None, project.tasks, limit=1, jobs=1)
+    assert (project.tasks / "add-large.md").exists()
+
+
 def test_pytest_is_asked_for_its_failures_and_a_commit_that_only_a_linter_fails_is_skipped(project, capsys):
     test = "import calc\ndef test_tax():\n    assert calc.TAX == 12\n"
     commit(project.repo, {"calc.py": "TAX = 10  # untidy\n"})

@@ -62,6 +62,12 @@ def made_up_runs(ratio=1.0, tasks=8, reps=6, noise=0.05, seed=0, ok=lambda task,
     )
 
 
+def runs_with_a_scope(arms="AB"):
+    """B saves on the four tasks of the kind `logs`, and costs more on the four of the kind `bug`."""
+    runs = made_up_runs([0.6] * 4 + [1.2] * 4, arms=arms)
+    return runs.assign(kind=np.where(runs["task"] < "t4", "logs", "bug"))
+
+
 def assistant(id="m1", content=(), model="claude-sonnet-5-5", **usage):
     return {"type": "assistant", "message": {"id": id, "model": model, "content": list(content), "usage": usage}}
 

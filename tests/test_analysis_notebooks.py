@@ -40,7 +40,7 @@ def test_explore_answers_its_questions_on_the_example():
     differences = variables["found"].by_pair["difference"].abs()
     assert abs(variables["pairs"]["difference"].iloc[0]) == differences.max()
     assert sorted(variables["runs"]["cond"]) == ["concise", "trim"]
-    assert variables["reruns"].size().to_dict() == {("cat", "trim"): 6}
+    assert variables["reruns"].size().to_dict() == {("cat", "trim"): 3, ("python3 -m unittest", "trim"): 3}
 
 
 @pytest.mark.parametrize(("baseline", "arms"), [(None, ("A", "C")), ("B", ("B", "C")), ("C", ("C", "A"))])

@@ -84,6 +84,13 @@ class Comparison:
         return self.reason == "costs_more" and not self.cost_ratio_new_tasks.above(1)
 
     @property
+    def ratio_in_scope(self) -> Interval:
+        """The ratio of costs on the kinds in the scope, with its interval for new tasks of those kinds."""
+        runs = self.evidence.shared
+        inside = self.evidence.sample_on(set(runs["task"][runs["kind"].isin(self.scope)]))
+        return inside.new_tasks.interval(self.alpha)
+
+    @property
     def success_rates(self) -> list[float]:
         """The baseline's and the treatment's success rates, with every task weighing the same."""
         return self.evidence.sample.success_rates.mean(axis=1).tolist()

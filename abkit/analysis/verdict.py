@@ -175,8 +175,7 @@ def _judged(reached: Progress, wanted: Decision) -> Comparison:
     if wanted != decision:
         warnings.append(cautions.other_thresholds(decision, wanted, judge.ruling(wanted, alpha)))
     warnings += cautions.about_result(comparison)
-    warnings += cautions.about_runs(evidence)
-    warnings += cautions.about_losses(judge.losses)
+    warnings += cautions.about_runs(evidence, judge.losses)
     return replace(comparison, why=why, next_step=next_step, warnings=warnings)
 
 

@@ -30,12 +30,13 @@ class ComparisonResult:
     Attributes:
         verdict: "keep", "restrict" or "unknown".
         reason: A code for why, such as "saves" or "too_wide". docs/method.md lists them.
-        scope: The kinds or tasks to restrict the treatment to. With "restrict", empty means leave it off.
+        scope: The kinds of task to restrict the treatment to. With "restrict", empty means leave it off.
         baseline, treatment: The arms' names.
         confidence: The level of the intervals, such as 0.95.
         arms: For each arm, its runs, successes, total cost, cost per success, and quartiles of cost.
-        cost_ratio: The treatment's cost per successful task over the baseline's, as `estimate`, `low` and `high`.
-        cost_ratio_new_tasks: The same, with a rough interval for new tasks like these.
+        cost_ratio: The treatment's cost per successful task over the baseline's, as `estimate`, `low` and `high`,
+            with the interval for these very tasks.
+        cost_ratio_new_tasks: The same, with the interval for new tasks like these, which a saving must pass.
         success_delta: The treatment's success rate less the baseline's.
         tasks: For each task, its own ratio, its share of the baseline's spend, and the overall ratio without it.
         why, next_step, warnings: The verdict in plain sentences.
@@ -225,7 +226,7 @@ def compare(
 
     Example:
         >>> found = abkit.compare(abkit.load("data/example"), baseline="concise", treatment="trim")
-        >>> found.verdict, found.cost_ratio.high < 1
+        >>> found.verdict, found.cost_ratio_new_tasks.high < 1
         ('keep', True)
     """
     found = verdict.compare(

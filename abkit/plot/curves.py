@@ -48,7 +48,7 @@ def by_turn(table: pd.DataFrame, column: str = "cumulative_usd", *, ax: Axes | N
 
 
 def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """Draw the chance of the right verdict against the expected spend, with a point for each number of repetitions.
+    """Draw the chance of the right verdict against the expected spend, with a point for each size of experiment.
 
     Args:
         table: `by_size` of what `abkit.plan` returns.
@@ -60,19 +60,19 @@ def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Example:
         ax = abkit.plot.power(abkit.plan("ab/data/rtk").by_size)
     """
-    canvas.require(table, ["tasks", "reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
+    canvas.require(table, ["reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
     if table.empty:
         return canvas.nothing(ax, "There is no size to draw.")
     ax, chosen = canvas.axes(ax, 3), table[table["chosen"]]
     ax.fill_between(table["usd"], table["low"], table["high"], color=canvas.BASELINE, alpha=0.16, linewidth=0)
     sns.lineplot(table, x="usd", y="chance", marker="o", color=canvas.BASELINE, estimator=None, ax=ax)
     ax.plot(chosen["usd"], chosen["chance"], "o", markersize=12, fillstyle="none", color=canvas.ink(ax))
-    for size in table.itertuples():
-        ax.annotate(f"{size.tasks}×{size.reps}", (size.usd, size.chance), xytext=(5, -15), textcoords="offset points")
+    sizes = table.filter(items=["tasks", "reps"])  # a table that was saved may have only the repetitions
+    for size, usd, chance in zip(sizes.itertuples(index=False), table["usd"], table["chance"], strict=True):
+        ax.annotate("×".join(map(str, size)), (usd, chance), xytext=(5, -15), textcoords="offset points")
     ax.xaxis.set_major_locator(MaxNLocator(5))
     canvas.format_ticks(ax.xaxis, dollars)
     canvas.format_ticks(ax.yaxis, percent)
-    ax.set(
-        ylim=(-0.1, 1.05), ylabel="Chance of the right verdict", xlabel="Expected spend; labels are tasks × repetitions"
-    )
+    ax.set(ylim=(-0.1, 1.05), ylabel="Chance of the right verdict")
+    ax.set_xlabel(f"Expected spend; labels are {'tasks × ' if 'tasks' in table else ''}repetitions")
     return ax

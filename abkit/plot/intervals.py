@@ -14,6 +14,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import Locator, NullLocator
 from matplotlib.transforms import Bbox, offset_copy
 
+from abkit.analysis.tables.arms import INTERVAL, ONE_RUN
 from abkit.analysis.tables.metrics import COST, metric_of
 from abkit.display import change, in_sentence, percent, printable
 from abkit.plot import canvas
@@ -22,6 +23,7 @@ from abkit.stats.verdict_rule import LEAVE_OFF
 _LINE_HEIGHT = 1.3  # times the font's size; the y axis counts lines of text
 _LETTER_WIDTH = 0.56  # times the font's size
 _LEAST_SCALE = 0.8  # of the font, below which each row gets one line in place of several
+_MOST_STACKED = 30  # rows; a new figure with more gives each one line
 _GAP_POINTS = 5
 _MARGIN_INCHES = 0.6
 _TICK_INCHES = 0.55
@@ -53,8 +55,8 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         table: `found.by_task`, `found.overall`, `results.ranking()`, or any table with `estimate`, `low` and
             `high` as ratios. Its first column, or a named index, names the rows, which are drawn in its order. Columns
             such as `share`, `verdict` and `caveats` add words to each row: drop them for a barer plot.
-        ax: The Axes to draw in. By default there is a new figure, as tall as the rows need. Where there is less
-            room, even after a resize, each row takes one line and its notes are left out.
+        ax: The Axes to draw in. By default there is a new figure, as tall as the rows need. With over 30 rows,
+            or with less room, even after a resize, each row takes one line and its notes are left out.
 
     Returns:
         The Axes. The rows' names are its y tick labels.
@@ -62,18 +64,38 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Example:
         >>> ax = abkit.plot.forest(abkit.Results("data/example").compare().by_task)
     """
-    canvas.require(table, ["estimate", "low", "high"], "found.by_task")
+    canvas.require(table, INTERVAL, "found.by_task")
     if table.empty:
         return canvas.nothing(ax, "There is no row to draw.")
     rows = words_of(table)
-    notes = [_wrapped(row.notes) for row in rows]
+    is_long = ax is None and len(rows) > _MOST_STACKED
+    notes = [[] if is_long else _wrapped(row.notes) for row in rows]
     heights = np.array([2.2 + 0.85 * len(lines) for lines in notes])
-    ax = canvas.axes(ax, heights.sum() * _LINE_HEIGHT * rcParams["font.size"] / 72 + _MARGIN_INCHES)
+    lines = len(rows) if is_long else heights.sum()
+    ax = canvas.axes(ax, lines * _LINE_HEIGHT * rcParams["font.size"] / 72 + _MARGIN_INCHES)
     _set_scale(ax, table)
     ax.set_xlabel(_axis_title(table), parse_math=False)
     place = _Rows(ax, table, rows, notes, heights)
     ax.set_axes_locator(place)  # type: ignore[arg-type]
     place(ax, None)
+    return ax
+
+
+def single_runs(groups: dict[str, pd.DataFrame]) -> Axes:
+    """Draw a row of dots for each group of tasks that were run once. A dot's area is its task's `weight`."""
+    table = pd.concat(groups.values())
+    ax = canvas.axes(None, 0.95 * len(groups) + _MARGIN_INCHES)
+    random = np.random.default_rng(0)
+    for level, (name, tasks) in enumerate(groups.items()):
+        heights = level + 0.62 + random.uniform(-0.24, 0.24, len(tasks))
+        areas = 6 + 110 * tasks["weight"] / table["weight"].max()
+        ax.scatter(tasks["estimate"], heights, areas, color=canvas.TREATMENT, alpha=0.55, linewidths=0)
+        ax.vlines(1, level + 0.28, level + 0.96, color=canvas.ink(ax), linewidth=1)
+        ax.text(0, level + 0.15, name, transform=ax.get_yaxis_transform(), va="center", parse_math=False)
+    _set_scale(ax, table)
+    ax.set(ylim=(len(groups), 0), yticks=[])
+    ax.spines["left"].set_visible(False)
+    ax.set_xlabel(_axis_title(table), parse_math=False)
     return ax
 
 
@@ -100,9 +122,8 @@ class _Rows:
             for index, line in enumerate(lines)
         ]
         self._rules = ax.hlines(tops[1:], 0, 1, transform=across, color=canvas.NEUTRAL, alpha=0.25, linewidth=0.8)
-        self._ratios = table.reindex(columns=["estimate", "low", "high", "new_low", "new_high"]).astype(float)
+        self._ratios = table[INTERVAL].astype(float)
         self._no_change = ax.vlines([], [], [], color=canvas.ink(ax), linewidth=1)
-        self._new_tasks = ax.hlines([], [], [], color=canvas.TREATMENT, linewidth=1, alpha=0.6)
         self._intervals = ax.hlines([], [], [], color=canvas.TREATMENT, linewidth=4, alpha=0.55)
         (self._dots,) = ax.plot(self._ratios["estimate"], self._own_levels, "o", color=canvas.TREATMENT, markersize=6.5)
 
@@ -156,9 +177,8 @@ class _Rows:
         levels, ratios = self._own_levels if is_stacked else self._name_levels, self._ratios
         spans = [(level - 0.5, level + 0.6) for level in levels] if is_stacked else [ax.get_ylim()]
         self._no_change.set_segments([[(1, top), (1, bottom)] for top, bottom in spans])
-        for lines, ends in ((self._intervals, ["low", "high"]), (self._new_tasks, ["new_low", "new_high"])):
-            rows = zip(ratios[ends].to_numpy(), levels, strict=True)
-            lines.set_segments([[(low, level), (high, level)] for (low, high), level in rows])
+        rows = zip(ratios[["low", "high"]].to_numpy(), levels, strict=True)
+        self._intervals.set_segments([[(low, level), (high, level)] for (low, high), level in rows])
         self._dots.set_ydata(levels)
 
 
@@ -190,6 +210,8 @@ def _axis_title(table: pd.DataFrame) -> str:
 def words_of(table: pd.DataFrame) -> list[Row]:
     """Return what the plot says of each row."""
     names = canvas.row_names(table)
+    if "note" in table and (table["note"] == ONE_RUN).mean() > 0.5:  # then it is the design, and no news of any row
+        table = table.assign(note=table["note"].mask(table["note"] == ONE_RUN))
     return [_words(name, row.dropna()) for name, (_, row) in zip(names, table.astype(object).iterrows(), strict=True)]
 
 
@@ -200,10 +222,6 @@ def _words(name: object, row: pd.Series) -> Row:
         label, tint = f"{canvas.short(name, 22)}: {_advice(row)}", _VERDICT_TINTS[row["verdict"]]
     if row.get("scope"):
         notes.append(f"only on {canvas.short(row['scope'], 2 * _NOTE_WIDTH)}")
-    if "most_saved" in row:
-        notes.append(f"saves at most {percent(row['most_saved'])} overall" if row["most_saved"] else "saves nothing")
-    if "new_low" in row and "new_high" in row:
-        notes.append(f"new tasks {change(row['new_low'])} to {change(row['new_high'])}")
     if row.get("share"):
         notes.append(f"{percent(row['share'])} of the baseline's total")
     if all(column in row for column in _COUNTS):

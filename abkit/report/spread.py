@@ -1,5 +1,7 @@
 """The sections on how any metric is spread: task by task, run by run, and pair by pair."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
@@ -10,18 +12,25 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.tables import arms
 from abkit.analysis.tables.metrics import COST, Metric
 from abkit.display import change, count
+from abkit.plot.canvas import short
+from abkit.plot.intervals import single_runs
 from abkit.plot.spread import successful_differences
 from abkit.report.figure import figure, forest
 from abkit.report.html import nothing, paragraph, render, table
 from abkit.stats.paired import Paired, paired
 
 MOST_TASKS, COSTLIEST = 30, 20  # with more tasks, only the costliest are drawn
-LIST_LIMIT = 200  # of the other tasks, in a table
+MOST_RUN_ONCE = 12  # more tasks with one run, and so no interval, are drawn as dots without names
+LIST_LIMIT = 200  # tasks, in a table
 
 
 def tasks(evidence: Evidence, alpha: float, metric: Metric = COST, can_fold: bool = True) -> Markup:
     """Return each task's change, the typical task's, and how much any one task matters."""
     by_task = arms.by_task(evidence, alpha, metric)
+    is_run_once = (by_task[["baseline_runs", "treatment_runs"]] == 1).all(axis=None)
+    has_ratios = (by_task[["baseline", "treatment"]] > 0).all(axis=None)  # a dot cannot show a rise from nothing
+    if is_run_once and has_ratios and len(by_task) > MOST_RUN_ONCE:
+        return _run_once(by_task, evidence.arms, metric, can_fold)
     ratios = by_task["estimate"].dropna()
     unit = "success" if evidence.is_graded else "run"
     title = f"{metric.name} per {unit}: {_finding(ratios, len(by_task), evidence.arms[1])}"
@@ -34,6 +43,44 @@ def tasks(evidence: Evidence, alpha: float, metric: Metric = COST, can_fold: boo
             f"The typical task changes by {change(float(np.exp(np.log(ratios).mean())))}. {_reach(by_task)}"
         )
     return body
+
+
+def _run_once(by_task: pd.DataFrame, names: tuple[str, str], metric: Metric, can_fold: bool) -> Markup:
+    """Return each task as a dot, by which arms passed it. It compares runs: a failed one has no cost per success."""
+    before, after = by_task["baseline"], by_task["treatment"]
+    every = by_task.assign(
+        estimate=after / before,
+        weight=before + after,  # by the baseline's alone, the largest dots would be its unlucky runs
+        outcome=[_outcome(task.baseline_successes, task.treatment_successes, names) for task in by_task.itertuples()],
+    ).sort_values("estimate", kind="stable")
+    passes_first = every.sort_values(["treatment_successes", "baseline_successes"], ascending=False)
+    by_outcome = passes_first.groupby("outcome", sort=False)
+    groups = {f"{outcome}: {count(len(group), 'task')}": group for outcome, group in by_outcome}
+    title = f"{metric.name} per run: {_finding(every['estimate'], len(every), names[1])}"
+    alt = "; ".join(
+        f"{name}, from {change(group['estimate'].min())} to {change(group['estimate'].max())}"
+        for name, group in groups.items()
+    )
+    body = figure(title, alt, lambda: single_runs(groups)) + paragraph(
+        "Each dot is a task, and a larger one weighs more. With one run in each arm, no task proves anything alone. "
+        + _reach(by_task)
+    )
+    if not can_fold or len(every) > LIST_LIMIT:
+        return body
+    rows = [
+        [task.task, metric.show(task.baseline), metric.show(task.treatment), change(task.estimate), task.outcome]
+        for task in every.itertuples()
+    ]
+    listed = table(["Task", *names, "Change", "Outcome"], rows)
+    return body + render("parts", "folded", summary=f"Show all {len(every)} tasks.", body=listed)
+
+
+def _outcome(before: Any, after: Any, names: tuple[str, str]) -> str:
+    if pd.isna(before) or pd.isna(after):
+        return "Not graded"
+    if before == after:
+        return "Both passed" if before else "Neither passed"
+    return f"Only {short(names[0] if before else names[1])} passed"
 
 
 def _finding(ratios: pd.Series, tasks: int, treatment: str) -> str:
@@ -106,12 +153,10 @@ def _drawn_differences(evidence: Evidence, metric: Metric) -> Markup:
     summary = paired(values.to_numpy())
     if summary.p is None:
         return nothing(f"Both runs succeeded in only {count(summary.pairs, 'pair')}, which is too few to describe.")
-    title = f"{metric.name}: lower with {evidence.arms[1]} in {(values < 0).sum():,} of {count(len(values), 'pair')}"
+    median = metric.show(summary.median)
+    title = f"{metric.name}: with {evidence.arms[1]}, the median of {count(len(values), 'pair')} differs by {median}"
     alt = f"A histogram of differences, from {metric.show(values.min())} to {metric.show(values.max())}."
-    note = (
-        f"The median difference is {metric.show(summary.median)} "
-        f"(95% interval {_bounds(summary, metric)}; p {_p_value(summary, equals='= ')})."
-    )
+    note = f"Its 95% interval is {_bounds(summary, metric)} (p {_p_value(summary, equals='= ')})."
     return figure(title, alt, lambda: plot.differences(by_pair, unit=metric.column)) + paragraph(note)
 
 

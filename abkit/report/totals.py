@@ -10,7 +10,7 @@ from abkit import plot
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.tables import arms
 from abkit.analysis.tables.metrics import metric_of
-from abkit.display import change, count, dollars, listing, percent, points
+from abkit.display import change, dollars, listing, percent, points
 from abkit.report.figure import figure
 from abkit.report.html import nothing, paragraph, table
 
@@ -37,7 +37,7 @@ def success(comparisons: list[Comparison]) -> Markup:
             delta = differences[arm.cond]
             row[3:] = _fine_points(delta.estimate or 0), f"{points(delta.low)} to {points(delta.high)}"
         rows.append(row)
-    notes = [*_set_aside(by_arm)]
+    notes = []
     if any(abs(arm.successes / arm.runs - arm.success_rate) > 0.0005 for arm in by_arm.itertuples()):
         notes.append("Tasks have unequal numbers of runs, so the rate is the mean of the tasks' own rates.")
     notes.append(
@@ -54,7 +54,12 @@ def _success_title(comparisons: list[Comparison]) -> str:
     more = [comparison.treatment for comparison in comparisons if comparison.success_delta.above(0)]
     less = [comparison.treatment for comparison in comparisons if comparison.success_delta.below(0)]
     findings = [f"{listing(names)}: success is {word}" for names, word in ((more, "higher"), (less, "lower")) if names]
-    return "; ".join(findings) or "No difference in success is proven"
+    if findings or len(comparisons) > 1:
+        return "; ".join(findings) or "No difference in success is proven"
+    before, after = map(percent, comparisons[0].success_rates)
+    if before == after:
+        return f"Both arms succeeded in {before} of their runs"
+    return f"Success went from {before} to {after}, but for new tasks no difference is proven"
 
 
 def cost(comparisons: list[Comparison]) -> Markup:
@@ -70,8 +75,6 @@ def cost(comparisons: list[Comparison]) -> Markup:
         for arm in by_arm.itertuples()
     ]
     body = bars + table(["Arm", "Spend", "Successes", "Spend ÷ successes"], rows)
-    if set_aside := _set_aside(by_arm):
-        body += paragraph(" ".join(set_aside))
     if any(is_weighted(arm) for arm in by_arm.itertuples()):
         body += _weighting(comparisons, known)
     return body + _ratios(comparisons)
@@ -113,11 +116,14 @@ def _ratios(comparisons: list[Comparison]) -> Markup:
             before, after = (_sum(arm.cost_per_success) for arm in comparison.arms.values())
             ratio = f"{after} ÷ {before} = {comparison.cost_ratio.estimate:.3f}"
             rows.append(
-                [comparison.treatment, ratio, _bounds(comparison.cost_ratio), _bounds(comparison.cost_ratio_new_tasks)]
+                [comparison.treatment, ratio, _bounds(comparison.cost_ratio_new_tasks), _bounds(comparison.cost_ratio)]
             )
     if not rows:
         return nothing("There is no ratio: it takes a known cost and a success in each arm.")
-    return table(["Arm", "Ratio to the baseline", "These tasks", "New tasks"], rows)
+    header = ["Arm", "Ratio to the baseline", "New tasks", "These tasks"]
+    if not any(comparison.cost_ratio.low for comparison in comparisons):  # that interval takes repetitions
+        return table(header[:-1], [row[:-1] for row in rows])
+    return table(header, rows)
 
 
 def _bounds(interval: Any) -> str:
@@ -138,16 +144,6 @@ def _successes(arm: Any) -> str:
 
 def _quotient(usd: float, successes: Any) -> str:
     return "n/a" if pd.isna(successes) or not successes else _sum(usd / successes)
-
-
-def _set_aside(by_arm: pd.DataFrame) -> list[str]:
-    """Return a sentence on the runs that are in no figure, if there are any."""
-    parts = [
-        f"{count(arm.set_aside, 'run')} of {arm.cond}'s {arm.runs + arm.set_aside}"
-        for arm in by_arm.itertuples()
-        if arm.set_aside
-    ]
-    return [f"Set aside, because they never ran or the API failed them: {listing(parts, 13)}."] if parts else []
 
 
 def _all_arms(comparisons: list[Comparison]) -> pd.DataFrame:

@@ -20,6 +20,7 @@ def test_a_comparison_shows_the_keys_of_its_json_and_its_tables_and_nothing_else
     assert (found.format, found.dates) == (found.to_dict()["format"], [])
 
 
-def test_tasks_that_only_save_nothing_are_not_said_to_do_worse():
-    warnings = " ".join(abkit.compare(made_up_runs([0.5] * 6 + [1.001, 1.3], noise=0.002)).warnings)
-    assert "did worse on t7." in warnings and "saved nothing on t6." in warnings
+def test_a_task_that_does_worse_is_in_the_table_and_never_in_the_advice():
+    found = abkit.compare(made_up_runs([0.5] * 7 + [1.3], noise=0.002))
+    assert found.by_task.query("low > 1")["task"].tolist() == ["t7"]
+    assert "t7" not in repr(found)

@@ -5,7 +5,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import abkit
-from tests.support import EXAMPLE, cut_short, made_up_runs
+from tests.support import EXAMPLE, RELEASED_EXAMPLE, cut_short, made_up_runs
 
 KEY = ["task", "rep", "cond"]
 
@@ -39,12 +39,14 @@ def test_changing_a_table_changes_no_verdict(found):
 
 
 def test_the_tables_hold_the_verdicts_own_figures(found):
-    assert found.overall.loc[0, "low"] == found.cost_ratio.low
+    assert found.overall.loc[1, "low"] == found.cost_ratio_new_tasks.low
     by_arm = found.by_arm
     before, after = by_arm["sum_of_mean_costs"] / by_arm["sum_of_success_rates"]
     assert after / before == pytest.approx(found.cost_ratio.estimate)
-    assert found.by_task.set_index("task")["high"].to_dict() == {
-        task.task: task.cost_ratio.high for task in found.tasks
+    repeated = abkit.Results(RELEASED_EXAMPLE).compare()
+    assert repeated.overall.loc[0, "low"] == repeated.cost_ratio.low
+    assert repeated.by_task.set_index("task")["high"].to_dict() == {
+        task.task: task.cost_ratio.high for task in repeated.tasks
     }
     assert found.by_pair["difference"].median() == pytest.approx(found.paired.median)
     assert found.cost_split[["baseline", "treatment"]].sum().tolist() == pytest.approx([before, after])
@@ -62,9 +64,9 @@ def test_two_runs_part_at_the_turn_of_their_first_different_call(results, found)
 def test_chosen_tasks_are_exploratory_and_a_wrong_name_is_refused(results):
     chosen = results.compare(tasks=["stuck-orders", "stuck-sync"])
     assert chosen.why.startswith("Exploratory") and set(chosen.by_task["task"]) == {"stuck-orders", "stuck-sync"}
-    costliest = results.compare(tasks=["csv-last-row", "discount-rounding", "money-format", "stuck-sync"])
-    assert costliest.cost_ratio.high < 1 and (costliest.verdict, costliest.reason) == ("unknown", "chosen_tasks")
-    assert "new experiment" in costliest.next_step
+    best = results.compare(tasks=results.compare().by_task["task"][:30].tolist())
+    assert best.cost_ratio_new_tasks.high < 1 and (best.verdict, best.reason) == ("unknown", "chosen_tasks")
+    assert "new experiment" in best.next_step
     with pytest.raises(abkit.AbkitError, match="stuck-order"):
         results.compare(tasks=["stuck-order"])
 
@@ -85,9 +87,10 @@ def test_the_ranking_puts_those_to_keep_first_and_says_the_most_that_each_saves(
     runs.to_csv(tmp_path / "runs.csv", index=False)
     results = abkit.Results(tmp_path / "runs.csv")
     ranking, best = results.ranking(), results.compare()
-    assert (best.treatment, best.cost_ratio.high) == ("D", ranking["high"][0])
+    assert (best.treatment, best.cost_ratio_new_tasks.high) == ("D", ranking["high"][0])
     assert ranking["treatment"].tolist() == ["D", "C", "B"]
-    assert ranking["most_saved"].tolist() == pytest.approx([0.5, 0.1, 0], abs=0.04)
+    assert ranking["most_saved"].tolist() == pytest.approx([*(1 - ranking["low"][:2]), 0])
+    assert ranking["estimate"].tolist() == pytest.approx([0.5, 0.9, 1.5], rel=0.04)
 
 
 def test_a_table_that_needs_transcripts_says_where_to_get_it():

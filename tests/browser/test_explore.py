@@ -18,10 +18,10 @@ def test_the_explore_notebook_survives_a_second_run_and_follows_its_widgets(page
         expect(page.get_by_text("The model was scripted")).to_have_count(2)
         if last_cell == "[14]:":
             run_cells(page)
-    expect(page.get_by_text("Cost per success: lower with trim")).to_be_visible()
+    expect(page.get_by_text("Cost per run: lower with trim")).to_be_visible()
     page.get_by_label("Metric").select_option(label="Output tokens")
-    expect(page.get_by_text("Output tokens per success: lower with trim")).to_be_visible()
-    page.get_by_label("Pair", exact=True).select_option(label="stuck-sync, repetition 2")
+    expect(page.get_by_text("Output tokens per run: lower with trim")).to_be_visible()
+    page.get_by_label("Pair", exact=True).select_option(label="stuck-sync, repetition 1")
     expect(page.get_by_text("Bash cat logs/sync.log")).to_have_count(2)
     page.get_by_text("Bash cat logs/sync.log").first.click()
     expect(page.get_by_text("command: cat logs/sync.log").first).to_be_visible()

@@ -1,5 +1,5 @@
 import io
-from itertools import combinations
+from itertools import combinations, pairwise
 from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 import abkit
 from abkit import plot
 from abkit.plot.canvas import TREATMENT
-from tests.support import EXAMPLE, made_up_runs
+from tests.support import EXAMPLE, made_up_runs, runs_with_a_scope
 
-SIZES = pd.DataFrame({"reps": [2, 4], "usd": [5, 10], "chance": [0.4, 0.8], "low": 0.3, "high": 0.9, "chosen": True})
+SIZES = pd.DataFrame(
+    {"tasks": [24, 48], "reps": 1, "usd": [5, 10], "chance": [0.4, 0.8], "low": 0.3, "high": 0.9, "chosen": True}
+)
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +70,11 @@ def test_a_forest_has_its_tables_rows_in_order_and_can_be_restyled_and_saved(tab
     assert "My own title" in svg.getvalue()
 
 
+def test_a_size_is_labelled_with_its_tasks_if_the_table_has_them():
+    for table, labels in ((SIZES, ["24×1", "48×1"]), (SIZES.drop(columns="tasks"), ["1", "1"])):
+        assert [text.get_text() for text in plot.power(table, ax=new_axes()).texts] == labels
+
+
 def test_bars_are_as_long_as_their_values(tables):
     ax = plot.bars(tables.bars, ax=new_axes())
     assert [bar.get_width() for bar in ax.patches] == tables.bars["cost_per_success"].tolist()
@@ -90,7 +97,7 @@ def words(table):
 
 
 def test_a_forest_says_the_same_after_ordinary_edits_of_its_table(tables, tmp_path):
-    made_up_runs([0.6] + [1.1] * 7, arms="ABC").to_csv(tmp_path / "runs.csv", index=False)
+    runs_with_a_scope(arms="ABC").to_csv(tmp_path / "runs.csv", index=False)
     ranking = abkit.Results(tmp_path / "runs.csv").ranking()
     for table in (ranking, tables.forest):
         assert words(pd.read_csv(io.StringIO(table.to_csv(index=False)))) == words(table)
@@ -134,6 +141,16 @@ def test_a_forest_can_be_read_in_any_axes_and_after_a_resize(many_tasks, is_user
     assert len(texts) > 2 * 17 and min(text.get_fontsize() for text in texts) >= 7
     assert all(ax.figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+def test_a_forest_of_a_hundred_tasks_gives_each_one_line_that_can_be_read():
+    ax = plot.forest(abkit.compare(made_up_runs(tasks=100, reps=1, noise=0.3)).by_task)
+    plt.close("all")
+    texts = drawn_texts(ax)
+    names = [name.get_window_extent().padded(-1) for name in ax.get_yticklabels()]
+    assert len(names) == 100 and not any(one.overlaps(other) for one, other in pairwise(names))
+    assert ax.figure.get_figheight() < 20 and min(text.get_fontsize() for text in texts) >= 9
+    assert not any("one run" in text.get_text() for text in texts)
 
 
 @pytest.mark.filterwarnings("error")

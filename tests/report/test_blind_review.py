@@ -10,18 +10,19 @@ from abkit.formats.judgements import read_review
 from abkit.formats.tasks import read_task
 from abkit.report.review.material import read_material
 from abkit.report.review.session import ReviewSession
-from tests.support import EXAMPLE, ROOT, contents
+from tests.support import EXAMPLE, RELEASED_EXAMPLE, ROOT, contents
 
 ARMS = ("concise", "trim")
+SAME_WORK = [f"stuck-{log}" for log in ("sync", "orders", "audit", "backup", "billing", "emails")]
 
 
 @pytest.fixture
 def folder(tmp_path):
-    """A copy of the example in which trim's diffs are better, but for the 6 of one task."""
+    """A copy of the example in which trim's diffs are better, but for those of six tasks."""
     folder = shutil.copytree(EXAMPLE, tmp_path / "data" / "example")
     shutil.copytree(ROOT / "tasks", tmp_path / "tasks")
     for diff in folder.glob("runs/*-trim.diff"):
-        if not diff.name.startswith("stuck-sync"):
+        if not diff.name.startswith(tuple(SAME_WORK)):
             diff.write_text("+the better work\n")
     return folder
 
@@ -62,13 +63,18 @@ def test_identical_diffs_are_skipped_and_counted(folder):
 
 
 def test_with_only_identical_diffs_there_is_nothing_to_judge():
+    before = contents(RELEASED_EXAMPLE)
+    assert "nothing to judge. It skipped 36 pairs" in shown(abkit.review(RELEASED_EXAMPLE))
+    assert contents(RELEASED_EXAMPLE) == before
+
+
+def test_the_example_has_diffs_to_judge_and_opening_its_review_changes_nothing():
     before = contents(EXAMPLE)
-    assert "nothing to judge. It skipped 36 pairs" in shown(abkit.review(EXAMPLE))
-    assert contents(EXAMPLE) == before
+    assert "Pair 1 of 10" in shown(abkit.review(EXAMPLE)) and contents(EXAMPLE) == before
 
 
 def test_an_older_review_skips_its_unjudged_identical_pairs(folder):
-    pairs = [{"task": "stuck-sync", "rep": 1, "choice": "equal"}, {"task": "stuck-sync", "rep": 2, "choice": None}]
+    pairs = [{"task": "stuck-sync", "rep": 1, "choice": "equal"}, {"task": "stuck-orders", "rep": 1, "choice": None}]
     review = {"baseline": "concise", "treatment": "trim", "seed": 0, "pairs": pairs}
     (folder / "review.json").write_text(json.dumps({"format": 1, "reviews": [review]}))
     assert "The review is done" in shown(abkit.review(folder, pairs=2))
@@ -181,7 +187,7 @@ def append(files, text):
     [("*-trim", ".tool/stats.log"), ("money-format-1-trim", ".tool/stats.log"), ("*-concise", "graph/{}.json")],
 )
 def test_files_that_mark_one_arm_are_left_out(tmp_path, runs, path):
-    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    folder = shutil.copytree(RELEASED_EXAMPLE, tmp_path / "example")
     append(folder.glob(f"runs/{runs}.diff"), lambda file: new_file(path.format(file.stem)))
     append(folder.glob("runs/*-1-*.diff"), lambda file: new_file(".both-arms"))
     append([folder / "runs" / "money-format-1-trim.diff"], lambda file: new_file("tests/test_extra.py"))
@@ -191,7 +197,7 @@ def test_files_that_mark_one_arm_are_left_out(tmp_path, runs, path):
 
 
 def test_work_that_the_agent_does_in_one_arm_only_stays(tmp_path):
-    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    folder = shutil.copytree(RELEASED_EXAMPLE, tmp_path / "example")
     append(folder.glob("runs/stuck-sync-*-trim.diff"), lambda file: new_file("logs/sync.log"))
     assert "logs/sync.log" in shown(abkit.review(folder))
 

@@ -16,9 +16,10 @@ def test_the_views_follow_the_controls():
     metric, baseline, treatment = dropdowns.children
     choice, pair = explorer.pair().children
     metric.label = "Re-runs"
+    assert "discount-rounding" in view.value and len(choice.options) == 36
     tasks.value = ["stuck-orders"]
-    assert "Re-runs per success" in view.value and "csv-last-row" not in view.value
-    assert len(choice.options) == 6 and pair.value.count("cat logs/orders.log") >= 2
+    assert "Re-runs per success" in view.value and "discount-rounding" not in view.value
+    assert len(choice.options) == 1 and pair.value.count("cat logs/orders.log") >= 2
     treatment.value = baseline.value
     assert "Choose two different arms" in view.value
 

@@ -14,10 +14,11 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.tables.metrics import COST, EFFORT, Metric
 from abkit.analysis.tables.ranking import unsoundness
 from abkit.formats.ledger import Key
-from abkit.stats.estimate import Sample
+from abkit.stats.estimate import MIN_TASKS, Sample
 
 INTERVAL = ["estimate", "low", "high"]
 ARMS = ["baseline_arm", "treatment_arm"]
+ONE_RUN = "one run"  # the note of a task that has no interval for that reason
 _BY_TASK = [
     *("task", *INTERVAL, "share", "ratio_without", "baseline", "treatment"),
     *("baseline_runs", "baseline_successes", "treatment_runs", "treatment_successes", "note"),
@@ -42,6 +43,18 @@ def overall(comparison: Comparison) -> pd.DataFrame:
     ]
     table = pd.DataFrame(rows).astype(dict.fromkeys(INTERVAL, float)).assign(caveats=unsoundness(comparison))
     return with_arms(table, comparison.evidence)
+
+
+def deciding(comparison: Comparison) -> pd.DataFrame:
+    """Return the ratio of costs per success as one row, with the interval that decided."""
+    tasks, ratio = "For new tasks like these", comparison.deciding_ratio
+    if comparison.rests_on_these_tasks:
+        tasks = "On these tasks"
+    elif comparison.scope:
+        tasks, ratio = "For new tasks in the scope", comparison.ratio_in_scope
+    note = f"it takes {MIN_TASKS} tasks" if len(comparison.tasks) < MIN_TASKS else ""
+    row = {"tasks": tasks, **asdict(ratio), "note": note, "caveats": unsoundness(comparison)}
+    return with_arms(pd.DataFrame([row]).astype(dict.fromkeys(INTERVAL, float)), comparison.evidence)
 
 
 def by_arm(comparison: Comparison) -> pd.DataFrame:
@@ -130,7 +143,7 @@ def _why_no_interval(sample: Sample, task: int, arms: tuple[str, str], metric: M
     if not (before > 0 and after > 0):
         return f"from {metric.show(before)} to {metric.show(after)} a run"
     if sample.lone[task]:
-        return "one run"
+        return ONE_RUN
     if successes.min() == 1:
         return "one success"
     is_from_one_run = (np.count_nonzero(sample.cost[:, sample.task == task], axis=1) == 1).any()

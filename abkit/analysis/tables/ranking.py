@@ -7,7 +7,6 @@ import pandas as pd
 
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.wording import cautions
-from abkit.display import change
 from abkit.stats.estimate import Interval
 from abkit.stats.verdict_rule import LEAVE_OFF
 
@@ -75,7 +74,7 @@ def _caveats(comparison: Comparison) -> list[str]:
         return [unsoundness(comparison)]
     found = []
     if comparison.scope:
-        found.append("scope chosen from the data")
+        found += ["scope chosen from the data", "the figure is for all tasks"]
     if comparison.reason == "success_unproven":
         found.append("a drop in success is not ruled out")
     if comparison.reason == "success_drops":
@@ -83,9 +82,9 @@ def _caveats(comparison: Comparison) -> list[str]:
     if comparison.reason == "saves_on_these_tasks":
         found.append("saves on these tasks, but is not shown to on new ones")
     if comparison.rests_on_these_tasks:
-        found.append("on these tasks")
-    if turning := cautions.deciding_task(comparison):
-        found.append(f"{change(turning.ratio_without)} without {turning.task}")
+        found.append("the interval is for these tasks only")
+    if comparison.verdict != "unknown" and cautions.deciding_task(comparison):
+        found.append("one task decides the direction")
     evidence = comparison.evidence
     if evidence.unknown.any():
         found.append("some costs unknown")

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from abkit.analysis.at_date import must_turn_off
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.judge import Judge
@@ -64,6 +65,26 @@ def explain(comparison: Comparison, judge: Judge) -> Advice:
     return by_reason[comparison.reason](comparison)
 
 
+def for_all(ranked: list[Comparison]) -> str:
+    """Return the one thing to do about several treatments, which come with the best first."""
+    best = ranked[0]
+    if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
+        return f"Turn {listing(turn_off)} off, and go back to {best.baseline}."
+    if sum(each.verdict == "keep" for each in ranked) > 1:
+        return f"Turn {best.treatment} on, and no other: it saved most, and the tools were not tested together."
+    if best.verdict == "keep" or best.scope:
+        return best.next_step
+    undecided = next((each for each in ranked if each.verdict == "unknown"), None)
+    if undecided is None:
+        return f"Stay on {best.baseline}."
+    return f"{_stay(best)}, and decide on {undecided.treatment} first. {remedy(undecided)}"
+
+
+def remedy(comparison: Comparison) -> str:
+    """Return what would turn "we don't know" into an answer, without the advice to stay on the baseline."""
+    return comparison.next_step.removeprefix(f"{_stay(comparison)}. ") if comparison.verdict == "unknown" else ""
+
+
 def _too_few_runs(comparison: Comparison) -> Advice:
     pairs = comparison.evidence.sample.pairs if comparison.tasks else 0
     verb = "is" if pairs == 1 else "are"
@@ -122,19 +143,28 @@ def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
 def _saves(comparison: Comparison) -> Advice:
     worst_drop = -(comparison.success_delta.low or 0)
     held = f"any drop in success is under {math.ceil(100 * worst_drop)} points" if worst_drop > 0 else "success rose"
+    why = f"{_cost_moved(comparison)}, {_through_success(comparison) or f'and {held}'}."
     return Advice(
-        " ".join([f"{_cost_moved(comparison)}, and {held}.", *_if_unproven(comparison.deciding_ratio)]),
+        " ".join([why, *_if_unproven(comparison.deciding_ratio)]),
         f"Turn {comparison.treatment} on. Measure again when the model, the CLI or the tool changes.",
     )
 
 
+def _through_success(comparison: Comparison) -> str:
+    """Return a clause if most of a saving comes from more successes, and not from cheaper runs."""
+    before, after = comparison.success_rates
+    per_success = comparison.deciding_ratio.estimate or 1
+    per_run = per_success * after / before
+    if per_run <= before / after:
+        return ""
+    return f"mostly because more runs succeeded: the cost of a run {_direction(per_run)}"
+
+
 def _saves_in_scope(comparison: Comparison) -> Advice:
-    evidence, kinds = comparison.evidence, listing(comparison.scope, most=len(comparison.scope))
-    inside = evidence.sample_on(set(evidence.shared["task"][evidence.shared["kind"].isin(comparison.scope)]))
-    cost, overall = inside.new_tasks.interval(comparison.alpha), comparison.deciding_ratio
+    kinds, cost = listing(comparison.scope, most=len(comparison.scope)), comparison.ratio_in_scope
     why = [f"On tasks of the kind {kinds}, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
-    if overall.estimate:
-        why.append(f"Over all tasks the change is {change(overall.estimate)} ({span(overall)}).")
+    if overall := comparison.deciding_ratio.estimate:
+        why.append(f"Over all tasks the change is {change(overall)}.")
     return Advice(
         " ".join(why),
         f"Use {comparison.treatment} only for that kind of work: {kinds}. This scope was chosen from the data, which "
@@ -146,7 +176,7 @@ def _saves_on_these_tasks(comparison: Comparison) -> Advice:
     new = comparison.cost_ratio_new_tasks
     reach = f"the change could be anywhere from {span(new)}" if new.low else "so few say nothing"
     return Advice(
-        f"On {count(len(comparison.tasks), 'task')}, cost per successful task {_moved(comparison.cost_ratio)}. "
+        f"On the tasks that were run, cost per successful task {_direction(comparison.cost_ratio.estimate or 1)}. "
         f"But a tool's effect differs by task, and for new tasks like these {reach}.",
         f"{_stay(comparison)}. {more_runs.to_settle(comparison)}",
     )
@@ -189,7 +219,7 @@ def _too_wide(comparison: Comparison) -> Advice:
     best, worst = dollars(bill * (cost.low - 1), signed=True), dollars(bill * (cost.high - 1), signed=True)
     return Advice(
         f"The change in cost per successful task could be anywhere from {span(cost)}. {_NOT_NO_EFFECT}",
-        f"{_stay(comparison)}: per 100 successful tasks, {comparison.treatment} could change the bill by anything "
+        f"{_stay(comparison)}. Per 100 successful tasks, {comparison.treatment} could change the bill by anything "
         f"from {best} to {worst}. {more_runs.to_settle(comparison)}",
     )
 
@@ -219,10 +249,12 @@ def _cost_moved(comparison: Comparison) -> str:
 
 def _moved(cost: Interval) -> str:
     """Return a ratio in words, such as "fell 20% (−25% to −15%)"."""
-    ratio = cost.estimate or 1
+    return f"{_direction(cost.estimate or 1)} ({span(cost)})"
+
+
+def _direction(ratio: float) -> str:
     size, direction = percent(abs(ratio - 1)), "fell" if ratio < 1 else "rose"
-    moved = "came out the same" if size == percent(0) else f"{direction} {size}"
-    return f"{moved} ({span(cost)})"
+    return "came out the same" if size == percent(0) else f"{direction} {size}"
 
 
 def _if_unproven(cost: Interval) -> list[str]:

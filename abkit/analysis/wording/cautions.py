@@ -107,11 +107,16 @@ def about_result(comparison: Comparison) -> Iterator[str]:
     yield from _more_calls_at_flat_cost(comparison)
 
 
-def about_runs(evidence: Evidence) -> Iterator[str]:
-    """Yield a warning for each kind of run that is set aside, incomplete or unusual."""
+def about_runs(evidence: Evidence, losses: Losses | None = None) -> Iterator[str]:
+    """Yield one warning for each kind of run that is set aside, missing or unusual. Only judged runs have losses."""
     set_aside = evidence.recorded.drop(evidence.runs.index)
     if len(set_aside):
-        yield f"Set aside: {evidence.per_arm(set_aside)} that never ran, or that the API failed."
+        tasks = listing(sorted(set(set_aside["task"])), most=3)
+        yield f"Set aside: {evidence.per_arm(set_aside)} that never ran, or that the API failed, on {tasks}."
+    if losses:
+        yield from _losses(losses, set_aside)
+    if set_aside.empty and not (losses and len(losses.lost) + len(losses.extra)):
+        yield from _incomplete_pairs(evidence)
     if evidence.unknown.any():
         yield (
             f"The cost of {evidence.per_arm(evidence.shared[evidence.unknown])} is unknown or only a lower bound. "
@@ -120,7 +125,6 @@ def about_runs(evidence: Evidence) -> Iterator[str]:
     one_sided = sorted(set(evidence.runs["task"].unique()) - set(evidence.tasks))
     if one_sided:
         yield f"Left out of the comparison, because only one arm ran them: {listing(one_sided)}."
-    yield from _incomplete_pairs(evidence)
     yield from about_flags(evidence)
     yield from _idle_tool(evidence)
     yield from _unplanned_cache(evidence)
@@ -133,10 +137,12 @@ def about_flags(evidence: Evidence) -> Iterator[str]:
             yield f"{evidence.per_arm(evidence.flagged(flag))} {meaning}."
 
 
-def about_losses(losses: Losses) -> Iterator[str]:
+def _losses(losses: Losses, set_aside: pd.DataFrame) -> Iterator[str]:
     """Yield a sentence that names the runs, for each way in which some are lost, extra or in doubt."""
+    key = ["task", "rep", "cond"]
+    is_set_aside = losses.lost.set_index(key).index.isin(set_aside.set_index(key).index)
     kinds = {
-        "Lost": losses.lost,
+        "Lost": losses.lost[~is_set_aside],
         "Repeated in one arm only, and only for some tasks": losses.extra,
         "Graded, but in doubt": losses.doubted,
         "Run again after a void try, far more often than in the other arm": losses.retried,

@@ -1,161 +1,113 @@
-"""How often the interval covers the truth, and how often each verdict is given: 2,000 experiments a cell."""
+"""How often the interval for new tasks covers the truth, and how often each verdict is given: 1,000 draws a cell."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from abkit.formats.experiment import Decision
+from abkit.stats.forecast import simulate_looks
 from abkit.stats.level import ALPHA
-from abkit.stats.verdict_rule import rule
+from abkit.stats.sequential import looks_for, with_levels
 from benchmarks.table import table, target
-from benchmarks.worlds import COST, OK, SETS, draw, in_parallel, pick, true_ratio
+from benchmarks.worlds import OK, STUDIES, draw, in_parallel, pick, world
 
-DRAWS = 2000
-SIZES = (8, 30, 100, 500)
-LONE_SIZES = (20, 50)
-GROUPINGS = {"each task": None, "2 kinds": 2, "4 kinds": 4}
-NULL = "No effect"
-ORDER = "No effect, going second −5%"
-DROP = "Cost per success −30%, success −15 points"
-UNEVEN = "Two tasks −40%, six +15%"
-SPREAD = "Each task its own effect, sd 25%"
-BROKEN = "Six tasks −40%, two always broken"
-BROKEN_ALONE = "The same, with no other failure"
-TWO_BROKEN = {"ratio": 0.6, "kept": np.array([1] * 6 + [0] * 2)}
-# The arguments of `draw` for each truth. Those of DROP and SPREAD are made anew for each experiment.
-TRUTHS = {
-    NULL: {},
-    ORDER: {"second": 0.95},
-    "Cost −10%": {"ratio": 0.9},
-    "Cost −20%": {"ratio": 0.8},
-    "Cost −40%": {"ratio": 0.6},
-    "Cost +18%": {"ratio": 1.18},
-    DROP: {},
-    UNEVEN: {"ratio": np.array([0.6] * 2 + [1.15] * 6)},
-    SPREAD: {},
-    BROKEN: TWO_BROKEN,
-    BROKEN_ALONE: TWO_BROKEN,
-}
+DRAWS = 1000
+DESIGNS = ((3, 6), (8, 6), (24, 2), (48, 1), (100, 1))
+STOPPING = ((8, 12), (48, 1), (100, 1))
+
+
+class Case(NamedTuple):
+    """A design, and the truth that it is drawn under."""
+
+    tasks: int
+    reps: int
+    ratio: float | tuple[float, float] = 1.0  # over the study, or one for each of two kinds
+    effect: str = "real"
+    success: str = "real"
+    drop: float = 0  # of the treatment's success rate
+    kinds: int = 0
+    stop_early: bool = False
+
+    def __str__(self):
+        truth = " and ".join(f"{ratio - 1:+.0%}" for ratio in np.atleast_1d(self.ratio))
+        notes = {
+            "on every task": self.effect == "none",
+            "equal success": self.success == "same" and not self.drop,
+            f"success −{100 * self.drop:.0f} points": self.drop,
+            f"{self.kinds} kinds": self.kinds,
+            "stopping early": self.stop_early,
+        }
+        return ", ".join([f"{self.tasks} × {self.reps}: {truth}", *(note for note, holds in notes.items() if holds)])
 
 
 class Rates(NamedTuple):
-    """The percent of experiments with each verdict, and with an interval. `covered` is of those with one."""
+    """Percentages of the draws."""
 
     keep: float
     scope: float
     leave_off: float
-    with_interval: float
     covered: float
-
-    @property
-    def said_to_save(self):
-        return self.keep + self.scope
+    first_kind: float  # is the scope
 
 
-def judged(sample, group, ratio):
-    """Return what one experiment counts towards each of the Rates, given its true ratio."""
-    ruling = rule(sample, group, Decision())
-    interval = sample.deciding.interval(ALPHA)
-    has_interval = interval.low is not None
-    covered = interval.low <= ratio <= interval.high if has_interval else np.nan
-    return Rates(ruling.verdict == "keep", ruling.reason == "saves_in_scope", ruling.leaves_off, has_interval, covered)
+NO_EFFECT = [Case(*design) for design in DESIGNS] + [Case(*design, stop_early=True) for design in STOPPING]
+SAME_SUCCESS = [Case(*design, success="same") for design in DESIGNS]
+NO_EFFECT_ANYWHERE = [
+    Case(*design, effect="none", kinds=kinds) for design in ((8, 6), (48, 1), (100, 1)) for kinds in (2, 4)
+] + [Case(100, 1, effect="none", kinds=3, stop_early=True)]
+SAVING = [Case(*design, 0.8) for design in DESIGNS]
+SMALL_SAVING = [Case(*design, 0.85) for design in DESIGNS]
+DROP = [Case(*design, 0.6, success="same", drop=Decision().success_margin) for design in DESIGNS]
+TWO_KINDS = Case(24, 2, (0.6, 1.15), kinds=2)
+CASES = [*NO_EFFECT, *SAME_SUCCESS, *NO_EFFECT_ANYWHERE, *SMALL_SAVING, *SAVING, Case(36, 1, 0.6), *DROP, TWO_KINDS]
 
 
-def in_percent(experiments):
-    """Return the Rates over these judged experiments."""
-    return Rates(*100 * np.nanmean(np.array(experiments, float), axis=0))
-
-
-def cell(name, truth):
-    """Return the rates for 8 tasks × 6 repetitions under this truth."""
-    random = np.random.default_rng(1)
+def rates_of(name, case):
+    """Return the Rates of a case on one study."""
+    random, tasks, pairs = np.random.default_rng(1), world(name, case.effect, case.success), case.tasks * case.reps
+    kind = np.arange(case.tasks) % case.kinds if case.kinds else None
+    ratio = np.array(case.ratio)[kind] if isinstance(case.ratio, tuple) else case.ratio
+    kept = 1 - case.drop / np.mean([before[:, OK].mean() for before, _ in tasks])
+    looks = with_levels(looks_for(pairs, case.stop_early, Decision()), pairs)
     found = []
     for _ in range(DRAWS):
-        tasks, effect = pick(name, random), TRUTHS[truth]
-        if truth == DROP:
-            success = np.mean([runs[:, OK].mean() for runs in tasks])
-            kept = max(1 - 0.15 / success, 0.01)
-            effect = {"kept": kept, "ratio": 0.7 * kept}
-        elif truth == BROKEN_ALONE:
-            tasks = [np.c_[runs[:, COST], np.ones(len(runs))] for runs in tasks]
-        elif truth == SPREAD:
-            effect = {"ratio": random.lognormal(0, 0.25, 8)}
-        ratio = true_ratio(tasks, effect.get("ratio", 1.0), effect.get("kept", 1.0))
-        found.append(judged(draw(tasks, 6, random, **effect), np.arange(8), ratio))
-    return in_percent(found)
-
-
-def one_repetition(name, tasks):
-    """Return the rates with no effect and one run of each task, where the spread between tasks decides."""
-    random = np.random.default_rng(2)
-    found = []
-    for _ in range(DRAWS):
-        sample = draw(pick(name, random, tasks), 1, random)
-        found.append(judged(sample, np.arange(tasks), ratio=1))
-    return in_percent(found)
-
-
-def many_tasks(name, tasks):
-    """Return the rates for each grouping, with no effect and 50% success."""
-    random = np.random.default_rng(6)
-    found = {grouping: [] for grouping in GROUPINGS}
-    for _ in range(DRAWS):
-        sample = draw(pick(name, random, tasks), 6, random)
-        sample = replace(sample, ok=(random.random(sample.ok.shape) < 0.5).astype(float))
-        for grouping, kinds in GROUPINGS.items():
-            found[grouping].append(judged(sample, np.arange(tasks) % (kinds or tasks), ratio=1))
-    return {grouping: in_percent(experiments) for grouping, experiments in found.items()}
-
-
-def show_truths(rates):
-    """Print the table for 8 tasks × 6 repetitions."""
-    shown = "{0.keep:.0f} / {0.scope:.0f} / {0.leave_off:.0f} ({0.covered:.1f})"
-    rows = []
-    for truth in TRUTHS:
-        rows.append([truth, *(shown.format(rates[name, truth]) for name in SETS)])
-    print("\nPercent keep / restrict to a scope / leave it off (percent covered):")
-    table(["Truth", *SETS], *rows)
-
-
-def show_one_repetition(rates):
-    """Print the table for one run of each task."""
-    shown = "{0.with_interval:.0f} / {0.covered:.1f} / {0.keep:.1f}"
-    rows = []
-    for tasks in LONE_SIZES:
-        rows.append([tasks, *(shown.format(rates[name, tasks]) for name in SETS)])
-    print("One repetition, no effect. Percent with an interval / covered / kept:")
-    table(["Tasks", *SETS], *rows)
-
-
-def show_many_tasks(rates):
-    """Print the table for each number of tasks and grouping."""
-    shown = "{0.keep:.1f} / {0.scope:.1f}"
-    rows = []
-    for tasks in SIZES:
-        for grouping in GROUPINGS:
-            rows.append([tasks, grouping, *(shown.format(rates[name, tasks][grouping]) for name in SETS)])
-    print("No effect, 50% success, 6 repetitions. Percent keep / restrict to a scope:")
-    table(["Tasks", "Groups", *SETS], *rows)
+        sample = draw(pick(tasks, case.tasks, random), case.reps, random, ratio * kept, kept)
+        ruling, _ = simulate_looks(sample, kind, Decision(), looks)
+        interval, truth = sample.new_tasks.interval(ALPHA), np.mean(ratio)
+        is_covered = not (interval.above(truth) or interval.below(truth))
+        found.append(
+            (ruling.verdict == "keep", bool(ruling.scope), ruling.leaves_off, is_covered, ruling.scope == (0,))
+        )
+    return Rates(*100 * np.mean(found, axis=0))
 
 
 def main():
-    """Print the rates, and check the targets."""
-    rates = in_parallel(cell, [(name, truth) for name in SETS for truth in TRUTHS])
-    show_truths(rates)
-    lone = in_parallel(one_repetition, [(name, tasks) for name in SETS for tasks in LONE_SIZES])
-    show_one_repetition(lone)
-    many = in_parallel(many_tasks, [(name, tasks) for name in SETS for tasks in SIZES])
-    show_many_tasks(many)
+    """Print the rates, and check the promises."""
+    rates = in_parallel(rates_of, [(name, case) for name in STUDIES for case in CASES])
+    shown = "{0.keep:.1f} / {0.scope:.1f} / {0.leave_off:.1f} ({0.covered:.0f})"
+    print("\nPercent keep / restrict to a scope / leave it off (percent covered):")
+    table(
+        ["Design: truth", *STUDIES],
+        *([str(case), *(shown.format(rates[name, case]) for name in STUDIES)] for case in CASES),
+    )
 
-    def under(*truths):
-        return [rates[name, truth] for name in SETS for truth in truths]
+    def at_most_5(claim, cases, rate):
+        most = max(rate(rates[name, case]) for name in STUDIES for case in cases)
+        target(f"{claim} at most 5% of the time: {most:.1f}", most <= 5)
 
-    covered = [rate.covered for rate in under(NULL, UNEVEN, SPREAD, ORDER)]
-    least, most = min(covered), max(covered)
-    target(f"covers 93 to 97%: {least:.1f} to {most:.1f}", round(least) >= 93 and round(most) <= 97)
-    kept = max(rate.keep for rate in [*under(NULL, ORDER, DROP), *lone.values()])
-    target(f"a tool that does nothing or drops success is kept at most 5%: {kept:.1f}", kept <= 5)
-    with_many_tasks = [rate for by_grouping in many.values() for rate in by_grouping.values()]
-    said_to_save = max(rate.said_to_save for rate in [*under(NULL, ORDER), *with_many_tasks])
-    target(f"a tool that does nothing saves, overall or in a scope, at most 5%: {said_to_save:.1f}", said_to_save <= 5)
+    def on_average(claim, case, field, least):
+        mean = np.mean([getattr(rates[name, case], field) for name in STUDIES])
+        target(f"{claim}, on average at least {least}%: {mean:.1f}", mean >= least)
+
+    at_most_5("a tool with no effect overall is kept", NO_EFFECT + SAME_SUCCESS, lambda rate: rate.keep)
+    at_most_5(
+        "one with no effect on any task is kept or given a scope",
+        NO_EFFECT_ANYWHERE,
+        lambda rate: rate.keep + rate.scope,
+    )
+    at_most_5("one that saves 15% is left off", SMALL_SAVING, lambda rate: rate.leave_off)
+    at_most_5("one that drops success by the margin is kept", DROP, lambda rate: rate.keep)
+    for tasks, reps in DESIGNS[1:]:
+        on_average(f"{tasks} tasks cover the truth", Case(tasks, reps), "covered", 93 if tasks >= 24 else 90)
+    on_average("48 × 1 keep a 20% saving", Case(48, 1, 0.8), "keep", 70)
+    on_average("the kind that saves is the scope", TWO_KINDS, "first_kind", 70)

@@ -1,4 +1,8 @@
-"""Draw experiments with a known truth, from real control runs if they are beside the checkout, else from a model."""
+"""Draw experiments with a known truth, from real studies if they are beside the checkout, else from a model.
+
+A study's tasks are drawn with replacement, and runs from that task's real runs in each arm. So the tool's effect differs
+by task as it really did. The treatment's costs are scaled so that the ratio over the whole study is the one asked for.
+"""
 
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -6,70 +10,83 @@ from functools import cache
 import numpy as np
 
 from abkit.formats.table.results import read_results
-from abkit.stats.estimate import TREATMENT, Sample
+from abkit.stats.estimate import BASELINE, TREATMENT, Sample
 from tests.support import SHARED
 
 REAL = {
-    "thol": ("results/thol.csv", "control"),
-    "swe50": ("results/swe50.csv", "baseline"),
-    "axi-github": ("axi-github/results.csv", "cli"),
+    "thol rtk": ("results/thol.csv", "control", "rtk"),
+    "thol caveman": ("results/thol.csv", "control", "caveman"),
+    "swe50": ("results/swe50.csv", "baseline", "lemoncrow"),
+    "axi-github": ("axi-github/results.csv", "cli", "axi"),
 }
-SETS = list(REAL) if SHARED.is_dir() else ["simulated"]
+STUDIES = list(REAL) if SHARED.is_dir() else ["simulated"]
 COST, OK = 0, 1  # the columns of a task's runs
 
 
 @cache
-def pools(name):
-    """Return a set's tasks, each as an array of its runs, with the columns COST and OK."""
+def study(name):
+    """Return a study's tasks. Each has the baseline's runs and the treatment's, with the columns COST and OK."""
     if name == "simulated":
         return _simulated_tasks()
-    file, control = REAL[name]
+    file, *arms = REAL[name]
     rows, _ = read_results(SHARED / file)
     by_task = {}
     for row in rows:
-        if row["cond"] == control and row["cost_usd"]:
-            by_task.setdefault(row["task"], []).append((row["cost_usd"], row["ok"]))
-    return [np.array(runs, float) for runs in by_task.values() if len(runs) > 1]
+        if row["cond"] in arms and row["cost_usd"]:
+            by_task.setdefault(row["task"], ([], []))[arms.index(row["cond"])].append((row["cost_usd"], row["ok"]))
+    return [[np.array(runs, float) for runs in task] for task in by_task.values() if all(task)]
 
 
 def _simulated_tasks(tasks=40, runs=20):
     random = np.random.default_rng(0)
-    costs = random.lognormal(0, 0.6, tasks)
-    noises = random.lognormal(-1.4, 0.5, tasks)
-    successes = random.beta(3, 0.2, tasks)
-    return [
-        np.c_[cost * random.lognormal(0, noise, runs), random.random(runs) < success]
-        for cost, noise, success in zip(costs, noises, successes, strict=True)
-    ]
+    found = []
+    for _ in range(tasks):
+        cost, noise, success = random.lognormal(0, 0.6), random.lognormal(-1.4, 0.5), random.beta(3, 0.2)
+        means = (cost, cost * random.lognormal(0, 0.22))
+        found.append([np.c_[mean * random.lognormal(0, noise, runs), random.random(runs) < success] for mean in means])
+    return found
 
 
-def pick(name, random, tasks=8):
-    """Return this many of a set's tasks, repeating some only if it has too few."""
-    found = pools(name)
-    return [found[index] for index in random.choice(len(found), tasks, replace=tasks > len(found))]
+@cache
+def world(name, effect="real", success="real"):
+    """Return a study's tasks, scaled to a ratio of 1 overall.
+
+    With the `effect` "none", both arms have the baseline's runs. With the `success` "same", the treatment's runs pass as
+    often as the baseline's of that task, and else as they really did.
+    """
+    tasks = [[before, before.copy() if effect == "none" else after.copy()] for before, after in study(name)]
+    if success == "same":
+        for before, after in tasks:
+            after[:, OK] = before[:, OK].mean()
+    per_success = [np.divide(*np.sum([task[arm].mean(axis=0) for task in tasks], axis=0)) for arm in (0, 1)]
+    for _, after in tasks:
+        after[:, COST] *= per_success[BASELINE] / per_success[TREATMENT]
+    return tasks
 
 
-def draw(tasks, reps, random, ratio=1.0, kept=1.0, second=1.0):
-    """Return an experiment in which both arms resample the same runs.
+def pick(tasks, count, random):
+    """Return this many of a world's tasks, with replacement."""
+    return [tasks[index] for index in random.integers(len(tasks), size=count)]
 
-    The treatment's cost is multiplied by `ratio` and it keeps `kept` of its successes, each a number or one for each
-    task. Whichever run of a pair goes second costs `second` times as much.
+
+def draw(tasks, reps, random, ratio=1.0, kept=1.0):
+    """Return an experiment on these tasks.
+
+    The treatment's cost is multiplied by `ratio`, a number or one for each task, and it keeps `kept` of its successes.
     """
     task = np.repeat(np.arange(len(tasks)), reps)
     rep = np.tile(np.arange(1, reps + 1), len(tasks))
-    drawn = np.concatenate([runs[random.integers(len(runs), size=(2, reps))] for runs in tasks], axis=1)
-    cost, ok = drawn[..., COST], drawn[..., OK]
+    places = random.random((len(tasks), 2, reps))
+    drawn = np.array(
+        [
+            [runs[(at * len(runs)).astype(int)] for runs, at in zip(*each, strict=True)]
+            for each in zip(tasks, places, strict=True)
+        ]
+    )
+    cost, chance = (drawn[..., column].transpose(1, 0, 2).reshape(2, -1) for column in (COST, OK))
     cost[TREATMENT] *= np.broadcast_to(ratio, len(tasks))[task]
-    ok[TREATMENT] *= random.random(len(task)) < np.broadcast_to(kept, len(tasks))[task]
-    second_arm = (task + rep) % 2
-    cost[second_arm, np.arange(len(task))] *= second
-    return Sample(task, rep, cost, ok, np.ones(cost.shape))
-
-
-def true_ratio(tasks, ratio=1.0, kept=1.0):
-    """Return the ratio of costs per success that endless repetitions of `draw` would show."""
-    cost, ok = np.array([runs.mean(axis=0) for runs in tasks]).T
-    return (cost * ratio).sum() / cost.sum() * ok.sum() / (ok * kept).sum()
+    chance[TREATMENT] *= kept
+    return Sample(task, rep, cost, (random.random(cost.shape) < chance).astype(float), np.ones(cost.shape))
 
 
 def is_right(ruling, ratio):

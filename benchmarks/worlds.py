@@ -1,7 +1,7 @@
 """Draw experiments with a known truth, from real studies if they are beside the checkout, else from a model.
 
-A study's tasks are drawn with replacement, and runs from that task's real runs in each arm. So the tool's effect differs
-by task as it really did. The treatment's costs are scaled so that the ratio over the whole study is the one asked for.
+A study's tasks are drawn with replacement, and runs from that task's real runs in each arm. So the tool's effect
+differs by task as it really did. The treatment's costs are scaled to give the wanted ratio over the whole study.
 """
 
 from concurrent.futures import ProcessPoolExecutor
@@ -51,8 +51,8 @@ def _simulated_tasks(tasks=40, runs=20):
 def world(name, effect="real", success="real"):
     """Return a study's tasks, scaled to a ratio of 1 overall.
 
-    With the `effect` "none", both arms have the baseline's runs. With the `success` "same", the treatment's runs pass as
-    often as the baseline's of that task, and else as they really did.
+    With the `effect` "none", both arms have the baseline's runs. With the `success` "same", the treatment's runs pass
+    as often as the baseline's of that task, and else as they really did.
     """
     tasks = [[before, before.copy() if effect == "none" else after.copy()] for before, after in study(name)]
     if success == "same":

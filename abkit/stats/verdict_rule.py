@@ -14,6 +14,9 @@ from abkit.stats.level import ALPHA
 MIN_PAIRS = 5
 NO_KIND = -1
 CLEAR_RISE = 1.1  # a lower bound on these tasks alone must be above this; at 1, a true saving is often left off
+# Among fewer tasks there is often none of the rare ones that only the treatment passes, which can repay a dearer run.
+# So the level for leaving it off on new tasks shrinks below this, by a cube that the calibration benchmark chose.
+FEW_TASKS = 12
 SCOPE_DROP = 2 / 3  # of the margin: a scope has too few pairs to prove that success holds, so its estimate decides
 
 Verdict = Literal["keep", "restrict", "unknown"]
@@ -90,6 +93,7 @@ def rule(sample: Sample, kind: Array | None, decision: Decision, alpha: float = 
     if _saves(cost, decision):
         return Ruling("success_unproven")
     on_these_tasks = sample.these_tasks.interval(alpha)
+    cost = sample.new_tasks.interval(alpha * min(len(sample.columns) / FEW_TASKS, 1) ** 3)
     if cost.above(1) or on_these_tasks.above(CLEAR_RISE):
         return Ruling("costs_more")
     if cost.above(1 - decision.min_saving):

@@ -20,7 +20,8 @@ def judged(runs, *arms, **thresholds):
 
 def planned(runs, reps=6, looks=None, **fields):
     arms = {arm: {} for arm in runs.cond.unique()}
-    plan = Plan(reps=reps, looks=looks or [reps], **{"arms": arms, "tasks": dict.fromkeys(runs.task, ""), **fields})
+    fields = {"arms": arms, "tasks": dict.fromkeys(runs.task, ""), **fields}
+    plan = Plan(format=1, reps=reps, looks=looks or [reps], **fields)  # which counts in repetitions
     runs = runs.copy()
     runs.attrs["plan"] = plan.model_dump_json()
     return runs

@@ -27,7 +27,7 @@ VERIFY = "sleep 0.4; [ -s dist/app -a -s logo.png ] && bin/verify"
 
 def is_unlocked(cache):
     """Return whether every process of the killed collection has gone: each holds the lock on its workspaces."""
-    (workspaces,) = cache.iterdir()
+    (workspaces,) = (marker.parent for marker in cache.glob("*/made-by-abkit"))
     handle = os.open(workspaces, os.O_RDONLY)
     try:
         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)

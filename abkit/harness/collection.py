@@ -18,6 +18,7 @@ from abkit.harness.budget import OutOfBudget
 from abkit.harness.cluster.dispatch import ClusterRunner
 from abkit.harness.cluster.session import on_cluster
 from abkit.harness.free_check import passed_check
+from abkit.harness.freezing.fingerprint import of_installed
 from abkit.harness.order import Pair, pairs_left, runs_in, shuffled
 from abkit.harness.quote import agrees_to_pay, cautions, quote
 from abkit.harness.runner import Runner
@@ -44,13 +45,15 @@ def collect(
                 f"{local.experiment.file}: lanes would warm each other's cache. Use one job with a cold regime."
             )
         if cluster is None:
-            _collect(local, spend, lambda check: Runner(local, check, local.design.site.start_workers(jobs), RUN))
+            _collect(local, spend, lambda check: Runner(local, check, local.design.site.start_workers(jobs), RUN), jobs)
             return
         with on_cluster(local, cluster, insecure) as (session, site):
             _collect(session, spend, lambda check: ClusterRunner(session, check, site))
 
 
-def _collect(session: Session, spend: Spend, make_runner: Callable[[Check], Runner | ClusterRunner]) -> None:
+def _collect(
+    session: Session, spend: Spend, make_runner: Callable[[Check], Runner | ClusterRunner], jobs: int = 1
+) -> None:
     store, plan = session.store, _plan_in_force(session)
     # The machine that froze a plan need not be like the workers, whose versions are held to it as they are admitted.
     takes_workers_word = session.is_on_cluster and not session.has_begun
@@ -63,7 +66,7 @@ def _collect(session: Session, spend: Spend, make_runner: Callable[[Check], Runn
             if session.is_on_cluster:
                 session.design.site.clear()
             return
-    check = passed_check(session)
+    check = passed_check(session, jobs=jobs)
     if plan is None:
         config, tasks = session.experiment.config, len(session.design.tasks)
         reps = config.reps or min(math.ceil(USUAL_PAIRS / tasks), MOST_USUAL_REPS)
@@ -118,6 +121,7 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
         own_keys = {
             key: value for key, value in now.items() if key.startswith(tuple(f"task {task}: " for task in added))
         }
+        own_keys |= of_installed(session.design.installed)
         plan = plan.model_copy(update={"tasks": tasks, "fingerprint": plan.fingerprint | own_keys})
     step = Extension(tasks=len(plan.tasks), reps=reps if reps and is_raised else 1, pairs=plan.target)
     extended = plan.model_copy(update={"extensions": [*plan.extensions, step], "budget_stop": None})

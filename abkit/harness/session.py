@@ -58,6 +58,8 @@ class Session:
             return
         now = self.design.fingerprint(with_installation)
         if self.has_begun:  # a task that was written since takes nothing from its runs, and may extend them
+            if with_installation:
+                now |= fingerprint.of_installed(self.design.installed, self.plan.tasks)
             now = frozen_plan.without_added_tasks(self.plan, now)
         changes = frozen_plan.changes(self.plan.fingerprint, now, whole=with_installation)
         if not changes:

@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from abkit import plot
 from abkit.analysis.history import tables
-from abkit.analysis.history.levers import ASSUMPTIONS
+from abkit.analysis.history.levers import assumptions
 from abkit.analysis.history.screen import MADE_UP, Screen
 from abkit.analysis.history.spend import Spend
 from abkit.display import count, listing, percent, to_the_cent
@@ -64,7 +64,7 @@ def _levers(screen: Screen) -> Markup:
     alt = "; ".join(f"{lever.name}: at most {percent(lever.at_most)}" for lever in screen.levers)
     ceilings = figure("The most that each change could save", alt, lambda: plot.shares(levers, "at_most"))
     entries = render("screen", "levers", levers=screen.levers)
-    return ceilings + paragraph(screen.ceilings) + entries + paragraph(ASSUMPTIONS)
+    return ceilings + paragraph(screen.ceilings) + entries + paragraph(assumptions(screen.spend))
 
 
 def _largest(rows: pd.DataFrame, superlative: str) -> Markup:

@@ -18,18 +18,12 @@ from abkit.formats.summary import Slice
 
 REACHED = 0.5  # the share of its ceiling that a tool is assumed to reach
 PAYBACK_MONTHS = 6  # an answer goes stale with the next model or CLI
-NOISE = 0.45  # of a run's log cost, failures included; it gives the chances of the calibration benchmark
+NOISE = 0.4  # of a run's log cost, with failures and a tool's effect by task; it gives the calibration's chances
 POWER = 0.8
 LEAST_PAIRS = 22  # with fewer, a drop in success cannot be ruled out
-RUN_USD, LONG_RUN_USD = 1.0, 5.0
+RUN_USD = 1.0  # where no prompt was counted
+LEAST_LONG_RUN_USD = 5.0  # a run that outgrows a short context
 SMALLEST_SURE_SAVING = 0.02  # a setting that saves less is not worth anyone's attention
-ASSUMPTIONS = (
-    f"A test's price assumes that a tool reaches half its ceiling, that a run costs {to_the_cent(RUN_USD)} "
-    f"({to_the_cent(LONG_RUN_USD)} for long contexts) and varies by {percent(NOISE)}, and that you want an "
-    f"{percent(POWER)} chance to detect the saving. It is worth testing if that saving is at least "
-    f"{percent(Decision().min_saving)} and repays the test in {PAYBACK_MONTHS} months. `abkit plan` gives the price "
-    "for your own tasks."
-)
 
 
 class NextStep(NamedTuple):
@@ -44,7 +38,7 @@ class _Kind(NamedTuple):
     basis: str  # what its ceiling is
     preset: str  # of `abkit init --tool`
     then: str = ""  # what to do after the command
-    run_usd: float = RUN_USD
+    least_run_usd: float = 0
 
 
 _KINDS = {
@@ -70,7 +64,7 @@ _KINDS = {
         f"All that was paid to carry more than {SHORT_CONTEXT:,} tokens. Compacting sooner has a cost of its own.",
         "shorter_context",
         "Only tasks that outgrow that context can show an effect.",
-        LONG_RUN_USD,
+        LEAST_LONG_RUN_USD,
     ),
     "cheaper_model": _Kind(
         "A cheaper model",
@@ -97,7 +91,7 @@ class Lever:
     def advice(self) -> str:
         """Whether to test it, with the price if that decides."""
         word = "worth testing" if self.worth_testing else "not worth a test"
-        is_large_enough = REACHED * self.at_most >= Decision().min_saving
+        is_large_enough = _saving(self.lever, self.at_most) >= Decision().min_saving
         return f"{word}, at about ${self.test_usd:,.0f}" if self.test_usd and is_large_enough else word
 
 
@@ -116,13 +110,26 @@ def levers(spend: Spend) -> list[Lever]:
     if bash_usd := sum(each.parts.get("bash", 0) for each in asked):  # the rest is taken to be like these
         reach = min(spend.sum("rtk_usd") / bash_usd, 1)
         ceilings["rtk"] = lambda each: reach * each.parts.get("bash", 0)
+    run_usd = spend.prompt_usd or RUN_USD
     found = [
-        _with_test(lever, sum(map(usd_of, spend.summary.slices)) / spend.total_usd, spend.monthly(usd_of))
+        _with_test(lever, sum(map(usd_of, spend.summary.slices)) / spend.total_usd, spend.monthly(usd_of), run_usd)
         for lever, usd_of in ceilings.items()
     ]
     if newer := _newer_model(spend):
         found = [replace(each, why=f"{each.why} {newer}") if each.lever == "cheaper_model" else each for each in found]
     return sorted([*found, _lifetime(spend)], key=lambda lever: -lever.at_most)
+
+
+def assumptions(spend: Spend) -> str:
+    """Return what the prices of the tests rest on."""
+    source = "as one of your prompts does" if spend.prompt_usd else "since no prompt was counted"
+    return (
+        f"A test runs each task once in each arm. Its price assumes that a tool reaches half its ceiling, that a run "
+        f"costs {to_the_cent(spend.prompt_usd or RUN_USD)}, {source} (at least {to_the_cent(LEAST_LONG_RUN_USD)} for "
+        f"long contexts), and that you want an {percent(POWER)} chance to detect the saving. It is worth testing if "
+        f"that saving is at least {percent(Decision().min_saving)} and repays the test in {PAYBACK_MONTHS} months. "
+        "`abkit plan` gives the price for your own tasks."
+    )
 
 
 def expected_saving(spend: Spend, preset: str) -> float | None:
@@ -157,24 +164,25 @@ def _newer_model(spend: Spend) -> str:
 
 
 def pairs_to_detect(saving: float) -> int:
-    """Return the pairs of runs that give a good chance to detect this saving."""
+    """Return the tasks, run once in each arm, that give a good chance to detect this saving."""
     z = NormalDist().inv_cdf(0.975) + NormalDist().inv_cdf(POWER)
-    return max(math.ceil(2 * (z * NOISE / math.log1p(-saving)) ** 2), LEAST_PAIRS)
+    return max(math.ceil(2 * (z * NOISE / math.log1p(-min(saving, 0.99))) ** 2), LEAST_PAIRS)
 
 
-def _with_test(lever: str, at_most: float, monthly_usd: float) -> Lever:
-    kind, saving = _KINDS[lever], REACHED * at_most
+def _with_test(lever: str, at_most: float, monthly_usd: float, run_usd: float) -> Lever:
+    kind, saving = _KINDS[lever], _saving(lever, at_most)
     if at_most < 0.001 or monthly_usd <= 0:
         return Lever(lever, kind.name, at_most, monthly_usd, None, False, "Nothing to save.", kind.basis)
-    test_usd = float(f"{2 * pairs_to_detect(saving) * kind.run_usd:.2g}")  # it is too rough for more digits
-    months = test_usd / (REACHED * monthly_usd)
-    is_large_enough = saving >= Decision().min_saving
+    tasks = pairs_to_detect(saving)
+    test_usd = float(f"{2 * tasks * max(run_usd, kind.least_run_usd):.2g}")  # it is too rough for more digits
+    months = test_usd / _saving(lever, monthly_usd)
+    is_large_enough, share = saving >= Decision().min_saving, "It" if saving == at_most else "Half of it"
     if not is_large_enough:
-        why = f"Half of it is under {percent(Decision().min_saving)}, which is too little to be worth having."
+        why = f"{share} is under {percent(Decision().min_saving)}, which is too little to be worth having."
     elif months > 120:
-        why = "Half of it would take over ten years to repay the test."
+        why = f"{share} would take over ten years to repay the test."
     else:
-        why = f"Half of it would repay the test in {in_months(months)}."
+        why = f"{share} would repay the test, on {tasks:,} tasks, in {in_months(months)}."
     is_worth_it = is_large_enough and months <= PAYBACK_MONTHS
     return Lever(lever, kind.name, at_most, monthly_usd, test_usd, is_worth_it, why, kind.basis)
 
@@ -239,4 +247,5 @@ def _gain(lever: Lever) -> float:
     """Return the dollars that acting on a lever is assumed to gain within the payback time."""
     if lever.lever == "cache_lifetime":
         return PAYBACK_MONTHS * lever.monthly_usd if lever.at_most >= SMALLEST_SURE_SAVING else 0
-    return PAYBACK_MONTHS * REACHED * lever.monthly_usd - (lever.test_usd or 0) if lever.worth_testing else 0
+    saved_usd = PAYBACK_MONTHS * _saving(lever.lever, lever.monthly_usd)
+    return saved_usd - (lever.test_usd or 0) if lever.worth_testing else 0

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from abkit.analysis.costs.tracing import PARTS
-from abkit.analysis.history.levers import ASSUMPTIONS, Lever, NextStep, levers, next_step
+from abkit.analysis.history.levers import Lever, NextStep, assumptions, levers, next_step
 from abkit.analysis.history.people import days_in
 from abkit.analysis.history.spend import Spend
 from abkit.claude import prices
@@ -95,7 +95,13 @@ class Screen:
         for lever in self.levers:
             ceiling = f"{percent(lever.at_most):>5}  {lever.name}, {to_the_cent(lever.monthly_usd)} a month"
             lines += [f"  {ceiling}: {lever.advice}.", f"{'':9}{lever.why}"]
-        lines += ["", self.ceilings, ASSUMPTIONS, "", *(f"Note: {printable(text)}" for text in self.warnings)]
+        lines += [
+            "",
+            self.ceilings,
+            assumptions(self.spend),
+            "",
+            *(f"Note: {printable(text)}" for text in self.warnings),
+        ]
         return "\n".join([*lines, "", f"Next: {self.next_step.text}", f"  {self.next_step.command}"])
 
 

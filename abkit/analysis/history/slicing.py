@@ -212,6 +212,7 @@ class Slicer:
         tally.sums["estimated_requests"] += step.output > step.turn.request.output
         tally.sums["long_context_usd"] += repricing.long_context_usd(step)
         if not side_call:
+            tally.sums["prompts"] += step.turn.added.user_chars > 0 and not tally.facts["is_sub_agent"]
             for piece in step.written:
                 self._add_piece(tally, piece, piece.tokens * step.price.output / 1e6)
         elif side_call == COMPACT:

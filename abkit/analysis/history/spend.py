@@ -65,6 +65,13 @@ class Spend:
         return {part: parts.get(part, 0) / self.total_usd for part in PARTS}
 
     @cached_property
+    def prompt_usd(self) -> float | None:
+        """The mean cost of all that follows from one of the team's prompts. None if no prompt was counted."""
+        counted = {each.conversation for each in self.summary.slices if each.prompts}
+        usd = sum(each.total_usd for each in self.summary.slices if each.conversation in counted)
+        return usd / self.sum("prompts") if usd else None
+
+    @cached_property
     def covered_days(self) -> set[date]:
         """The days that some history covers, idle ones too."""
         return people.days_in(self.summary.periods)

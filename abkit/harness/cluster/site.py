@@ -53,9 +53,11 @@ class ClusterSite:
 
     def installed(self) -> dict[str, Installed]:
         found = self._on_each(lambda link: link.call("of_site", "installed"))
-        first = next(iter(found.values()))
-        frozen = self._local.plan.fingerprint if self._local.plan and self._local.has_begun else {}
-        self._wanted |= {key: frozen.get(key, value) for key, value in fingerprint.of_installed(first).items()}
+        fit: Iterable[Link] = found
+        if (plan := self._local.plan) and self._local.has_begun:  # it knows nothing of the tasks that were added since
+            own = {link: fingerprint.of_installed(each, plan.tasks) for link, each in found.items()}
+            fit = self._on_each(lambda link: likeness.require_alike(own[link] | plan.fingerprint, own[link]))
+        self._wanted |= fingerprint.of_installed(found[next(iter(fit))])
         alike = self._on_each(lambda link: likeness.require_alike(self._wanted, fingerprint.of_installed(found[link])))
         return found[next(iter(alike))]
 

@@ -4,7 +4,7 @@ The keys are stored in plan.json, so they must stay as they are. Anything that m
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 from abkit.claude import environment
@@ -80,9 +80,12 @@ def of_installation(installed: Installation) -> Fingerprint:
     }
 
 
-def of_installed(installed: Mapping[str, Installed]) -> Fingerprint:
-    """Return the part that the arms' installers decide."""
-    return {f"arm {arm}: the configuration that its installer writes": each.digest for arm, each in installed.items()}
+def of_installed(installed: Mapping[str, Installed], tasks: Collection[str] | None = None) -> Fingerprint:
+    """Return the part that the arms' installers decide, on these tasks or on all."""
+    return {
+        f"arm {arm}: the configuration that its installer writes": each.digest_over(tasks) if tasks else each.digest
+        for arm, each in installed.items()
+    }
 
 
 def of_pilot(experiment: Experiment, setups: Mapping[str, Setup]) -> Fingerprint:

@@ -6,7 +6,7 @@ import pytest
 import abkit
 from abkit.analysis.history.levers import pairs_to_detect
 from abkit.analysis.history.rtk_reach import CommandSample
-from tests.logs import answer, attached, bash_session, call, reply, write_log
+from tests.logs import answer, attached, bash_session, call, reply, says, write_log
 from tests.support import write_files
 
 
@@ -81,8 +81,17 @@ def test_a_lever_is_worth_testing_only_for_a_team_that_spends_enough(history_of)
     assert large.to_dict()["next_step"]["command"] == "abkit init --tool rtk"
 
 
+def test_a_test_is_priced_at_what_one_of_the_teams_prompts_costs(tmp_path):
+    opus = {"model": "claude-opus-5-5", "write": 20_000}  # $0.10 a request, and Sonnet costs half
+    write_log(tmp_path / "a.jsonl", says("Fix it"), reply("a", **opus), says("And this"), reply("b", **opus))
+    write_log(tmp_path / "a" / "subagents" / "agent-1.jsonl", says("Look it up"), reply("c", **opus))
+    history = abkit.History(tmp_path)
+    assert lever(history, "cheaper_model")["test_usd"] == pytest.approx(2 * 22 * 0.15)
+    assert "a run costs $0.15, as one of your prompts does" in " ".join(repr(history).split())
+
+
 def test_the_pairs_for_a_test_lie_between_those_of_the_calibrated_sets():
-    """At 48 pairs, the benchmark keeps a 20% saving 54 to 75% of the time on coding work. So 80% takes more."""
+    """At 48 pairs, the benchmark keeps a 20% saving 62 to 76% of the time on coding work. So 80% takes more."""
     assert 48 < pairs_to_detect(0.2) < 2 * 48 and pairs_to_detect(0.45) == 22
 
 

@@ -209,7 +209,12 @@ class Lane:
         self._launcher.halt()
 
     def _record_file(self, start: Start) -> Path:
-        return self._records / f"{start.key}.json"
+        """Return the file of a start's record. One that lies in the saved start is moved out, to outlast it."""
+        file, inside = self._records / f"{start.key}.json", self.workspace.saved(start) / "installed.json"
+        if inside.exists() and self.workspace.is_built(start):
+            self._records.mkdir(exist_ok=True)
+            inside.rename(file)
+        return file
 
     def _is_as_frozen(self, start: Start, record: installed.Record) -> bool:
         return self.machine.frozen_installs.get(start.key, record.essentials) == record.essentials

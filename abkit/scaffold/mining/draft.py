@@ -15,8 +15,9 @@ FEWEST_WORDS = 6  # a shorter description seldom says what should happen
 _MOST_CHANGELOG_LINES = 6  # more are the notes of a release, and not of one change
 _SHORTEST_TELLING_LINE = 6  # a shorter line of a patch, such as "x = 1", gives nothing away
 
-_TRAILER = re.compile(r"^([\w-]+-(by|id)|refs?|close[sd]?|fixe[sd]|resolve[sd]|see|pr-url)\b:? ", re.I)
-_CHANGELOG_CREDIT = re.compile(r" *(:(issue|pr):`.*?`,?|(- )?by [\[@].*|\(?\[#\d+\]\(.*?\)\)?)")
+_TRAILER = re.compile(r"^([\w-]+-(by|id)|refs?|close[sd]?|fixe[sd]|fix(?=:? #)|resolve[sd]|see|pr-url)\b:? ", re.I)
+_SPHINX_ROLE = re.compile(r"[:{]\w+[:}]`~?(?=[\w.])")  # as in :func:`a` and {func}`a`
+_CHANGELOG_CREDIT = re.compile(r" *([:{](issue|pr)[:}]`.*?`,?|(- )?by [\[@].*|\(?\[#\d+\]\(.*?\)\)?)")
 _OUTSIDE_REFERENCE = re.compile(r"https?://\S+|(?<!\w)#\d+|\b(CVE|GHSA)-[\w-]+")
 _CODE_NAME = re.compile(r"\b(?:[A-Za-z]\w+(?:\.\w\w+)+|\w+_\w+|[a-z]+[A-Z]\w+)")  # as in a.b, a_b and aB
 _SAYS_HOW = re.compile(r"\bby (using|calling|adding|checking)\b|\b(use|replace|switch)\b.* (instead|with|to)\b", re.I)
@@ -31,7 +32,7 @@ class Draft:
 
 
 def draft(commit: Commit, failed: list[failures.Failure], red_log: str) -> Draft:
-    """Return a prompt of the commit's own words and its failures, without lines that quote the fix.
+    """Return a prompt of the commit's own words and its failures, without what quotes the fix.
 
     It names the tests and not the verify command, which the user may change later.
     """
@@ -41,8 +42,10 @@ def draft(commit: Commit, failed: list[failures.Failure], red_log: str) -> Draft
     headline = "" if _quotes(subject, fix) else subject
     headline = f"{scope}: {headline}" if scope and headline else _capitalised(headline)
     prose = _opening_prose(commit.body) or _changelog_entry(commit)
-    details = [line for line in prose if not _quotes(line, fix) and subjects.plain(line).rstrip(".") != subject]
-    description = "\n\n".join(filter(None, [headline, "\n".join(details).lstrip("/")]))
+    lines = [line for line in prose if subjects.plain(line).rstrip(".") != subject]
+    sentences = re.split(r"(?<=[.!?])(?=\s)", "\n".join(lines))
+    details = "".join(sentence for sentence in sentences if not _quotes(sentence, fix)).strip()
+    description = "\n\n".join(filter(None, [headline, details.lstrip("/")]))
 
     output = _failing_output(failed, red_log, fix)
     evidence = "\n".join(f"    {failures.shortened(line)}" for line in output)
@@ -166,4 +169,4 @@ def _changelog_entry(commit: Commit) -> list[str]:
     if len(lines) > _MOST_CHANGELOG_LINES:
         return []
     entry = " ".join(" ".join(lines).split()[1:])
-    return [_CHANGELOG_CREDIT.sub("", entry).strip()]
+    return [_SPHINX_ROLE.sub("`", _CHANGELOG_CREDIT.sub("", entry)).strip()]

@@ -37,6 +37,11 @@ def test_a_prompt_keeps_the_scope_of_its_label(drafted):
     assert drafted("fix(withTax): round up (#3)", failing("Error: no")).prompt.startswith("withTax: round up\n")
 
 
+def test_a_sentence_that_quotes_the_fix_is_dropped_whole(drafted):
+    found = drafted("Fix tax\n\nTotals were low. So it now\ndoes sum += item.tax too.\nFix #7", failing("Error: no"))
+    assert found.prompt.startswith("Fix tax\n\nTotals were low.\n\nThe tests")
+
+
 def test_a_flood_of_failures_makes_a_short_prompt(drafted):
     prompt = drafted(CLEAR, failing(*(f"Error: {number}" + f"\n     {'x' * 999}" * 99 for number in range(50)))).prompt
     assert len(prompt) < 4000 and "(and 47 more failures)" in prompt
@@ -44,9 +49,11 @@ def test_a_flood_of_failures_makes_a_short_prompt(drafted):
 
 def test_the_changelog_speaks_for_a_commit_with_no_body(drafted):
     found = drafted(
-        "tax", failing("Error: no"), {"CHANGES.rst": "-   Totals include the tax\n    of items. :issue:`4`\n"}
+        "tax",
+        failing("Error: no"),
+        {"CHANGES.rst": "-   Totals include the {func}`tax`\n    of items. :issue:`4` {pr}`5`\n"},
     )
-    assert found.prompt.startswith("Tax\n\nTotals include the tax of items.\n\n") and found.doubts == []
+    assert found.prompt.startswith("Tax\n\nTotals include the `tax` of items.\n\n") and found.doubts == []
 
 
 @pytest.mark.parametrize("credit", ["by [dev](https://example.com/dev) in [#4](https://example.com/4)", "- by @dev"])

@@ -47,7 +47,8 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
     to_do = advice.for_all(ranked)
     shared = [warning for warning in _warnings(ranked[0]) if all(warning in other.warnings for other in ranked)]
     own = [[warning for warning in _warnings(comparison) if warning not in shared] for comparison in ranked]
-    remedies = ["" if remedy in to_do else remedy for remedy in map(advice.remedy, ranked)]
+    details = [advice.beyond_advice(comparison) for comparison in ranked]
+    details = ["" if detail in to_do else detail for detail in details]
     return render(
         "verdict",
         "overview",
@@ -61,7 +62,7 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
         forest=forest,
         shared=shared,
         own=own[0],  # the advice is about the best, so its warnings are not folded away
-        each=list(zip(ranked, remedies, [[], *own[1:]], strict=True)),
+        each=list(zip(ranked, details, [[], *own[1:]], strict=True)),
         is_open=len(ranked) <= MOST_UNFOLDED or not forest,
     )
 

@@ -157,6 +157,14 @@ def test_many_tools_lead_with_one_thing_to_do_and_one_figure_each(page_of):
     assert re.findall(r"(?:Turn|Use|Leave) [B-E]\b", text(markup)) == ["Turn C"]
 
 
+def test_each_of_many_tools_has_its_dollars_a_month_once(tmp_path):
+    runs = made_up_runs(arms="ABCD")
+    runs["cost_usd"] *= runs["cond"].map({"A": 1, "B": 0.5, "C": 0.7, "D": 1.5})
+    write_results(tmp_path / "results.csv", runs.to_dict("records"))
+    markup = abkit.Report(tmp_path, monthly_usd=1000).verdict().body
+    assert re.findall(r"using (\w) everywhere", markup) == ["B", "C", "D"] and "using B" in first_screen(markup)
+
+
 def test_twelve_real_tools_get_one_piece_of_advice(shared):
     shown = text(abkit.Report(shared / "results" / "thol.csv").verdict().body)
     assert shown.lower().count("stay on control") == 1 and "decide on tokenade first" in shown and "Turn" not in shown

@@ -71,18 +71,27 @@ def for_all(ranked: list[Comparison]) -> str:
     if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
         return f"Turn {listing(turn_off)} off, and go back to {best.baseline}."
     if sum(each.verdict == "keep" for each in ranked) > 1:
-        return f"Turn {best.treatment} on, and no other: it saved most, and the tools were not tested together."
+        alone = f"Turn {best.treatment} on, and no other: it saved most, and the tools were not tested together."
+        return f"{alone} {beyond_advice(best)}".strip()
     if best.verdict == "keep" or best.scope:
         return best.next_step
     undecided = next((each for each in ranked if each.verdict == "unknown"), None)
     if undecided is None:
         return f"Stay on {best.baseline}."
-    return f"{_stay(best)}, and decide on {undecided.treatment} first. {remedy(undecided)}"
+    return f"{_stay(best)}, and decide on {undecided.treatment} first. {beyond_advice(undecided)}"
 
 
-def remedy(comparison: Comparison) -> str:
-    """Return what would turn "we don't know" into an answer, without the advice to stay on the baseline."""
-    return comparison.next_step.removeprefix(f"{_stay(comparison)}. ") if comparison.verdict == "unknown" else ""
+def beyond_advice(comparison: Comparison) -> str:
+    """Return the next step less what it says to use, which leaves what would settle it, and any dollars a month."""
+    said = comparison.next_step
+    for instruction in (
+        f"{_stay(comparison)}.",
+        _turn_on(comparison),
+        _use_in_scope(comparison),
+        _leave_off(comparison),
+    ):
+        said = said.removeprefix(instruction)
+    return said.strip()
 
 
 def _too_few_runs(comparison: Comparison) -> Advice:
@@ -146,7 +155,7 @@ def _saves(comparison: Comparison) -> Advice:
     why = f"{_cost_moved(comparison)}, {_through_success(comparison) or f'and {held}'}."
     return Advice(
         " ".join([why, *_if_unproven(comparison.deciding_ratio)]),
-        f"Turn {comparison.treatment} on. Measure again when the model, the CLI or the tool changes.",
+        _turn_on(comparison),
     )
 
 
@@ -165,11 +174,7 @@ def _saves_in_scope(comparison: Comparison) -> Advice:
     why = [f"On tasks of the kind {kinds}, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
     if overall := comparison.deciding_ratio.estimate:
         why.append(f"Over all tasks the change is {change(overall)}.")
-    return Advice(
-        " ".join(why),
-        f"Use {comparison.treatment} only for that kind of work: {kinds}. This scope was chosen from the data, which "
-        "flatters it, so confirm it with `abkit followup`.",
-    )
+    return Advice(" ".join(why), _use_in_scope(comparison))
 
 
 def _saves_on_these_tasks(comparison: Comparison) -> Advice:
@@ -232,6 +237,18 @@ def _no_interval(comparison: Comparison) -> Advice:
     return Advice(
         f"The change in cost has no interval: {cause}. {_NOT_NO_EFFECT}",
         f"{_stay(comparison)}. {more_runs.to_settle(comparison)}",
+    )
+
+
+def _turn_on(comparison: Comparison) -> str:
+    return f"Turn {comparison.treatment} on. Measure again when the model, the CLI or the tool changes."
+
+
+def _use_in_scope(comparison: Comparison) -> str:
+    kinds = listing(comparison.scope, most=len(comparison.scope))
+    return (
+        f"Use {comparison.treatment} only for that kind of work: {kinds}. This scope was chosen from the data, "
+        "which flatters it, so confirm it with `abkit followup`."
     )
 
 

@@ -58,7 +58,7 @@ def guessed_baseline(arm: str) -> Caveat:
     """Return the caveat for a baseline that nobody named."""
     return Caveat(
         f"The baseline is taken to be {arm}, which is a guess.",
-        f"{arm} was taken as the baseline. If it is not, name the baseline.",
+        f"If {arm} is not the baseline, name the arm that is.",
     )
 
 

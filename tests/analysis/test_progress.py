@@ -2,8 +2,10 @@ import pandas as pd
 import pytest
 
 from abkit.analysis.progress import undecided_treatments
+from abkit.formats.experiment import Decision
 from abkit.formats.frozen_plan import Plan, read_plan
 from abkit.formats.table.results import read_results
+from abkit.stats.sequential import looks_for
 from tests.support import EXAMPLE, made_up_runs
 
 # After 6 repetitions, B clearly saves and C, which does nothing, is too noisy to call.
@@ -11,7 +13,7 @@ RUNS = made_up_runs(0.3, reps=14, noise=0.4, seed=1, arms="ABC")
 
 
 def plan_with(**fields):
-    defaults = {"reps": 14, "looks": [6, 14], "arms": {arm: {} for arm in "ABC"}}
+    defaults = {"format": 1, "reps": 14, "looks": [6, 14], "arms": {arm: {} for arm in "ABC"}}
     return Plan(tasks=dict.fromkeys(RUNS.task, ""), **defaults | fields)
 
 
@@ -32,6 +34,21 @@ def test_a_look_needs_every_one_of_its_runs_and_unplanned_rows_do_not_count():
 def test_a_stop_at_the_budget_decides_and_an_extension_opens_every_treatment_again():
     assert undecided_treatments(RUNS[RUNS.rep <= 4], plan_with(budget_stop=4)) == []
     assert undecided_treatments(RUNS, plan_with(extensions=[16])) == ["B", "C"]
+
+
+def test_a_hundred_tasks_that_run_once_stop_at_the_first_look_that_decides():
+    runs = made_up_runs(0.6, tasks=100, reps=1, noise=0.3)
+    looks = looks_for(100, True, Decision())
+    plan = Plan(reps=1, frozen_tasks=100, looks=looks, arms={"A": {}, "B": {}}, tasks=dict.fromkeys(runs.task, ""))
+    assert looks[0] <= 40
+    assert undecided_treatments(runs[: 2 * looks[0]], plan) == []
+    assert undecided_treatments(runs[: 2 * looks[0] - 1], plan) == ["B"]
+
+
+def test_a_plan_that_counted_repetitions_is_read_in_pairs():
+    plan = plan_with(extensions=[16], budget_stop=15)
+    assert (plan.format, plan.looks, plan.target, plan.budget_stop) == (2, [48, 112], 128, 120)
+    assert plan.order == [(f"t{task}", rep) for rep in range(1, 17) for task in range(8)]
 
 
 def test_stored_rows_need_no_loading():

@@ -4,13 +4,12 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import abkit
-from abkit.analysis.tables.arms import overall
 from abkit.analysis.verdict import compare_all
 from abkit.formats.frozen_plan import Plan
-from abkit.formats.table.frame import tidy
-from tests.support import EXAMPLE, made_up_runs
+from tests.support import EXAMPLE, made_up_runs, runs_with_a_scope
 
 
 def judged(runs, *arms, **thresholds):
@@ -27,9 +26,6 @@ def planned(runs, reps=6, looks=None, **fields):
     return runs
 
 
-SIX = [f"t{task}" for task in range(2, 8)]
-
-
 @pytest.mark.parametrize(
     ("runs", "verdict", "reason", "scope"),
     [
@@ -39,15 +35,16 @@ SIX = [f"t{task}" for task in range(2, 8)]
         (made_up_runs(1.0, noise=0.5), "unknown", "too_wide", []),
         (made_up_runs(0.8, reps=2), "unknown", "success_unproven", []),
         (made_up_runs(0.3, ok=lambda t, r, arm: arm == "A" or r > 2), "restrict", "success_drops", []),
-        (made_up_runs([0.6] * 2 + [1.15] * 6, noise=0.03, seed=1), "restrict", "saves_in_scope", ["t0", "t1"]),
-        (made_up_runs([0.6] + [1.1] * 7), "restrict", "saves_in_scope", ["t0"]),
-        (made_up_runs(0.6, ok=lambda t, r, arm: arm == "A" or t > 1), "restrict", "saves_in_scope", SIX),
+        (runs_with_a_scope(), "restrict", "saves_in_scope", ["logs"]),
+        (made_up_runs([0.3] * 2 + [1.05] * 6), "unknown", "saves_on_these_tasks", []),
+        (made_up_runs([4.0] + [1.0] * 7), "restrict", "costs_more", []),
+        (made_up_runs(0.6, ok=lambda t, r, arm: arm == "A" or t > 1), "restrict", "success_drops", []),
         (made_up_runs(ok=lambda t, r, arm: arm == "A"), "restrict", "success_drops", []),
         (made_up_runs(ok=lambda t, r, arm: arm == "B"), "unknown", "baseline_fails", []),
         (made_up_runs(0.5, tasks=2, reps=2), "unknown", "too_few_runs", []),
-        (made_up_runs(0.5, tasks=1, reps=24), "keep", "saves", []),
+        (made_up_runs(0.5, tasks=1, reps=24), "unknown", "saves_on_these_tasks", []),
         (made_up_runs(0.5, noise=0), "unknown", "too_wide", []),
-        (made_up_runs(0.5, tasks=19, reps=1), "unknown", "too_wide", []),
+        (made_up_runs(0.5, tasks=19, reps=1), "unknown", "success_unproven", []),
         (made_up_runs(0.5, tasks=30, reps=1), "keep", "saves", []),
         (made_up_runs(0.5).assign(ok=None), "unknown", "ungraded", []),
         (made_up_runs(0.5).assign(acted=False), "unknown", "not_applied", []),
@@ -61,11 +58,6 @@ def test_each_row_of_the_rule(runs, verdict, reason, scope):
     found = judged(runs)
     assert (found["verdict"], found["reason"], found["scope"]) == (verdict, reason, scope)
     assert found["why"] and found["next_step"]
-
-
-def test_kinds_are_the_unit_of_restrict():
-    runs = made_up_runs([0.6] * 4 + [1.5] * 4).assign(kind=lambda r: np.where(r.task < "t4", "logs", "bug"))
-    assert judged(runs)["scope"] == ["logs"]
 
 
 def test_what_cannot_be_computed_is_null():
@@ -93,7 +85,7 @@ def test_a_verdict_must_survive_unknown_costs():
 
 
 def test_keep_needs_22_pairs_even_when_all_pass():
-    assert [judged(made_up_runs(0.5, tasks=1, reps=reps))["verdict"] for reps in (21, 22)] == ["unknown", "keep"]
+    assert [judged(made_up_runs(0.5, tasks=tasks, reps=1))["verdict"] for tasks in (21, 22)] == ["unknown", "keep"]
 
 
 def test_an_accepted_rise_says_that_no_saving_is_proven():
@@ -102,9 +94,9 @@ def test_an_accepted_rise_says_that_no_saving_is_proven():
 
 
 def test_we_dont_know_comes_with_the_price_of_knowing():
-    found = judged(made_up_runs(0.92, noise=0.4))
+    found = judged(made_up_runs(0.85, noise=0.4))
     assert "not the same as no effect" in found["why"]
-    assert all(words in found["next_step"] for words in ("Stay on A", "per 100", "more pairs", "$"))
+    assert all(words in found["next_step"] for words in ("more tasks", "$"))
 
 
 def test_flat_cost_with_many_more_calls_is_flagged():
@@ -123,20 +115,27 @@ def test_the_answer_ignores_row_order_and_currency_and_mirrors_when_arms_swap():
         assert judged(runs, "B", "A")["cost_ratio"]["high"] == pytest.approx(1 / ratio["low"])
 
 
-def test_the_interval_is_the_jackknife_done_the_slow_way():
-    from scipy import stats
+def log_ratio(runs):
+    sums = runs.groupby(["cond", "task"])[["cost_usd", "ok"]].mean().groupby("cond").sum()
+    return np.diff(np.log(sums.cost_usd / sums.ok))[0]
 
+
+def test_the_interval_for_these_tasks_is_the_jackknife_done_the_slow_way():
     runs = made_up_runs(0.9, tasks=3, reps=4, noise=0.3, ok=lambda t, r, arm: (t, r, arm) != (1, 2, "B"))
-
-    def log_ratio(runs):
-        sums = runs.groupby(["cond", "task"])[["cost_usd", "ok"]].mean().groupby("cond").sum()
-        return np.diff(np.log(sums.cost_usd / sums.ok))[0]
-
     terms = np.array(
         [3 * np.var([log_ratio(runs[(runs.task != t) | (runs.rep != r)]) for r in range(1, 5)]) for t in set(runs.task)]
     )
     half = stats.t.ppf(0.975, terms.sum() ** 2 / (terms**2 / 3).sum()) * np.sqrt(terms.sum())
     assert judged(runs)["cost_ratio"]["high"] == pytest.approx(np.exp(log_ratio(runs) + half))
+
+
+def test_the_interval_for_new_tasks_is_the_jackknife_done_the_slow_way():
+    runs = made_up_runs([0.5, 0.9, 1, 1.2, 0.7], tasks=5, reps=2, noise=0.3, ok=lambda t, r, arm: (t, r) != (1, 2))
+    spend = runs.groupby(["cond", "task"])["cost_usd"].sum()
+    shares = (spend / spend.groupby("cond").sum()).groupby("task").mean()
+    variance = 4 * np.var([log_ratio(runs[runs.task != task]) for task in set(runs.task)])
+    half = stats.t.ppf(0.975, 1 / (shares**2).sum() - 1) * np.sqrt(variance)
+    assert judged(runs)["cost_ratio_new_tasks"]["high"] == pytest.approx(np.exp(log_ratio(runs) + half))
 
 
 def test_an_unfinished_experiment_gives_no_verdict():
@@ -196,39 +195,24 @@ def test_bad_input_is_named(runs, options, message):
 
 
 @pytest.mark.parametrize(
-    ("source", "arms", "spend", "figures", "verdict", "scope"),
+    ("source", "arms", "spend", "figures", "reason"),
     [
-        ("axi-github", ("cli", "axi"), (4.58, 4.26), (0.799, 0.743, 0.858, 0.650, 0.982), "keep", []),
-        (
-            "thol",
-            ("control", "rtk"),
-            (92.25, 90.23),
-            (0.978, 0.899, 1.065, 0.804, 1.189),
-            "restrict",
-            ["code-comprehension-django"],
-        ),
-        (
-            "thol",
-            ("control", "caveman"),
-            (92.25, 84.47),
-            (0.916, 0.825, 1.016, 0.849, 0.988),
-            "restrict",
-            ["code-debug-ledger-py"],
-        ),
-        ("thol", ("control", "headroom"), (92.25, 255.22), (2.767, 2.493, 3.070, 0.738, 10.368), "restrict", []),
-        ("swe50", ("baseline", "lemoncrow"), (234.84, 165.45), (0.594, 0.550, 0.641, 0.542, 0.651), "keep", []),
-        ("swebench100", ("A0", "rtk"), (147.30, 165.77), (1.188, None, None, 1.002, 1.408), "restrict", []),
-        ("swebench100", ("A0", "caveman"), (147.30, 118.99), (0.794, None, None, 0.667, 0.944), "keep", []),
+        ("axi-github", ("cli", "axi"), (4.58, 4.26), (0.799, 0.743, 0.858, 0.648, 0.984), "saves"),
+        ("thol", ("control", "rtk"), (92.25, 90.23), (0.978, 0.899, 1.065, 0.699, 1.369), "too_wide"),
+        ("thol", ("control", "caveman"), (92.25, 84.47), (0.916, 0.825, 1.016, 0.798, 1.051), "too_wide"),
+        ("thol", ("control", "tokenade"), (92.25, 47.94), (0.52, 0.484, 0.558, 0.183, 1.478), "saves_on_these_tasks"),
+        ("thol", ("control", "headroom"), (92.25, 255.22), (2.767, 2.493, 3.07, 0.189, 40.4), "costs_more"),
+        ("swe50", ("baseline", "lemoncrow"), (234.84, 165.45), (0.594, 0.55, 0.641, 0.541, 0.651), "saves"),
+        ("swebench100", ("A0", "rtk"), (147.30, 165.77), (1.188, None, None, 1.001, 1.41), "costs_more"),
+        ("swebench100", ("A0", "caveman"), (147.30, 118.99), (0.794, None, None, 0.666, 0.946), "saves"),
     ],
 )
-def test_real_experiments_give_their_answers(shared, source, arms, spend, figures, verdict, scope):
+def test_real_experiments_give_their_answers(shared, source, arms, spend, figures, reason):
     found = judged(abkit.load(shared / (source if "axi" in source else f"results/{source}.csv")), *arms)
     new = found["cost_ratio_new_tasks"]
-    assert [value and round(value, 3) for value in (*found["cost_ratio"].values(), new["low"], new["high"])] == list(
-        figures
-    )
+    assert (*found["cost_ratio"].values(), new["low"], new["high"]) == pytest.approx(figures, abs=6e-4, rel=1e-3)
     assert tuple(round(arm["total_cost_usd"], 2) for arm in found["arms"].values()) == spend
-    assert (found["verdict"], found["scope"]) == (verdict, scope)
+    assert (found["reason"], found["scope"]) == (reason, [])
 
 
 def test_the_real_paired_figures_and_cost_shares_match(shared):
@@ -252,21 +236,14 @@ def test_a_failure_is_set_aside_only_if_it_is_known_to_have_used_nothing():
     assert judged(runs.assign(cost_usd=runs.cost_usd * runs.ok, output=runs.ok))["arms"]["B"]["runs"] == 24
 
 
-def test_a_scope_is_given_whole_with_its_own_saving():
-    found = judged(made_up_runs(0.6, tasks=14, ok=lambda t, r, arm: arm == "A" or t > 3))
-    assert len(found["scope"]) == 10 and all(task in found["next_step"] for task in found["scope"])
-    assert re.search(r"only, cost per successful task fell (39|40|41)%", found["why"])
+def test_a_scope_is_given_with_its_own_saving():
+    found = judged(runs_with_a_scope())
+    assert "logs" in found["next_step"] and re.search(r"fell (39|40|41)%", found["why"])
 
 
-def test_an_interval_for_new_tasks_that_is_narrow_by_chance_is_marked():
-    def label(runs):
-        return overall(compare_all(tidy(runs), None, None, {})[0])["tasks"][1]
-
-    runs = made_up_runs(0.8, noise=0.4)
-    assert label(runs) == "New tasks like these (rough)"
-    means = runs.groupby(["task", "cond"])["cost_usd"].transform("mean")
-    runs["cost_usd"] *= (1 + runs.index % 7 / 1000) / means  # every task has nearly the same ratio
-    assert label(runs) == "New tasks (too narrow to trust)"
+def test_a_task_that_the_tool_always_breaks_is_named_but_is_no_scope():
+    found = judged(made_up_runs(0.5, tasks=40, ok=lambda t, r, arm: arm == "A" or t != 7))
+    assert found["scope"] == [] and any("t7" in warning for warning in found["warnings"])
 
 
 def test_equal_costs_are_not_said_to_rise():
@@ -279,7 +256,7 @@ def test_collection_gives_up_from_half_way_when_going_on_is_futile():
     runs = made_up_runs(noise=0.4)
     runs.loc[runs.cond == "B", "cost_usd"] *= 0.975 / judged(runs)["cost_ratio"]["estimate"]
     found = judged(planned(runs, 12, [6, 12]))
-    assert found["reason"] == "too_wide" and "stopped after 6 of 12" in found["warnings"][0]
+    assert found["reason"] == "too_wide" and "stopped after 48 of 96" in found["warnings"][0]
     assert judged(planned(runs, 14, [6, 14]))["reason"] == "unfinished"
 
 

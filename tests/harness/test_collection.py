@@ -21,6 +21,11 @@ def collect(project, **options):
     abkit.collect(project.folder, spend=True, **options)
 
 
+def add_tasks(project, count, first=0):
+    for number in range(first, first + count):
+        project.task(f"t{number}")
+
+
 def booked(project):
     return sum(attempt.cost_usd for attempt in project.attempts)
 
@@ -31,7 +36,7 @@ def test_pairs_run_back_to_back_in_alternating_order_and_only_once(project, site
     site.agent = lambda job: Run(passes=job.task == "add")
     for _ in range(2):
         collect(project)
-    order = "add A, add B, sum B, sum A, add B, add A, sum A, sum B"
+    order = "sum A, sum B, add B, add A, sum B, sum A, add A, add B"
     assert ", ".join(f"{job.task} {job.arm}" for job in site.runs) == order
     assert ", ".join(f"{row['task']} {row['cond']}" for row in project.rows) == order
     assert all(row["ok"] == (row["kind"] == "") for row in project.rows)
@@ -77,7 +82,7 @@ def test_a_keep_does_not_rest_on_tries_that_failed_in_one_arm_and_were_paid_for_
         return Run(usd) if job.arm == "A" else Run(0.8 * usd, error="" if next(tries) % 3 else "server_error")
 
     site.agent = breaks_a_third_of_b
-    project.set(reps=24)
+    add_tasks(project, 23)
     collect(project)
     assert abkit.compare(abkit.load(project.folder)).reason == "lost_runs"
 
@@ -146,7 +151,7 @@ def test_the_budget_holds_across_workers_and_resumes_and_ends_in_a_final_look(pr
     assert read_plan(project.folder).extensions == []
     assert 0.8 < site.spent <= 1.3 and len(project.rows) % 2 == 0
     comparison = abkit.compare(abkit.load(project.folder))
-    assert comparison.arms["A"].runs == 6 and any("budget ran out" in warning for warning in comparison.warnings)
+    assert comparison.arms["A"].runs == 7 and any("budget ran out" in warning for warning in comparison.warnings)
 
 
 def test_a_budget_too_small_for_one_pair_is_refused(project, site):
@@ -185,10 +190,47 @@ def test_more_repetitions_are_recorded_as_an_extension_and_fewer_are_refused(pro
     collect(project)
     project.set(reps=2)
     collect(project)
-    assert (len(project.rows), read_plan(project.folder).extensions) == (4, [2])
+    assert (len(project.rows), [each.pairs for each in read_plan(project.folder).extensions]) == (4, [2])
     project.set(reps=1)
     with pytest.raises(AbkitError, match="stopping by choice would bias"):
         collect(project)
+
+
+def test_added_tasks_extend_an_experiment_only_while_its_question_is_open(project, site):
+    noise = random.Random(0)
+    site.agent = lambda job: Run(usd={"A": 2, "B": 1}[job.arm] * noise.uniform(0.008, 0.012))
+    add_tasks(project, 4)
+    project.set(reps=2)
+    collect(project)
+    assert abkit.compare(abkit.load(project.folder)).reason == "success_unproven"
+
+    add_tasks(project, 20, first=4)
+    collect(project)
+    found = abkit.compare(abkit.load(project.folder))
+    assert (found.verdict, found.confidence, len(site.runs)) == ("keep", 0.975, 2 * (5 * 2 + 20))
+
+    add_tasks(project, 1, first=24)
+    collect(project)
+    assert len(site.runs) == 60 and len(read_plan(project.folder).extensions) == 1
+
+
+def test_a_task_that_is_added_before_the_end_is_not_run_and_does_not_stop_a_resume(project, site):
+    site.agent = lambda job: Run(error="billing_error" if job.arm == "B" else "")
+    with pytest.raises(Stopped):
+        collect(project)
+    add_tasks(project, 1)
+    site.agent = lambda job: Run()
+    collect(project)
+    assert [row["task"] for row in project.rows] == ["add", "add"]
+
+
+@pytest.mark.parametrize(("tasks", "runs"), [(5, 60), (12, 72), (40, 80)])
+def test_with_no_plan_and_no_reps_only_few_tasks_are_repeated(project, site, capsys, tasks, runs):
+    add_tasks(project, tasks - 1)
+    del project.config["reps"]
+    project.set()
+    abkit.collect(project.folder)
+    assert f"To run: {runs} runs on {tasks} tasks" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("ttl_s", "warm_ups"), [(300, 2), (0, 4)])
@@ -223,11 +265,12 @@ def test_a_pair_whose_runs_are_far_apart_is_flagged(project, site, monkeypatch):
 def test_collection_stops_at_the_first_decisive_look_and_drops_decided_arms(project, site):
     noise = random.Random(0)
     site.agent = lambda job: Run(usd={"A": 1, "B": 3, "C": 1}[job.arm] * noise.uniform(0.008, 0.012))
-    project.task("sum")
-    project.set(reps=8, stop_early=True, arms={"A": {}, "B": {}, "C": {}}, decision={"min_saving": 0.0})
+    add_tasks(project, 47)
+    project.set(stop_early=True, arms={"A": {}, "B": {}, "C": {}}, decision={"min_saving": 0.0})
     collect(project)
     runs = abkit.load(project.folder)
-    assert (runs.cond == "B").sum() == 8 and abkit.compare(runs, treatment="B").reason == "costs_more"
+    assert (runs.cond == "B").sum() == read_plan(project.folder).looks[0] < 48
+    assert abkit.compare(runs, treatment="B").reason == "costs_more"
     assert abkit.compare(runs, treatment="C").reason != "unfinished"
 
 
@@ -236,7 +279,7 @@ def test_progress_shows_runs_spend_and_time_but_no_comparison(project, site, cap
     progress = capsys.readouterr().err.partition("0/2 runs")[2]
     assert re.search(r"2/2 runs .* left, \$0\.\d\d of \$100\.00 spent", progress)
     assert not re.search(r"\b[AB]\b|%", progress)
-    assert json.loads((project.folder / "plan.json").read_text())["format"] == 1
+    assert json.loads((project.folder / "plan.json").read_text())["format"] == 2
 
 
 def test_collection_pauses_once_if_every_run_fails(project, site, monkeypatch):

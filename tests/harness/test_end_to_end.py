@@ -21,7 +21,7 @@ def test_each_run_starts_fresh_and_warm_and_all_that_was_served_is_booked(projec
     abkit.collect(project.folder, spend=True)
 
     rows = project.rows
-    assert [(row["ok"], row["acted"]) for row in rows] == [(True, False), (True, True), (False, True), (False, False)]
+    assert [(row["ok"], row["acted"]) for row in rows] == [(False, False), (False, True), (True, True), (True, False)]
     (seen,) = {request.results[0].text for request in stand_in.seen if request.results}
     assert "litter" not in seen and seen.splitlines()[0] == seen.splitlines()[-1]
     diff = (project.folder / "runs" / "add-1-A.diff").read_text()

@@ -22,16 +22,31 @@ def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, site):
     for _ in range(2):
         found = abkit.plan(project.folder, pilot_tasks="1", pilot_reps=3, spend=True)
     assert found.frozen and "<img alt=" in found._repr_html_()
-    assert [(job.task, job.arm) for job in site.runs] == [("add", "A")] * 3
+    assert [(job.task, job.arm) for job in site.runs] == [("sum", "A")] * 3
 
-    project.task("sum", "Fix add, reworded.")
+    project.task("add", "Fix add, reworded.")
     with pytest.raises(abkit.AbkitError, match="run `abkit plan` again"):
         abkit.collect(project.folder, spend=True)
-    project.task("add", "Fix add, reworded too.")
-    abkit.plan(project.folder, pilot_tasks="add", spend=True)
+    project.task("sum", "Fix add, reworded too.")
+    abkit.plan(project.folder, pilot_tasks="sum", spend=True)
     abkit.collect(project.folder, spend=True)
     assert len(abkit.load(project.folder)) == 4 and len(site.runs) == 3 + 2 + 4
     assert sum(attempt.cost_usd for attempt in project.attempts) == pytest.approx(site.spent)
+
+
+@pytest.mark.parametrize(("run_usd", "runs"), [(0.1, 16), (2, 6)])
+def test_a_pilot_takes_a_sample_of_the_tasks_and_a_small_part_of_the_budget(project, site, run_usd, runs):
+    for task in range(99):
+        project.task(f"t{task}")
+    site.agent = lambda job: Run(usd=run_usd)
+    abkit.plan(project.folder, spend=True)
+    assert len(site.runs) == runs and site.spent <= 0.15 * project.config["budget_usd"]
+
+
+def test_a_model_at_half_the_price_is_planned_for_as_such(project, site):
+    project.set(arms={"A": {"model": "claude-opus-5-5"}, "B": {"model": "claude-sonnet-5-5"}})
+    found = abkit.plan(project.folder, spend=True)
+    assert found.effect == 0.5 and "the two models' prices" in found.basis
 
 
 def test_looking_at_an_edited_design_changes_nothing_that_is_stored(project, site):
@@ -61,13 +76,14 @@ def test_pilot_runs_that_an_older_ledger_lacks_are_not_paid_for_again(project, s
 
 @pytest.mark.slow
 def test_earlier_runs_stand_in_for_a_pilot_and_the_chosen_size_is_frozen(project):
-    for task in range(7):
+    for task in range(39):
         project.task(f"t{task}")
     del project.config["reps"]
     project.set(stop_early=True, budget_usd=1000)
     made_up_runs(noise=0.1).to_csv(project.root / "earlier.csv", index=False)
     done = run_abkit("plan", project.folder, "--from", project.root / "earlier.csv", "--json", "--yes")
-    assert json.loads(done.stdout)["reps"] == read_plan(project.folder).reps == 4
+    found, frozen = json.loads(done.stdout), read_plan(project.folder)
+    assert (found["reps"], found["tasks"]) == (frozen.reps, frozen.target) and frozen.reps == 1
     assert project.attempts == []
 
 
@@ -75,10 +91,9 @@ def test_a_size_that_cannot_answer_is_frozen_only_if_it_was_set_by_hand(project,
     made_up_runs(noise=0.5).to_csv(project.root / "earlier.csv", index=False)
     del project.config["reps"]
     project.set(budget_usd=20)
-    with pytest.raises(abkit.AbkitError, match=r"nothing was frozen.*only 0%. Raise budget_usd") as refusal:
+    with pytest.raises(abkit.AbkitError, match=r"nothing was frozen.*only 0%"):
         abkit.plan(project.folder, source=project.root / "earlier.csv", spend=True)
-    advice = str(refusal.value).partition("0%. ")[2].partition(" To go on")[0]
-    assert advice in abkit.plan(project.folder, source=project.root / "earlier.csv").warnings[0]
+    assert "abkit tasks mine" in abkit.plan(project.folder, source=project.root / "earlier.csv").warnings[0]
     assert read_plan(project.folder) is None
     project.set(reps=2)
     assert abkit.plan(project.folder, source=project.root / "earlier.csv", spend=True).frozen

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
+from abkit.formats.experiment import Decision
 from abkit.stats.sequential import looks_for, with_levels
 
 
-def test_looks_fall_on_whole_cycles_and_the_end():
-    assert looks_for(12, 8, True) == [4, 6, 8, 10, 12]
-    assert looks_for(5, 20, True) == [2, 4, 5]
-    assert looks_for(12, 8, False) == [12]
+def test_looks_start_once_success_can_hold_and_end_with_the_last_pair():
+    assert looks_for(48, True, Decision()) == [28, 36, 44, 48]
+    assert looks_for(20, True, Decision()) == [20]
+    assert looks_for(96, False, Decision()) == [96]
+    assert all(len(looks_for(pairs, True, Decision())) <= 12 for pairs in range(1, 3000, 37))
 
 
 @pytest.mark.parametrize("looks", [(4, 6, 8, 10, 12), (4, 6)], ids=["whole", "stopped at the budget"])

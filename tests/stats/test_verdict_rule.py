@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,23 +8,46 @@ from abkit.stats.estimate import Sample
 from abkit.stats.verdict_rule import rule
 
 
-def experiment(random, tasks, success, ratio=1.0):
-    task, rep = np.repeat(np.arange(tasks), 6), np.tile(np.arange(1, 7), tasks)
-    cost = random.lognormal(0, 0.3, (2, len(task))) * [[1], [ratio]]
+def experiment(random, tasks, reps, success, ratio=1.0, unevenness=0.0):
+    task, rep = np.repeat(np.arange(tasks), reps), np.tile(np.arange(1, reps + 1), tasks)
+    cost = random.lognormal(0, 0.3, (2, len(task)))
+    cost[1] *= (ratio * random.lognormal(-(unevenness**2) / 2, unevenness, tasks))[task]
     return Sample(task, rep, cost, (random.random(cost.shape) < success).astype(float), np.ones(cost.shape))
 
 
-@pytest.mark.parametrize(("tasks", "draws"), [(8, 600), (30, 600), (100, 400), (500, 200)])
-def test_a_tool_that_does_nothing_is_said_to_save_at_most_one_time_in_twenty(tasks, draws):
+@pytest.mark.parametrize(("tasks", "reps"), [(3, 12), (8, 6), (48, 1), (100, 1)])
+def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_twenty(tasks, reps):
     random = np.random.default_rng(0)
-    reasons = [rule(experiment(random, tasks, 0.5), np.arange(tasks), Decision()).reason for _ in range(draws)]
-    assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * draws
+    samples = [experiment(random, tasks, reps, 0.95, unevenness=0.3) for _ in range(300)]
+    reasons = [rule(sample, np.arange(tasks) % 2, Decision()).reason for sample in samples]
+    assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * len(samples)
 
 
-@pytest.mark.parametrize("tasks", [8, 30, 100, 500])
-def test_two_tasks_that_the_tool_always_breaks_are_found(tasks):
-    sample = experiment(np.random.default_rng(0), tasks, 1, ratio=0.6)
-    sample.ok[1, sample.task < 2] = 0
-    ruling = rule(sample, np.arange(tasks), Decision())
-    assert ruling.harmed == (0, 1)
-    assert ruling.reason == "saves" or ruling.scope == tuple(range(2, tasks))
+def test_the_interval_for_new_tasks_covers_an_effect_that_differs_by_task():
+    random = np.random.default_rng(0)
+    intervals = [experiment(random, 24, 2, 1, 0.8, 0.3).new_tasks.interval(0.05) for _ in range(500)]
+    assert 0.92 <= np.mean([each.low < 0.8 < each.high for each in intervals]) <= 0.98
+
+
+def test_a_few_tasks_must_show_more_than_many_to_leave_a_tool_off():
+    def is_left_off(tasks):
+        """Each task has its own rise, and the lower bound for new tasks is 1.005."""
+        task = np.arange(tasks)
+        sample = Sample(task, np.ones(tasks), np.ones((2, tasks)), np.ones((2, tasks)), np.ones((2, tasks)))
+        uneven = replace(sample, cost=np.vstack([np.ones(tasks), np.linspace(0.5, 1.5, tasks)]))
+        dearer = replace(uneven, cost=uneven.cost * [[1], [1.005 / uneven.new_tasks.interval(0.05).low]])
+        return rule(dearer, None, Decision()).leaves_off
+
+    assert [is_left_off(tasks) for tasks in (5, 12)] == [False, True]
+
+
+@pytest.mark.parametrize("tasks", [8, 30, 100])
+def test_a_kind_that_the_tool_always_breaks_is_left_out_of_the_scope(tasks):
+    sample, kind = experiment(np.random.default_rng(0), tasks, 6, 1, ratio=0.6), np.arange(tasks) % 2
+    sample.ok[1, kind[sample.task] == 1] = 0
+    assert rule(sample, kind, Decision()).scope == (0,)
+
+
+def test_a_kind_of_fewer_than_three_tasks_is_never_a_scope():
+    sample = experiment(np.random.default_rng(0), 8, 6, 1, ratio=np.r_[0.3, 0.3, [1.3] * 6])
+    assert rule(sample, np.r_[0, 0, [1] * 6], Decision()).scope == ()

@@ -70,8 +70,8 @@ def main():
         rows.append([name, *right, f"{mean(design).spend / mean(FIXED).spend:.2f}", f"{per_right_verdict(design):.2f}"])
     table(["Design", *(f"Right at {ratio - 1:+.0%}" for ratio in RATIOS), "Spend", "For a right verdict"], *rows)
     target(
-        f"a right verdict costs at most 0.6 of the fixed design's: {per_right_verdict(USUAL):.2f}",
-        per_right_verdict(USUAL) <= 0.6,
+        f"a right verdict costs at most 0.5 of the fixed design's: {per_right_verdict(USUAL):.2f}",
+        per_right_verdict(USUAL) <= 0.5,
     )
     any_of_four = max(in_parallel(five_arms, [(name,) for name in STUDIES]).values())
     target(f"any of four placebos is kept at most 5% of the time: {any_of_four:.1%}", any_of_four <= 0.05)

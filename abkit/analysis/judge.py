@@ -9,6 +9,8 @@ from abkit.analysis.lost_runs import Losses
 from abkit.formats.experiment import Decision
 from abkit.stats.verdict_rule import Ruling, rule
 
+_SAVINGS = ("saves", "success_unproven", "saves_on_these_tasks")  # from the strongest claim to the weakest
+
 
 @dataclass(frozen=True)
 class Judge:
@@ -34,7 +36,9 @@ class Judge:
         if not evidence.tasks:
             return Ruling("too_few_runs")
         ruling, *at_extremes = _rulings(evidence, decision, alpha)
-        if any((other.verdict, other.scope) != (ruling.verdict, ruling.scope) for other in at_extremes):
+        if any((other.verdict, other.scope) != (ruling.verdict, ruling.scope) for other in at_extremes) or (
+            ruling.reason == "saves_on_these_tasks" and any(other.reason not in _SAVINGS for other in at_extremes)
+        ):
             return Ruling("missing_costs")
         if not self._survives_losses(ruling, decision, alpha) or (ruling.reason == "saves" and evidence.is_partial):
             return Ruling("lost_runs")
@@ -42,7 +46,7 @@ class Judge:
 
     def _survives_losses(self, ruling: Ruling, decision: Decision, alpha: float) -> bool:
         """Return whether all that the ruling claims still holds with the lost runs counted against it."""
-        claims_nothing = ruling.reason in ("too_few_runs", "baseline_fails", "too_wide", "saves_on_these_tasks")
+        claims_nothing = ruling.reason in ("too_few_runs", "baseline_fails", "too_wide")
         if claims_nothing or not self.losses.exist:
             return True
         baseline, treatment = self.evidence.arms
@@ -55,7 +59,7 @@ class Judge:
         if ruling.reason == "saves_in_scope":
             scope = set(kinds_in_scope(ruling, self.evidence))
             return all(other.reason == "saves" or scope <= set(kinds_in_scope(other, worst)) for other in at_worst)
-        return all(other.reason in ("saves", ruling.reason) for other in at_worst)
+        return all(other.reason in _SAVINGS[: _SAVINGS.index(ruling.reason) + 1] for other in at_worst)
 
 
 def kinds_in_scope(ruling: Ruling, evidence: Evidence) -> list[str]:

@@ -72,9 +72,7 @@ class _Sizing:
         if is_good and chosen.reps == 1:
             return
         odds = f"With {chosen.name}, the chance of the right verdict is {percent(self._chance(chosen))}."
-        enough = next(
-            (tasks for tasks in TASKS if self._simulate(tasks, 1, self.effect, self.noise) >= GOOD_CHANCE), None
-        )
+        enough = next(filter(self._are_enough, TASKS), None)
         if enough is None:
             yield f"{odds} Even {TASKS[-1]} tasks would not make it {percent(GOOD_CHANCE)}. Plan for a larger effect."
             return
@@ -103,6 +101,11 @@ class _Sizing:
     @property
     def _treatments(self) -> int:
         return len(self.config.arms) - 1
+
+    def _are_enough(self, tasks: int) -> bool:
+        """Return whether this many tasks, run once, have a good chance. Those yet to be mined need some to spare."""
+        to_spare = NEAR_BEST if tasks > len(self.noise.cost) else 0
+        return self._simulate(tasks, 1, self.effect, self.noise) >= GOOD_CHANCE + to_spare
 
     def _chance(self, option: Option) -> float:
         return right_chance(option.chances, self.effect)

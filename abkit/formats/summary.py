@@ -47,7 +47,7 @@ class Slice(Stored):
     project: str  # a hash
     folders: list[str] = []  # hashes of the working folder and of each one above it
     requests: Count
-    prompts: Count = 0  # that the user sent; a summary may not have counted them
+    prompts: Count | None = None  # that the user sent, if they were counted
     estimated_requests: Count = 0  # whose output count was a placeholder
     is_priced: bool = True  # else the price is a guess
     is_scripted: bool = False  # no model gave its replies

@@ -11,7 +11,6 @@ import abkit
 from abkit.analysis.evidence import Evidence
 from abkit.formats.table.frame import tidy
 from abkit.stats import drift
-from abkit.stats.estimate import LogRatio
 from tests.support import EXAMPLE, cut_short, made_up_runs
 from tests.support import abkit as run_abkit
 
@@ -24,8 +23,8 @@ def dated(parent, day, runs, version="1.0"):
 
 @pytest.fixture
 def folders(tmp_path):
-    """A tool that saves 30% twice, and then nothing once the baseline has become half as dear again."""
-    dearer = made_up_runs(1.0, seed=3).eval("cost_usd = 1.5 * cost_usd")
+    """A tool that saves 30% twice, and then no more once the baseline has become half as dear again."""
+    dearer = made_up_runs(1.03, seed=3).eval("cost_usd = 1.5 * cost_usd")
     return [
         dated(tmp_path, "2026-01-05", made_up_runs(0.7, seed=1)),
         dated(tmp_path, "2026-02-05", made_up_runs(0.7, seed=2)),
@@ -39,7 +38,7 @@ def test_each_date_is_judged_alone_and_then_against_the_one_before(folders):
     assert found.pop("why").startswith(alone[-1].pop("why")) and found.pop("next_step") != alone[-1].pop("next_step")
     assert found == alone[-1] and [each["cost_ratio"] for each in dates] == [each["cost_ratio"] for each in alone]
     assert [each["has_moved"] for each in dates] == [None, False, True]
-    assert dates[2]["shift"]["low"] < 1 / 0.7 < dates[2]["shift"]["high"]
+    assert dates[2]["shift"]["low"] < 1.03 / 0.7 < dates[2]["shift"]["high"]
     assert dates[2]["baseline_shift"]["low"] < 1.5 < dates[2]["baseline_shift"]["high"]
     assert dates[0]["baseline_usd"]["estimate"] == pytest.approx(alone[0]["arms"]["A"]["cost_per_success"])
     assert [each["changes"] for each in dates] == [[], [], ["the version of Claude Code changed from 1.0 to 2.0"]]
@@ -85,17 +84,32 @@ def test_one_date_given_twice_is_refused(folders):
         abkit.Results([folders[0], folders[0]])
 
 
-def test_the_interval_of_a_shift_is_welchs():
-    before, after = np.random.default_rng(0).normal(size=5), np.random.default_rng(1).normal(1, 3, size=12)
-    ratios = [LogRatio(each.mean(), each.var(ddof=1) / len(each), len(each) - 1) for each in (before, after)]
-    found, welch = drift.shift(*ratios).interval(0.05), stats.ttest_ind(after, before, equal_var=False)
-    assert (math.log(found.low), math.log(found.high)) == pytest.approx(welch.confidence_interval())
+def sample(runs):
+    return Evidence(tidy(runs), ("A", "B")).sample
+
+
+def test_with_repetitions_the_interval_of_a_shift_is_welchs():
+    samples = [sample(made_up_runs(noise=noise, reps=reps)) for noise, reps in ((0.1, 3), (0.3, 8))]
+    before, after = (each.these_tasks for each in samples)
+    summaries = [(each.value, math.sqrt(each.variance * (each.df + 1)), each.df + 1) for each in (after, before)]
+    p = stats.ttest_ind_from_stats(*summaries[0], *summaries[1], equal_var=False).pvalue
+    found = drift.shift(*samples).interval(p)
+    assert min(abs(found.low - 1), abs(found.high - 1)) == pytest.approx(0, abs=1e-9)
+
+
+def test_with_one_repetition_a_shift_is_not_blurred_by_an_effect_that_differs_by_task():
+    effects = np.random.default_rng(0).lognormal(0, 0.5, 30)
+    earlier, later = (
+        sample(made_up_runs(by * effects, tasks=30, reps=1, seed=seed)) for seed, by in enumerate((1, 1.1))
+    )
+    found = drift.shift(earlier, later).interval(0.05)
+    assert 1 < found.low < 1.1 < found.high
 
 
 def test_the_baselines_own_cost_ignores_the_treatment():
     runs = tidy(made_up_runs(ok=lambda task, rep, arm: rep != 1 or task > 3))
     other = runs.assign(cost_usd=runs["cost_usd"].where(runs["cond"] == "A", runs["rep"]))
-    costs = [drift.baseline_cost(Evidence(each, ("A", "B")).sample) for each in (runs, other)]
+    costs = [drift.baseline_cost(sample(each)).new_tasks for each in (runs, other)]
     baseline = runs[runs["cond"] == "A"]
     assert costs[0] == costs[1] and math.exp(costs[0].value) == pytest.approx(baseline["cost_usd"].sum() / 44)
 

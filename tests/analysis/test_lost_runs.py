@@ -5,6 +5,10 @@ import pandas as pd
 import pytest
 
 import abkit
+from abkit.analysis.evidence import Evidence
+from abkit.analysis.judge import Judge
+from abkit.formats.experiment import Decision
+from abkit.formats.table.frame import tidy
 from tests.support import made_up_runs
 
 
@@ -60,7 +64,8 @@ def test_damage_that_depends_on_success_makes_an_equal_arm_save_at_most_one_time
     cases = [(damage, arm, ok) for damage in DAMAGES for arm in "AB" for ok in (0, 1)]
     for case in cases:
         for _ in range(draws):
-            saved[case] += abkit.compare(damaged_placebo(random, *case)).reason in ("saves", "saves_in_scope")
+            evidence = Evidence(tidy(damaged_placebo(random, *case)), ("A", "B"))
+            saved[case] += Judge(evidence).ruling(Decision(), 0.05).reason == "saves"
     assert saved.total() <= 0.05 * draws * len(cases)
     assert max(saved.values()) <= 2, saved.most_common(1)
 
@@ -73,7 +78,7 @@ def test_a_saving_made_of_lost_runs_is_withheld_and_a_warning_names_the_runs(los
     assert (found.verdict, found.reason) == ("unknown", "lost_runs")
     lost, reps = (22, "1, 2 and 4") if ok else (16, "3 and 6")
     assert found.why.endswith(f"Lost: {lost} runs ({lost} in {arm}).")
-    assert f"t0 ({arm}, repetitions {reps})" in found.warnings[-1]
+    assert (f"t0 ({arm}, repetitions {reps})" if lose is dropped else "on t0, t1") in found.warnings[-1]
 
 
 @pytest.mark.parametrize("lose", LOSSES)
@@ -126,21 +131,18 @@ def test_second_tries_in_one_arm_make_no_saving():
     assert found.reason == "lost_runs" and "Repeated in one arm only" in found.why
 
 
-def test_a_keep_is_restricted_to_shared_tasks_when_the_rest_are_over_a_fifth_of_the_spend():
+def test_there_is_no_keep_when_the_tasks_that_the_treatment_lacks_are_over_a_fifth_of_the_spend():
     runs = made_up_runs(0.7).assign(kind=lambda r: np.where(r.task.isin(["t0", "t7"]), "logs", "bug"))
     assert abkit.compare(runs.query("cond == 'A' or task < 't7'")).verdict == "keep"
     found = abkit.compare(runs.query("cond == 'A' or task < 't6'"))
-    assert (found.verdict, found.scope) == ("restrict", [f"t{task}" for task in range(6)])
+    assert (found.reason, found.scope) == ("lost_runs", [])
     assert "B has no run of t6 and t7: 30% of the baseline's spend" in found.why
 
 
-@pytest.mark.parametrize(
-    ("name", "reason"),
-    [("missing_failures", "lost_runs"), ("crashes_as_zeros", "lost_runs"), ("missing_dear_tasks", "saves_in_scope")],
-)
-def test_tables_with_known_gaps_are_not_kept(shared, name, reason):
+@pytest.mark.parametrize("name", ["missing_failures", "crashes_as_zeros", "missing_dear_tasks"])
+def test_tables_with_known_gaps_are_not_kept(shared, name):
     path = shared / "faults" / f"{name}.csv"
-    assert [abkit.compare(runs).reason for runs in (abkit.load(path), pd.read_csv(path))] == [reason, reason]
+    assert [abkit.compare(runs).reason for runs in (abkit.load(path), pd.read_csv(path))] == ["lost_runs"] * 2
 
 
 def marked(runs, arm, **columns):

@@ -151,7 +151,8 @@ def test_the_budget_holds_across_workers_and_resumes_and_ends_in_a_final_look(pr
     assert read_plan(project.folder).extensions == []
     assert 0.8 < site.spent <= 1.3 and len(project.rows) % 2 == 0
     comparison = abkit.compare(abkit.load(project.folder))
-    assert comparison.arms["A"].runs == 7 and any("budget ran out" in warning for warning in comparison.warnings)
+    assert comparison.arms["A"].runs == read_plan(project.folder).budget_stop >= 6
+    assert any("budget ran out" in warning for warning in comparison.warnings)
 
 
 def test_a_budget_too_small_for_one_pair_is_refused(project, site):

@@ -10,13 +10,13 @@ from abkit.formats.experiment import read_config
 from abkit.harness.free_check import check
 from abkit.scaffold.followup import followup
 from example import demo
-from tests.support import EXAMPLE, hook
+from tests.support import RELEASED_EXAMPLE, hook
 
 
 @pytest.fixture
 def example(tmp_path, machine):
     folder = demo.lay_out(tmp_path / "demo")
-    shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True)
+    shutil.copytree(RELEASED_EXAMPLE, folder, dirs_exist_ok=True)
     return folder
 
 

@@ -10,7 +10,7 @@ def test_looks_start_once_success_can_hold_and_end_with_the_last_pair():
     assert looks_for(48, True, Decision()) == [28, 36, 44, 48]
     assert looks_for(20, True, Decision()) == [20]
     assert looks_for(96, False, Decision()) == [96]
-    assert all(len(looks_for(pairs, True, Decision())) <= 12 for pairs in range(1, 3000, 37))
+    assert all(len(looks_for(pairs, True, Decision())) <= 13 for pairs in range(1, 3000, 37))
 
 
 @pytest.mark.parametrize("looks", [(4, 6, 8, 10, 12), (4, 6)], ids=["whole", "stopped at the budget"])

@@ -16,10 +16,12 @@ def experiment(random, tasks, reps, success, ratio=1.0, unevenness=0.0):
 
 
 @pytest.mark.parametrize(("tasks", "reps"), [(3, 12), (8, 6), (48, 1), (100, 1)])
-def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_twenty(tasks, reps):
+@pytest.mark.parametrize("unevenness", [0, 0.3])
+def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_twenty(tasks, reps, unevenness):
     random = np.random.default_rng(0)
-    samples = [experiment(random, tasks, reps, 0.95, unevenness=0.3) for _ in range(300)]
-    reasons = [rule(sample, np.arange(tasks) % 2, Decision()).reason for sample in samples]
+    samples = [experiment(random, tasks, reps, 0.95, unevenness=unevenness) for _ in range(300)]
+    kind = None if unevenness else np.arange(tasks) % 2  # an uneven tool does save on some tasks
+    reasons = [rule(sample, kind, Decision()).reason for sample in samples]
     assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * len(samples)
 
 

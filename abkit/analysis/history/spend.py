@@ -67,9 +67,8 @@ class Spend:
     @cached_property
     def prompt_usd(self) -> float | None:
         """The mean cost of all that follows from one of the team's prompts. None if no prompt was counted."""
-        counted = {each.conversation for each in self.summary.slices if each.prompts}
-        usd = sum(each.total_usd for each in self.summary.slices if each.conversation in counted)
-        return usd / self.sum("prompts") if usd else None
+        usd = sum(each.total_usd for each in self.summary.slices if each.prompts is not None)
+        return usd / prompts if (prompts := self.sum("prompts")) else None
 
     @cached_property
     def covered_days(self) -> set[date]:

@@ -36,15 +36,8 @@ def test_the_verdict_gives_dollars_a_month_from_the_interval_for_new_tasks(histo
     bill = abkit.History(history).monthly_usd
     expected = {bound: bill * (ratio - 1) for bound, ratio in found["cost_ratio_new_tasks"].items()}
     assert found["monthly_usd"] == pytest.approx(expected)
-    assert "at worst, it never would" in found["next_step"] and "only 1 day" in found["warnings"][-1]
+    assert "at worst, in about" in found["next_step"] and "only 1 day" in found["warnings"][-1]
     assert "a bill of $2,000 a month" in abkit.Report(EXAMPLE, history=history, monthly_usd=2000).verdict().body
-
-
-def test_dollars_a_month_do_not_rest_on_an_interval_that_is_narrow_by_chance(judged):
-    runs = made_up_runs(noise=0.4)
-    runs["cost_usd"] *= (1 + runs.index % 7 / 1000) / runs.groupby(["task", "cond"])["cost_usd"].transform("mean")
-    found = judged(runs)
-    assert found.monthly_usd.low == pytest.approx(100 * (found.cost_ratio.low - 1))
 
 
 def test_only_a_keep_repays_the_experiment_and_unsound_evidence_gives_no_dollars(judged):

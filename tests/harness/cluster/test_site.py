@@ -39,7 +39,7 @@ def test_pairs_stay_on_one_worker_which_pays_with_its_own_key(project, cluster, 
     assert len(runs) == 8 and runs["ok"].all() and (runs["acted"] == (runs["cond"] == "B")).all()
     assert (runs.groupby(["task", "rep"])["worker"].nunique() == 1).all()
     order = runs.sort_values("position").groupby(["task", "rep"])["cond"].sum()
-    assert order.tolist() == ["AB", "BA", "BA", "AB"]
+    assert order.tolist() in (["AB", "BA", "BA", "AB"], ["BA", "AB", "AB", "BA"])  # the tasks are shuffled
     assert sorted(api.starts) == sorted(map(key_of, runs["worker"])) and set(runs["worker"]) == {"one", "two"}
     assert "DB_PASSWORD=[redacted]" in project.stored_text
     assert not re.search("the-own-key|a-secret-of|the real fix|home-one", project.stored_text)

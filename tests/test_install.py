@@ -51,7 +51,7 @@ def test_the_tutorial_leads_from_a_repository_to_a_report(installed, tmp_path, s
         assert done.returncode == 0, f"{command}\n{done.stderr}"
         if " init" in command:  # keep the test short
             (toml,) = repo.glob("ab/data/*/experiment.toml")
-            toml.write_text(toml.read_text().replace("# reps = 12", "reps = 1"))
+            toml.write_text(toml.read_text().replace("# reps = 1 ", "reps = 1 "))
     (report,) = repo.glob("ab/reports/placebo.html")
     assert "only 2 complete pairs" in report.read_text()
     subprocess.run("abkit report ab/data/placebo -o direct.html", shell=True, cwd=repo, check=True)

@@ -10,7 +10,8 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.judge import Judge
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.table.frame import tidy
-from abkit.stats.sequential import Interim, Look, schedule, stopping_look
+from abkit.stats.sequential import Interim, Look, is_settled_on_these_tasks, schedule, stopping_look
+from abkit.stats.verdict_rule import OPEN, Ruling
 
 
 class Progress(NamedTuple):
@@ -42,14 +43,15 @@ def undecided_treatments(runs: pd.DataFrame, plan: Plan) -> list[str]:
     return undecided
 
 
-def has_open_question(runs: pd.DataFrame, plan: Plan) -> bool:
-    """Return whether some treatment of a finished experiment is neither kept nor left off."""
-    runs, (baseline, *treatments) = tidy(runs), plan.arms
+def final_rulings(runs: pd.DataFrame, plan: Plan) -> dict[str, tuple[Look, Ruling]]:
+    """Return the look that decided and its ruling, for each treatment that has reached one."""
+    runs, (baseline, *treatments), found = tidy(runs), plan.arms, {}
     for sides in ((baseline, treatment) for treatment in treatments):
         reached = progress(Evidence(runs[is_planned(runs, plan) & runs["cond"].isin(sides)], sides, plan), plan)
-        if not Judge(reached.evidence).ruling(plan.decision, reached.alpha).decisive:
-            return True
-    return False
+        if reached.is_finished:
+            look = Look(len(reached.evidence.recorded) // 2, reached.alpha)
+            found[sides[1]] = look, Judge(reached.evidence).ruling(plan.decision, reached.alpha)
+    return found
 
 
 def is_planned(runs: pd.DataFrame, plan: Plan) -> pd.Series:
@@ -66,9 +68,14 @@ def progress(evidence: Evidence, plan: Plan) -> Progress:
         seen = _up_to(look, evidence, plan)
         if not seen.tasks:
             return None
-        return Interim(seen.sample, Judge(seen).ruling(plan.decision, look.alpha))
+        ruling = Judge(seen).ruling(plan.decision, look.alpha)
+        may_be_last = plan.stops_on_these_tasks and ruling.reason in (*OPEN, "saves_in_scope")
+        return Interim(
+            seen.sample, ruling, may_be_last and is_settled_on_these_tasks(seen.sample, plan.decision, look.alpha)
+        )
 
-    looks = schedule(plan)
+    decided = plan.decided.get(evidence.arms[1])
+    looks = [Look(*decided)] if decided else schedule(plan)
     stop = stopping_look(looks, plan.looks[-1], plan.decision, interim_at)
     if _is_reached(stop, evidence, plan):
         return Progress(_up_to(stop, evidence, plan), stop.alpha, is_finished=True)

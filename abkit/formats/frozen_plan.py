@@ -57,6 +57,10 @@ class Plan(Stored):
     looks: list[PositiveInt] = Field(min_length=1)  # the numbers of pairs after which a verdict may be given
     extensions: list[Extension] = []
     budget_stop: PositiveInt | None = None  # the pairs that were done, with no gap, when the money ran out
+    decided: dict[
+        str, tuple[PositiveInt, float]
+    ] = {}  # the pairs and level of each treatment that no extension reopens
+    stops_on_these_tasks: bool = False  # it was frozen under a rule by which their interval ended collection
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
     tasks: dict[str, str]  # name: start commit, in the order in which they run
@@ -81,6 +85,7 @@ class Plan(Stored):
             return stored | {
                 "format": FORMAT,
                 "frozen_tasks": tasks,
+                "stops_on_these_tasks": True,
                 "looks": [tasks * reps for reps in stored["looks"]],
                 "extensions": [
                     {"tasks": tasks, "reps": reps, "pairs": tasks * reps} for reps in stored.get("extensions", ())

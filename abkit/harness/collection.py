@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from abkit.analysis.progress import has_open_question, undecided_treatments
+from abkit.analysis.progress import final_rulings, undecided_treatments
 from abkit.consent import Spend
 from abkit.display import count, dollars
 from abkit.errors import AbkitError
@@ -24,11 +24,13 @@ from abkit.harness.quote import agrees_to_pay, cautions, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session
 from abkit.progress import say
+from abkit.stats.level import ALPHA
 from abkit.stats.sequential import schedule
-from abkit.stats.verdict_rule import MIN_PAIRS
+from abkit.stats.verdict_rule import MIN_PAIRS, OPEN, pairs_to_keep
 from abkit.worker.protocol import MAX_LANES, Check
 
 USUAL_PAIRS, MOST_USUAL_REPS = 36, 6  # with no plan and no `reps`, few tasks are repeated to make up the pairs
+_WANT_TASKS = (*OPEN, "too_few_runs", "lost_runs", "missing_costs")
 
 
 def collect(
@@ -109,12 +111,19 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
     """
     is_raised = bool(reps) and (reps != plan.most_reps or plan.target < len(plan.order))
     added = shuffled([task for task in session.design.tasks if task not in plan.tasks])
-    if added and not is_raised:
-        runs = pd.DataFrame(session.store.rows[RUN].values())
-        if plan.budget_stop or undecided_treatments(runs, plan) or not has_open_question(runs, plan):
-            added = []
+    if plan.budget_stop and plan.budget_stop < pairs_to_keep(plan.decision.success_margin, ALPHA):
+        plan = plan.model_copy(update={"budget_stop": None})  # no keep was possible, so it has had no first chance
     if not (is_raised or added or plan.budget_stop):
         return plan
+    rows = session.store.rows[RUN]
+    rulings = final_rulings(pd.DataFrame(rows.values()), plan) if rows else {}
+    has_ended = len(rulings) == len(plan.arms) - 1 and not plan.budget_stop
+    if not (is_raised or (has_ended and any(ruling.reason in _WANT_TASKS for _, ruling in rulings.values()))):
+        added = []
+        if not plan.budget_stop:
+            return plan
+    decided = {arm: tuple(look) for arm, (look, ruling) in rulings.items() if ruling.decisive}
+    plan = plan.model_copy(update={"decided": decided if len(decided) < len(plan.arms) - 1 else {}})
     if added:
         starts, now = session.design.site.inputs().starts, session.design.fingerprint(with_installation=False)
         tasks = plan.tasks | {task: starts[task] for task in added}

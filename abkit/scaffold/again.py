@@ -75,4 +75,8 @@ def _pinned(experiment: Experiment, plan: Plan) -> str:
     if list(experiment.config.arms) != list(plan.arms):
         raise AbkitError(f"{experiment.file}: its runs had the arms {listing(list(plan.arms))}. Restore those.")
     document["tasks"] = [os.path.relpath(paths[name], experiment.folder) for name in sorted(plan.tasks)]
+    if len(plan.tasks) > plan.frozen_tasks:
+        document.pop("reps", None)  # the added tasks were not run that often
+    elif plan.most_reps > 1:
+        document["reps"] = plan.most_reps  # the copy cannot take more tasks, which a new plan would ask for
     return tomlkit.dumps(document)

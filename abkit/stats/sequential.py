@@ -14,7 +14,7 @@ from scipy.special import ndtr
 
 from abkit.formats.experiment import Decision
 from abkit.formats.frozen_plan import Plan
-from abkit.stats.estimate import Array, Sample
+from abkit.stats.estimate import Array, Sample, success_delta
 from abkit.stats.level import ALPHA, alpha_per_treatment
 from abkit.stats.verdict_rule import Ruling, pairs_to_keep
 
@@ -38,6 +38,7 @@ class Interim(NamedTuple):
 
     sample: Sample
     ruling: Ruling
+    is_last: bool = False  # whatever the ruling
 
 
 def looks_for(pairs: int, stop_early: bool, decision: Decision, treatments: int = 1) -> list[int]:
@@ -79,9 +80,16 @@ def stopping_look(
         interim = interim_at(look)
         if interim is None:
             continue
-        if interim.ruling.decisive or _is_futile(interim, decision, look.pairs / planned_pairs):
+        if interim.is_last or interim.ruling.decisive or _is_futile(interim, decision, look.pairs / planned_pairs):
             return look
     return looks[-1]
+
+
+def is_settled_on_these_tasks(sample: Sample, decision: Decision, alpha: float) -> bool:
+    """Return whether the tool would be kept or left off, if the team's work were only these very tasks."""
+    cost = sample.these_tasks.interval(alpha)
+    holds = success_delta(sample, alpha, on_these_tasks=True).above(-decision.success_margin)
+    return (cost.below(1 + decision.max_cost_rise) and holds) or cost.above(1 - decision.min_saving)
 
 
 def distance(log_ratio: float, decision: Decision) -> float:

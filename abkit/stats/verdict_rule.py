@@ -44,6 +44,7 @@ Reason = Literal[
     "chosen_tasks",
 ]
 LEAVE_OFF: tuple[Reason, ...] = ("success_drops", "costs_more", "saves_too_little")
+OPEN: tuple[Reason, ...] = ("too_wide", "saves_on_these_tasks", "success_unproven")  # more tasks would settle these
 
 
 @dataclass(frozen=True)

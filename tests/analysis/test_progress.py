@@ -45,6 +45,12 @@ def test_a_hundred_tasks_that_run_once_stop_at_the_first_look_that_decides():
     assert undecided_treatments(runs[: 2 * looks[0] - 1], plan) == ["B"]
 
 
+def test_a_plan_that_was_frozen_to_stop_on_its_own_tasks_has_ended_where_they_are_settled():
+    runs = made_up_runs([0.3] * 2 + [1.05] * 6, reps=6)
+    assert undecided_treatments(runs, plan_with()) == ["C"]
+    assert undecided_treatments(runs, plan_with().model_copy(update={"stops_on_these_tasks": False})) == ["B", "C"]
+
+
 def test_a_plan_that_counted_repetitions_is_read_in_pairs():
     plan = plan_with(extensions=[16], budget_stop=15)
     assert (plan.format, plan.looks, plan.target, plan.budget_stop) == (2, [48, 112], 128, 120)

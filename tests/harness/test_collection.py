@@ -215,6 +215,19 @@ def test_added_tasks_extend_an_experiment_only_while_its_question_is_open(projec
     assert len(site.runs) == 60 and len(read_plan(project.folder).extensions) == 1
 
 
+def test_an_extension_does_not_pay_again_for_a_treatment_that_is_decided(project, site):
+    noise = random.Random(0)
+    site.agent = lambda job: Run(usd={"A": 2, "B": 1, "C": 6}[job.arm] * noise.uniform(0.008, 0.012))
+    add_tasks(project, 11)
+    project.set(arms={"A": {}, "B": {}, "C": {}})
+    collect(project)
+    add_tasks(project, 24, first=11)
+    collect(project)
+    runs = abkit.load(project.folder)
+    assert runs["cond"].value_counts().to_dict() == {"A": 36, "B": 36, "C": 12}
+    assert [abkit.compare(runs, treatment=arm).reason for arm in "BC"] == ["saves", "costs_more"]
+
+
 def test_a_task_that_is_added_before_the_end_is_not_run_and_does_not_stop_a_resume(project, site):
     site.agent = lambda job: Run(error="billing_error" if job.arm == "B" else "")
     with pytest.raises(Stopped):

@@ -85,7 +85,7 @@ def scripted(evidence: Evidence) -> Iterator[str]:
 def about_plan(comparison: Comparison, alpha: float) -> Iterator[str]:
     """Yield a warning for each way in which the experiment ran longer or shorter than planned."""
     plan = comparison.evidence.plan
-    if plan is None:
+    if plan is None or comparison.treatment in plan.decided:
         return
     if len(plan.extensions) > 1:
         times = len(plan.extensions)
@@ -193,7 +193,7 @@ def deciding_task(comparison: Comparison) -> TaskEffect | None:
 
 
 def _one_task_decides(comparison: Comparison) -> Iterator[str]:
-    if effect := deciding_task(comparison):
+    if comparison.reason != "too_wide" and (effect := deciding_task(comparison)):
         yield (
             f"One task decides the direction: without {effect.task} ({percent(effect.share)} of the baseline's spend), "
             f"the change is {change(effect.ratio_without)}."

@@ -22,14 +22,17 @@ def to_settle(comparison: Comparison) -> str:
 
     place = bisect_left(_MORE_TASKS, True, key=would_decide)
     if place == len(_MORE_TASKS):
-        return f"Even {_MORE_TASKS[-1]} more tasks would be unlikely to settle it."
-    tasks = _MORE_TASKS[place]
-    usd = tasks * float(np.mean(sample.mean_costs.sum(axis=0)))
-    said = f"If new tasks are like these, about {count(tasks, 'more task')} would settle it, for {dollars(usd)}."
+        return f"If new tasks are like these, even {_MORE_TASKS[-1]} more would be unlikely to settle it."
+    tasks, pair_usd = _MORE_TASKS[place], float(np.mean(sample.mean_costs.sum(axis=0)))
+    said = f"If new tasks are like these, about {count(tasks, 'more task')} would settle it"
     if plan is None:
-        return said
-    if spare := len(plan.order) - plan.target:
-        return (
-            f"{said} The plan left out {spare} that you have: to run those, set `reps = {plan.reps}` and collect again."
-        )
-    return f"{said} Add them with `abkit tasks mine`, and collect again."
+        return f"{said}, for {dollars(tasks * pair_usd)}."
+    left = plan.order[len(comparison.evidence.recorded) // 2 :]  # an extension runs these too
+    to_mine = tasks - sum(rep == 1 for _, rep in left)
+    if plan.budget_stop:
+        pairs, step = plan.target - plan.budget_stop, "Raise budget_usd and collect again"
+    elif to_mine <= 0 and plan.target < len(plan.order):
+        pairs, step = len(left), f"Set `reps = {plan.most_reps}` and collect again"
+    else:
+        pairs, step = len(left) + max(to_mine, 1), f"Add {max(to_mine, 1)} with `abkit tasks mine`, and collect again"
+    return f"{said}. {step}, which runs {count(pairs, 'pair')} for about {dollars(pairs * pair_usd)}."

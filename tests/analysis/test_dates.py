@@ -36,7 +36,8 @@ def test_each_date_is_judged_alone_and_then_against_the_one_before(folders):
     found = json.loads(run_abkit("verdict", *reversed(folders), "--json").stdout)
     dates, alone = found.pop("dates"), [abkit.compare(abkit.load(folder)).to_dict() for folder in folders]
     assert found.pop("why").startswith(alone[-1].pop("why")) and found.pop("next_step") != alone[-1].pop("next_step")
-    assert found == alone[-1] and [each["cost_ratio"] for each in dates] == [each["cost_ratio"] for each in alone]
+    assert found == alone[-1]
+    assert [each["cost_ratio"] for each in dates] == [each["cost_ratio_new_tasks"] for each in alone]
     assert [each["has_moved"] for each in dates] == [None, False, True]
     assert dates[2]["shift"]["low"] < 1.03 / 0.7 < dates[2]["shift"]["high"]
     assert dates[2]["baseline_shift"]["low"] < 1.5 < dates[2]["baseline_shift"]["high"]

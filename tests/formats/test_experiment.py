@@ -21,7 +21,7 @@ def read(tmp_path):
 def test_only_five_things_are_required(read):
     experiment = read(TOML)
     config = experiment.config
-    assert (experiment.baseline, config.reps, config.verify, config.agent.max_turns) == ("A", 6, "bin/verify", 40)
+    assert (experiment.baseline, config.reps, config.verify, config.agent.max_turns) == ("A", None, "bin/verify", 40)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

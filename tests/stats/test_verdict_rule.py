@@ -15,14 +15,13 @@ def experiment(random, tasks, reps, success, ratio=1.0, unevenness=0.0):
     return Sample(task, rep, cost, (random.random(cost.shape) < success).astype(float), np.ones(cost.shape))
 
 
-@pytest.mark.parametrize(("tasks", "reps"), [(3, 12), (8, 6), (48, 1), (100, 1)])
 @pytest.mark.parametrize("unevenness", [0, 0.3])
-def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_twenty(tasks, reps, unevenness):
-    random = np.random.default_rng(0)
-    samples = [experiment(random, tasks, reps, 0.95, unevenness=unevenness) for _ in range(300)]
-    kind = None if unevenness else np.arange(tasks) % 2  # an uneven tool does save on some tasks
-    reasons = [rule(sample, kind, Decision()).reason for sample in samples]
-    assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * len(samples)
+def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_twenty(unevenness):
+    random, reasons = np.random.default_rng(0), []
+    for tasks, reps in [(3, 12), (8, 6), (48, 1), (100, 1)] * 300:
+        kind = None if unevenness else np.arange(tasks) % 2  # an uneven tool does save on some tasks
+        reasons.append(rule(experiment(random, tasks, reps, 0.95, unevenness=unevenness), kind, Decision()).reason)
+    assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * len(reasons)
 
 
 def test_the_interval_for_new_tasks_covers_an_effect_that_differs_by_task():

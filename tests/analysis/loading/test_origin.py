@@ -68,9 +68,8 @@ def test_collected_results_copied_away_from_their_plan_are_exploratory(tmp_path)
 def test_a_treatment_that_stopped_early_is_finished_while_another_is_not(tmp_path):
     runs = made_up_runs(0.3, reps=6, noise=0.4, seed=1, arms="ABC")
     runs.to_csv(tmp_path / "results.csv", index=False)
-    write_plan(
-        tmp_path, Plan(reps=14, looks=[6, 14], arms={arm: {} for arm in "ABC"}, tasks=dict.fromkeys(runs.task, ""))
-    )
+    arms, tasks = {arm: {} for arm in "ABC"}, dict.fromkeys(runs.task, "")
+    write_plan(tmp_path, Plan(reps=14, frozen_tasks=8, looks=[48, 112], arms=arms, tasks=tasks))
     runs = abkit.load(tmp_path).merge(owners(runs))
     assert [abkit.compare(runs, treatment=arm).reason for arm in "BC"] == ["saves", "unfinished"]
 

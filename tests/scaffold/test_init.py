@@ -25,7 +25,7 @@ def kit(project, monkeypatch):
         init(Path("ab"), list(tools))
         write_files(project.repo, {"ab/tasks/add.md": f"---\ncommit: {project.start}\n---\nFix add."})
         toml = Path("ab/data", "-".join(tools), "experiment.toml")
-        toml.write_text(toml.read_text().replace("# reps = 12", "reps = 1"))
+        toml.write_text(toml.read_text().replace("# reps = 1 ", "reps = 1 "))
         return toml.parent
 
     return kit

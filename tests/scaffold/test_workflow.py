@@ -24,7 +24,7 @@ def origin(project):
     """A repository with a kit, a task and the workflow."""
     assert abkit("init", cwd=project.repo).returncode == abkit("init", "--ci", cwd=project.repo).returncode == 0
     toml = project.repo / "ab/data/placebo/experiment.toml"
-    toml.write_text(toml.read_text().replace("# reps = 12", "reps = 2"))
+    toml.write_text(toml.read_text().replace("# reps = 1 ", "reps = 2 "))
     commit(project.repo, {"ab/tasks/add.md": f"---\ncommit: {project.start}\n---\nFix add."})
     return project.repo
 

@@ -118,7 +118,7 @@ def test_many_lanes_keep_the_budget_and_stop_at_a_planned_look(project, cluster,
     assert 0.1 < sum(attempt.cost_usd for attempt in project.attempts) <= 0.45 and len(project.rows) % 2 == 0
     project.set(budget_usd=100)
     abkit.collect(project.folder, spend=True, cluster=cluster.address)
-    assert len(project.rows) == 7 * 4 * 2 and abkit.compare(abkit.load(project.folder)).reason == "success_drops"
+    assert len(project.rows) == 2 * 32 and abkit.compare(abkit.load(project.folder)).reason == "success_drops"
 
 
 def test_the_files_are_sent_once_and_over_tls(project, serve, api, sandbox, tmp_path, export):

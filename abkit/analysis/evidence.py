@@ -45,6 +45,11 @@ class Evidence:
             set_aside |= errored_for_free & (used == 0) & (runs["ok"] != 1)
         return runs[~set_aside]
 
+    @property
+    def recorded_pairs(self) -> int:
+        """The number of pairs up to a look that was reached, with the runs that are set aside."""
+        return len(self.recorded) // 2
+
     @cached_property
     def baseline_runs(self) -> pd.DataFrame:
         """The baseline's runs that count."""

@@ -27,31 +27,34 @@ def undecided_treatments(runs: pd.DataFrame, plan: Plan) -> list[str]:
 
     `runs` is any table with the columns of results.csv, or an empty one. Rows that the plan does not have are ignored.
     """
-    arms = list(plan.arms)
     if runs.empty:
-        return arms[1:]
-    runs = tidy(runs)
-    planned = runs[is_planned(runs, plan)]
+        return list(plan.arms)[1:]
     last_look = schedule(plan)[-1]
-    undecided = []
-    for treatment in arms[1:]:
-        sides = (arms[0], treatment)
-        evidence = Evidence(planned[planned["cond"].isin(sides)], sides, plan)
+    return [
+        evidence.arms[1]
+        for evidence in _by_treatment(runs, plan)
         # With every run done, there is no need to apply the rule.
-        if not _is_reached(last_look, evidence, plan) and not progress(evidence, plan).is_finished:
-            undecided.append(treatment)
-    return undecided
+        if not _is_reached(last_look, _places(evidence.recorded, plan)) and not progress(evidence, plan).is_finished
+    ]
 
 
 def final_rulings(runs: pd.DataFrame, plan: Plan) -> dict[str, tuple[Look, Ruling]]:
     """Return the look that decided and its ruling, for each treatment that has reached one."""
-    runs, (baseline, *treatments), found = tidy(runs), plan.arms, {}
-    for sides in ((baseline, treatment) for treatment in treatments):
-        reached = progress(Evidence(runs[is_planned(runs, plan) & runs["cond"].isin(sides)], sides, plan), plan)
+    found = {}
+    for evidence in [] if runs.empty else _by_treatment(runs, plan):
+        reached = progress(evidence, plan)
         if reached.is_finished:
-            look = Look(len(reached.evidence.recorded) // 2, reached.alpha)
-            found[sides[1]] = look, Judge(reached.evidence).ruling(plan.decision, reached.alpha)
+            look = Look(reached.evidence.recorded_pairs, reached.alpha)
+            found[evidence.arms[1]] = look, Judge(reached.evidence).ruling(plan.decision, reached.alpha)
     return found
+
+
+def _by_treatment(runs: pd.DataFrame, plan: Plan) -> list[Evidence]:
+    """Return each treatment's planned runs, with the baseline's."""
+    baseline, *treatments = plan.arms
+    runs = tidy(runs)
+    planned = runs[is_planned(runs, plan)]
+    return [Evidence(planned[planned["cond"].isin([baseline, arm])], (baseline, arm), plan) for arm in treatments]
 
 
 def is_planned(runs: pd.DataFrame, plan: Plan) -> pd.Series:
@@ -61,11 +64,15 @@ def is_planned(runs: pd.DataFrame, plan: Plan) -> pd.Series:
 
 def progress(evidence: Evidence, plan: Plan) -> Progress:
     """Return how far two arms have come through the plan's looks. All their runs must be planned ones."""
+    places = _places(evidence.recorded, plan)
+
+    def up_to(look: Look) -> Evidence:
+        return replace(evidence, recorded=evidence.recorded[places < look.pairs])
 
     def interim_at(look: Look) -> Interim | None:
-        if not _is_reached(look, evidence, plan):
+        if not _is_reached(look, places):
             return None
-        seen = _up_to(look, evidence, plan)
+        seen = up_to(look)
         if not seen.tasks:
             return None
         ruling = Judge(seen).ruling(plan.decision, look.alpha)
@@ -77,9 +84,9 @@ def progress(evidence: Evidence, plan: Plan) -> Progress:
     decided = plan.decided.get(evidence.arms[1])
     looks = [Look(*decided)] if decided else schedule(plan)
     stop = stopping_look(looks, plan.looks[-1], plan.decision, interim_at)
-    if _is_reached(stop, evidence, plan):
-        return Progress(_up_to(stop, evidence, plan), stop.alpha, is_finished=True)
-    next_look = next(look for look in looks if not _is_reached(look, evidence, plan))
+    if _is_reached(stop, places):
+        return Progress(up_to(stop), stop.alpha, is_finished=True)
+    next_look = next(look for look in looks if not _is_reached(look, places))
     return Progress(evidence, next_look.alpha, is_finished=False)
 
 
@@ -90,10 +97,5 @@ def _places(runs: pd.DataFrame, plan: Plan) -> pd.Series:
     return pd.Series([places.get(pair, math.inf) for pair in pairs], runs.index, float)
 
 
-def _is_reached(look: Look, evidence: Evidence, plan: Plan) -> bool:
-    return int((_places(evidence.recorded, plan) < look.pairs).sum()) >= 2 * look.pairs
-
-
-def _up_to(look: Look, evidence: Evidence, plan: Plan) -> Evidence:
-    runs = evidence.recorded
-    return replace(evidence, recorded=runs[_places(runs, plan) < look.pairs])
+def _is_reached(look: Look, places: pd.Series) -> bool:
+    return int((places < look.pairs).sum()) >= 2 * look.pairs

@@ -76,9 +76,9 @@ class _Sizing:
         if enough is None:
             yield f"{odds} Even {TASKS[-1]} tasks would not make it {percent(GOOD_CHANCE)}. Plan for a larger effect."
             return
-        better, steps = self._option(enough, 1), []
         if is_good and enough > chosen.tasks * chosen.reps:
             return
+        better, steps = self._option(enough, 1), []
         if enough > have:
             steps.append(f"mine {count(enough - have, 'more task')} with `abkit tasks mine --limit {enough - have}`")
         if (shortfall := self._shortfall_usd(better)) > 0:
@@ -105,7 +105,7 @@ class _Sizing:
     def _are_enough(self, tasks: int) -> bool:
         """Return whether this many tasks, run once, have a good chance. Those yet to be mined need some to spare."""
         to_spare = NEAR_BEST if tasks > len(self.noise.cost) else 0
-        return self._simulate(tasks, 1, self.effect, self.noise) >= GOOD_CHANCE + to_spare
+        return self._simulate(tasks, 1, self.noise) >= GOOD_CHANCE + to_spare
 
     def _chance(self, option: Option) -> float:
         return right_chance(option.chances, self.effect)
@@ -120,13 +120,13 @@ class _Sizing:
             noise, tasks, reps, saving, config.decision, stop_early=config.stop_early, treatments=self._treatments
         )
 
-    def _simulate(self, tasks: int, reps: int, saving: float, noise: Noise) -> float:
-        return right_chance(self._chances(tasks, reps, saving, noise), saving)
+    def _simulate(self, tasks: int, reps: int, noise: Noise) -> float:
+        return right_chance(self._chances(tasks, reps, self.effect, noise), self.effect)
 
     def _option(self, tasks: int, reps: int) -> Option:
         noise, ratio = self.noise, 1 - self.effect
         likely = self._chances(tasks, reps, self.effect, noise)
-        right = [self._simulate(tasks, reps, self.effect, noise.scaled(quantile)) for quantile in (0.9, 0.1)]
+        right = [self._simulate(tasks, reps, noise.scaled(quantile)) for quantile in (0.9, 0.1)]
         right.append(right_chance(likely, self.effect))
         baseline_usd_per_rep = tasks * float(noise.cost.mean())
         runs = likely.reps * tasks * len(self.config.arms)

@@ -57,9 +57,7 @@ class Plan(Stored):
     looks: list[PositiveInt] = Field(min_length=1)  # the numbers of pairs after which a verdict may be given
     extensions: list[Extension] = []
     budget_stop: PositiveInt | None = None  # the pairs that were done, with no gap, when the money ran out
-    decided: dict[
-        str, tuple[PositiveInt, float]
-    ] = {}  # the pairs and level of each treatment that no extension reopens
+    decided: dict[str, tuple[PositiveInt, float]] = {}  # by treatment that no extension reopens: its pairs and level
     stops_on_these_tasks: bool = False  # it was frozen under a rule by which their interval ended collection
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]

@@ -27,7 +27,7 @@ from abkit.progress import say
 from abkit.stats.level import ALPHA
 from abkit.stats.sequential import schedule
 from abkit.stats.verdict_rule import MIN_PAIRS, OPEN, pairs_to_keep
-from abkit.worker.protocol import MAX_LANES, Check
+from abkit.worker.protocol import Check, require_jobs
 
 USUAL_PAIRS, MOST_USUAL_REPS = 36, 6  # with no plan and no `reps`, few tasks are repeated to make up the pairs
 _WANT_TASKS = (*OPEN, "too_few_runs", "lost_runs", "missing_costs")
@@ -37,8 +37,7 @@ def collect(
     experiment: str | Path, *, spend: Spend = False, jobs: int = 1, cluster: Any = None, insecure: bool = False
 ) -> None:
     """Check the experiment for free and show its price. Then, only if `spend` is or returns True, run or resume it."""
-    if not isinstance(jobs, int) or not 1 <= jobs <= MAX_LANES:
-        raise AbkitError(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_LANES}.")
+    require_jobs(jobs)
     if cluster is not None and jobs > 1:
         raise AbkitError("On a cluster, each worker's --nthreads says how many pairs it runs at once. Leave jobs out.")
     with open_session(experiment) as local:
@@ -115,8 +114,7 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
         plan = plan.model_copy(update={"budget_stop": None})  # no keep was possible, so it has had no first chance
     if not (is_raised or added or plan.budget_stop):
         return plan
-    rows = session.store.rows[RUN]
-    rulings = final_rulings(pd.DataFrame(rows.values()), plan) if rows else {}
+    rulings = final_rulings(pd.DataFrame(session.store.rows[RUN].values()), plan)
     has_ended = len(rulings) == len(plan.arms) - 1 and not plan.budget_stop
     if not (is_raised or (has_ended and any(ruling.reason in _WANT_TASKS for _, ruling in rulings.values()))):
         added = []

@@ -12,7 +12,7 @@ from abkit.harness.freezing.design import Design
 from abkit.harness.freezing.fingerprint import newer_set_up
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
-from abkit.worker.protocol import MAX_LANES, Check
+from abkit.worker.protocol import Check, require_jobs
 
 
 def passed_check(session: Session, show: Callable[[Message], None] = say, jobs: int = 1) -> Check:
@@ -66,7 +66,6 @@ def _stale(plan: Plan, design: Design) -> list[str]:
 
 def prove_tasks(place: str | Path, jobs: int = 1) -> None:
     """Prove each task that has no proof yet, this many at once."""
-    if not 1 <= jobs <= MAX_LANES:
-        raise AbkitError(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_LANES}.")
+    require_jobs(jobs)
     with open_session(place) as session:
         session.design.site.prove_tasks(jobs)

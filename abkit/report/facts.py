@@ -168,7 +168,7 @@ def _plan(plan: Plan, comparison: Comparison) -> str:
     if plan.extensions:
         said += f" Extended to {listing([str(each.pairs) for each in plan.extensions])} pairs."
     if has_looks and comparison.reason != "unfinished":
-        said += f" Judged on {count(len(comparison.evidence.recorded) // 2, 'pair')}."
+        said += f" Judged on {count(comparison.evidence.recorded_pairs, 'pair')}."
     return said
 
 

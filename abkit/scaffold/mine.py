@@ -32,7 +32,7 @@ from abkit.worker.files.git import git_text, top_level
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import Lane
 from abkit.worker.local import LocalLanes, open_lanes
-from abkit.worker.protocol import MAX_LANES
+from abkit.worker.protocol import require_jobs
 
 TRIES_PER_TASK = 5
 # Mining stops when this many commits in a row fail in the same way. It takes more once the set-up is known to work.
@@ -181,8 +181,7 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int, jobs: in
     experiment = _experiment(repo, out, verify)
     if jobs is None:  # `reset` is a sign of a database, which lanes may share
         jobs = 1 if experiment.config.reset else min(os.cpu_count() or 1, MOST_DEFAULT_JOBS)
-    if not 1 <= jobs <= MAX_LANES:
-        raise AbkitError(f"jobs is {jobs}. Give a whole number from 1 to {MAX_LANES}.")
+    require_jobs(jobs)
     search = _Search(experiment, verify, out, limit, jobs)
 
     among = count(len(search.queue), "commit")

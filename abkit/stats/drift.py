@@ -8,17 +8,14 @@ from abkit.stats.estimate import BASELINE, LogRatio, Sample, checked, jackknife_
 def shift(earlier: Sample, later: Sample) -> LogRatio:
     """Return the later ratio over the earlier, for two samples of the same tasks.
 
-    With repetitions, the two variances on these tasks add up, with Welch's (1947) degrees of freedom. Without, a
-    jackknife drops each task from both.
+    With repetitions, the two variances on these tasks add up. Without, a jackknife drops each task from both.
     """
     before, after = earlier.these_tasks, later.these_tasks
     if earlier.mostly_lone or later.mostly_lone:
         with np.errstate(all="ignore"):
             variance = jackknife_variance(without_each_task(later.means) - without_each_task(earlier.means))
         return checked(after.value - before.value, variance, min(earlier.task_df, later.task_df))
-    variance = before.variance + after.variance
-    df = variance**2 / (before.variance**2 / before.df + after.variance**2 / after.df)
-    return LogRatio(after.value - before.value, variance, df)
+    return after.over(before)
 
 
 def level(earlier: float, later: float, planned: float) -> float:

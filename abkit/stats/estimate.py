@@ -57,13 +57,16 @@ class LogRatio(NamedTuple):
             return Interval(math.exp(self.value))
         return Interval(math.exp(self.value), math.exp(self.value - half), math.exp(self.value + half))
 
-    def exceeds(self, other: "LogRatio", alpha: float) -> bool:
-        """Return whether this ratio is significantly above one on other tasks, by Welch's test."""
+    def over(self, other: "LogRatio") -> "LogRatio":
+        """Return this ratio over an independent one, with Welch's (1947) degrees of freedom."""
         variance = self.variance + other.variance
-        if not math.isfinite(variance + self.value - other.value):
-            return False
         df = variance**2 / (self.variance**2 / self.df + other.variance**2 / other.df)
-        return bool(self.value - other.value > stdtrit(df, 1 - alpha / 2) * math.sqrt(variance))
+        return LogRatio(self.value - other.value, variance, df)
+
+    def exceeds(self, other: "LogRatio", alpha: float) -> bool:
+        """Return whether this ratio is significantly above one on other tasks."""
+        value, variance, df = self.over(other)
+        return math.isfinite(value + variance) and bool(value > stdtrit(df, 1 - alpha / 2) * math.sqrt(variance))
 
 
 @dataclass(frozen=True)

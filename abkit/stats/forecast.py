@@ -39,7 +39,7 @@ class Noise:
 
 @dataclass(frozen=True)
 class Chances:
-    """The chance of each verdict, and the pairs that would be run."""
+    """The chance of each verdict, and the repetitions that would be run."""
 
     keep: float
     restrict: float  # to a scope

@@ -19,7 +19,7 @@ from abkit.stats.level import ALPHA, alpha_per_treatment
 from abkit.stats.verdict_rule import Ruling, pairs_to_keep
 
 EXTENSION_SHARE = 0.5  # so an extension of a two-arm experiment is judged at 97.5%
-SPENDING_POWER = 0.75  # alpha is spent as t**power; the spend benchmark chose it
+SPENDING_POWER = 0.75  # alpha is spent as t to this power; with t², a verdict costs more
 FUTILE_FROM = 0.5  # the share of the pairs after which collection may stop for futility
 MAX_LOOKS = 12
 LOOK_STEP = 4  # pairs; an even number, so that each arm has gone first as often
@@ -92,21 +92,19 @@ def is_settled_on_these_tasks(sample: Sample, decision: Decision, alpha: float) 
     return (cost.below(1 + decision.max_cost_rise) and holds) or cost.above(1 - decision.min_saving)
 
 
-def distance(log_ratio: float, decision: Decision) -> float:
+def _distance(log_ratio: float, decision: Decision) -> float:
     """Return how far an estimate is past the threshold of the verdict that it points to."""
     past_leave_off = log_ratio - math.log1p(-decision.min_saving)
     past_keep = math.log1p(decision.max_cost_rise) - log_ratio if log_ratio < 0 else 0
     return max(past_leave_off, past_keep)
 
 
-def with_levels(
-    looks: Sequence[int], planned_pairs: int, alpha: float = ALPHA, power: float = SPENDING_POWER
-) -> list[Look]:
+def with_levels(looks: Sequence[int], planned_pairs: int, alpha: float = ALPHA) -> list[Look]:
     """Return looks after these numbers of pairs, so strict that all of them together err at the rate `alpha`.
 
     The last spends what is left of it, even if it falls short of `planned_pairs`.
     """
-    levels = _levels(tuple(looks), planned_pairs, alpha, power)
+    levels = _levels(tuple(looks), planned_pairs, alpha)
     return [Look(*look) for look in zip(looks, levels, strict=True)]
 
 
@@ -119,11 +117,11 @@ def _is_futile(interim: Interim, decision: Decision, share_done: float) -> bool:
     if interim.ruling.reason != "too_wide" or share_done < FUTILE_FROM:
         return False
     ratio = interim.sample.new_tasks
-    return distance(ratio.value, decision) < math.sqrt(ratio.variance * share_done)
+    return _distance(ratio.value, decision) < math.sqrt(ratio.variance * share_done)
 
 
 @cache
-def _levels(looks: tuple[int, ...], planned_pairs: int, alpha: float, power: float) -> list[float]:
+def _levels(looks: tuple[int, ...], planned_pairs: int, alpha: float) -> list[float]:
     if len(looks) == 1:
         return [alpha]
     # Each pair adds one standard normal to a running sum. Given no stop so far, it is at `points` with `mass`.
@@ -131,7 +129,7 @@ def _levels(looks: tuple[int, ...], planned_pairs: int, alpha: float, power: flo
     levels = []
     spent, previous = 0.0, 0
     for pairs in looks:
-        allowed = alpha if pairs == looks[-1] else alpha * (pairs / planned_pairs) ** power
+        allowed = alpha if pairs == looks[-1] else alpha * (pairs / planned_pairs) ** SPENDING_POWER
         step = math.sqrt(pairs - previous)
         bound = _bound(points, mass, step, allowed - spent, highest=10 * math.sqrt(pairs))
         levels.append(float(2 * ndtr(-bound / math.sqrt(pairs))))

@@ -10,12 +10,19 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from abkit.claude.payer import Payer
+from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.frozen_plan import ActsBy
 from abkit.formats.verify_log import Grade
 from abkit.worker.ending import Ending
 
 MAX_LANES = 32  # in one process
+
+
+def require_jobs(jobs: int) -> None:
+    """Refuse a number of jobs that one process has no lanes for."""
+    if not isinstance(jobs, int) or not 1 <= jobs <= MAX_LANES:
+        raise AbkitError(f"jobs is {jobs!r}. Give a whole number from 1 to {MAX_LANES}.")
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ def about_plan(comparison: Comparison, alpha: float) -> Iterator[str]:
         yield f"Exploratory: the experiment was extended {times} times, so its error rate is not controlled."
     elif plan.extensions:
         yield f"The experiment was extended after it began, so its intervals are wider ({1 - alpha:.1%})."
-    judged = len(comparison.evidence.recorded) // 2
+    judged = comparison.evidence.recorded_pairs
     if judged == plan.budget_stop:
         yield f"The budget ran out. The verdict rests on {count(judged, 'pair')} of the {plan.target} planned."
     elif comparison.reason == "too_wide" and judged < plan.target:

@@ -27,7 +27,7 @@ def to_settle(comparison: Comparison) -> str:
     said = f"If new tasks are like these, about {count(tasks, 'more task')} would settle it"
     if plan is None:
         return f"{said}, for {dollars(tasks * pair_usd)}."
-    left = plan.order[len(comparison.evidence.recorded) // 2 :]  # an extension runs these too
+    left = plan.order[comparison.evidence.recorded_pairs :]  # an extension runs these too
     to_mine = tasks - sum(rep == 1 for _, rep in left)
     if plan.budget_stop:
         pairs, step = plan.target - plan.budget_stop, "Raise budget_usd and collect again"

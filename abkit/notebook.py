@@ -77,7 +77,8 @@ def run(path: Path, parameters: dict[str, Any]) -> Executed:
     known = declared(path)
     if unknown := [name for name in parameters if name not in known]:
         raise AbkitError(f"{path}: there is no parameter {unknown[0]!r}. {nearest(unknown[0], known)}")
-    logging.getLogger("papermill").setLevel(logging.CRITICAL)
+    for name in ("papermill", "asyncio"):  # the second would trace each task that an interrupt leaves behind
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     short_path = "/tmp" if _HAS_SOCKET_FILES else None  # a socket's path has a low limit
     with tempfile.TemporaryDirectory(dir=short_path) as folder:
         status_file = Path(folder, "status.json")

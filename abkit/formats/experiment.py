@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, field_v
 
 from abkit.errors import AbkitError
 from abkit.formats.schema import Model, read_toml
-from abkit.formats.tasks import Task, read_tasks
+from abkit.formats.tasks import Task, conversations_of, read_tasks
 
 NAME = "experiment.toml"
 MAX_REPS = 200
@@ -61,6 +62,7 @@ Paths = Annotated[list[PathText], BeforeValidator(_as_list)]
 RepoPaths = Annotated[list[Annotated[PathText, AfterValidator(_inside_repository)]], BeforeValidator(_as_list)]
 Positive = Annotated[float, Field(gt=0)]
 Command = Annotated[str, AfterValidator(_whole_command)]
+Between = Literal["/clear", "/compact"]  # what an arm does between two prompts of a conversation
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
@@ -141,6 +143,7 @@ class Arm(Table):
     install: Command | None = None
     command: Command | None = None
     proxy: Command | None = None
+    between: Between | None = None
 
     @property
     def tool_commands(self) -> list[str]:
@@ -224,6 +227,16 @@ class Experiment:
     def baseline(self) -> str:
         """The name of the baseline, which is the first arm."""
         return next(iter(self.config.arms))
+
+    @cached_property
+    def conversations(self) -> dict[str, list[Task]]:
+        """The tasks of each conversation, in order."""
+        return conversations_of(self.tasks)
+
+    def steps_before(self, task: Task) -> list[Task]:
+        """Return the tasks that come before this one in its conversation."""
+        steps = self.conversations.get(task.conversation, [])
+        return steps[: steps.index(task)] if task in steps else []
 
     @property
     def brings_tools(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from abkit.formats.experiment import Cache, Decision
+from abkit.formats.experiment import Between, Cache, Decision
 from abkit.formats.schema import Stored, read_stored, write_stored
 
 NAME = "plan.json"
@@ -35,6 +35,7 @@ class PlannedArm(Stored):
     commands: list[str] = []  # its installer, wrapper and proxy
     installed: list[str] = []  # the configuration files that its installer wrote
     install_s: float | None = None  # the installer's median time for one task
+    between: Between | None = None
 
 
 class Extension(Stored):
@@ -62,6 +63,10 @@ class Plan(Stored):
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
     tasks: dict[str, str]  # name: start commit, in the order in which they run
+    conversations: dict[
+        str, str
+    ] = {}  # by task that is a step of one; a conversation's steps are neighbours in `tasks`
+    continuing: list[str] = []  # the steps that go on from the agent's own work
     commit: str = ""  # what the experiment's `commit` resolved to
     project_config: bool = False
     cache: Cache = Cache()
@@ -108,6 +113,16 @@ class Plan(Stored):
     def most_reps(self) -> int:
         """The most repetitions that any task has, extensions included."""
         return max([self.reps, *(each.reps for each in self.extensions)])
+
+    def conversation_of(self, task: str) -> str:
+        """Return the name of a task's conversation, which is its own if it stands alone."""
+        return self.conversations.get(task, task)
+
+    @property
+    def ends(self) -> list[int]:
+        """The numbers of pairs in `order` after which no conversation is half done. Only these can be looks."""
+        turns = [(self.conversation_of(task), rep) for task, rep in self.order]
+        return [done for done, turn in enumerate(turns, 1) if turns[done : done + 1] != [turn]]
 
     @property
     def order(self) -> list[tuple[str, int]]:

@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from abkit.errors import AbkitError
 from abkit.formats.front_matter import LINE_WIDTH, read_fields
@@ -17,7 +17,9 @@ from abkit.formats.text import read_text
 MAX_TASKS = 1000
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^[ \t]*(---|\.\.\.)[ \t]*$", re.M)
-_MISPLACED_OPENING = re.compile(r"^[ \t]*(---|—|–)[ \t-]*\n\s*(kind|commit|solution|verify|protect):", re.M)
+_MISPLACED_OPENING = re.compile(
+    r"^[ \t]*(---|—|–)[ \t-]*\n\s*(kind|conversation|step|commit|solution|verify|protect):", re.M
+)
 _NOT_PROSE = re.compile(r"\s|$|#|- |[\w-]+:|[-—–]+\s*$")  # the start of a line that front matter could hold
 _HYPHENS = re.compile(r"\s*(---+|[—–][-—–]*)\s*$")
 _SLASH_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
@@ -27,6 +29,8 @@ class FrontMatter(Model):
     """The keys above a task's prompt. docs/reference.md describes them."""
 
     kind: str = ""
+    conversation: str = ""
+    step: int | None = Field(default=None, ge=0)
     commit: str | None = None
     solution: str | None = None
     verify: str | None = None
@@ -57,9 +61,37 @@ class Task:
     front: FrontMatter
     path: Path
 
+    @property
+    def conversation(self) -> str:
+        """The name of its conversation. A task that names none is a conversation of one."""
+        return self.front.conversation or self.name
+
+
+def conversations_of(tasks: list[Task]) -> dict[str, list[Task]]:
+    """Return each conversation's tasks in the order of their steps. Raises an error if that order is not clear."""
+    conversations: dict[str, list[Task]] = {}
+    for task in tasks:
+        if bool(task.front.conversation) != (task.front.step is not None):
+            raise AbkitError(f"{task.path}: conversation and step go together. Give both, or neither.")
+        conversations.setdefault(task.conversation, []).append(task)
+    for name, steps in conversations.items():
+        steps.sort(key=lambda task: task.front.step or 0)
+        for earlier, task in pairwise(steps):
+            if alone := next((each for each in (earlier, task) if not each.front.conversation), None):
+                raise AbkitError(
+                    f"{alone.path}: a conversation has this task's name. To make the task a part of it, give it "
+                    f"`conversation: {name}` and a step. Otherwise, rename the file."
+                )
+            if task.front.step == earlier.front.step:
+                raise AbkitError(
+                    f"{task.path}: step {task.front.step} of the conversation {name!r} is also in "
+                    f"{earlier.path.name}. Give each its own number."
+                )
+    return conversations
+
 
 def read_tasks(places: list[Path]) -> list[Task]:
-    """Return the tasks in these files and folders. A folder's README.md is not a task."""
+    """Return the tasks in these files and folders, each conversation's in order. A README.md is not a task."""
     files: list[Path] = []
     for place in places:
         listed = sorted(p for p in place.iterdir() if _is_task(p)) if place.is_dir() else [place]
@@ -74,7 +106,8 @@ def read_tasks(places: list[Path]) -> list[Task]:
         if name in seen:
             raise AbkitError(f"{file}: has the same name as {seen[name]}. Rename or remove one.")
         seen[name] = file
-    return [read_task(file) for file in files]
+    conversations = conversations_of([read_task(file) for file in files])
+    return [task for steps in conversations.values() for task in steps]
 
 
 def read_task(path: Path) -> Task:

@@ -109,7 +109,7 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
     Experiments share their tasks' folder. So added tasks count only once this one has ended without an answer.
     """
     is_raised = bool(reps) and (reps != plan.most_reps or plan.target < len(plan.order))
-    added = shuffled([task for task in session.design.tasks if task not in plan.tasks])
+    added = shuffled([task for task in session.experiment.tasks if task.name not in plan.tasks])
     if plan.budget_stop and plan.budget_stop < pairs_to_keep(plan.decision.success_margin, ALPHA):
         plan = plan.model_copy(update={"budget_stop": None})  # no keep was possible, so it has had no first chance
     if not (is_raised or added or plan.budget_stop):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from abkit.formats.digest import digest
 from abkit.formats.ledger import Key
+from abkit.formats.tasks import Task
 
 
 class PlannedRun(NamedTuple):
@@ -27,9 +28,12 @@ def arm_order(arms: list[str], task: int, rep: int) -> list[str]:
     return rotated if (task + rep) % 2 else rotated[::-1]
 
 
-def shuffled(tasks: list[str]) -> list[str]:
-    """Return tasks in an order that has nothing to do with their names' sense, so that the first few are a sample."""
-    return sorted(tasks, key=digest)
+def shuffled(tasks: list[Task]) -> list[str]:
+    """Return the tasks' names in an order that has nothing to do with their sense, so that the first few are a sample.
+
+    A conversation's steps stay together.
+    """
+    return [task.name for task in sorted(tasks, key=lambda task: digest(task.conversation))]
 
 
 def pairs_left(order: Iterable[tuple[str, int]], tasks: list[str], arms: list[str], done: Container[Key]) -> list[Pair]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from abkit.consent import Spend
 from abkit.display import count, percent
 from abkit.errors import AbkitError
+from abkit.formats.experiment import Experiment
 from abkit.formats.ledger import PILOT, WARM_UP, Key
 from abkit.formats.schema import nearest
 from abkit.harness.budget import Budget, OutOfBudget
@@ -20,11 +21,12 @@ SHARE = 0.15  # of the budget: the most that a pilot takes, unless the user name
 _REPLACED = "the design changed"
 
 
-def choose_tasks(tasks: list[str], wanted: str) -> list[str]:
+def choose_tasks(experiment: Experiment, wanted: str) -> list[str]:
     """Return the tasks to pilot: those named, with commas between, or a sample of so many, or of the usual number."""
+    tasks = [task.name for task in experiment.tasks]
     is_number = wanted.isdecimal() and wanted not in tasks and int(wanted) > 0
     if is_number or not wanted.strip(", "):
-        return shuffled(tasks)[: int(wanted) if is_number else SAMPLE]
+        return shuffled(experiment.tasks)[: int(wanted) if is_number else SAMPLE]
     names = [name.strip() for name in wanted.split(",") if name.strip()]
     if unknown := [name for name in names if name not in tasks]:
         raise AbkitError(f"There is no task named {unknown[0]!r} to pilot. {nearest(unknown[0], tasks)}")
@@ -35,7 +37,7 @@ def complete_pilot(session: Session, check: Check, wanted: str, reps: int, spend
     """Run what is missing of the pilot, and return False if the user declines to pay for that."""
     store, baseline = session.store, session.experiment.baseline
     _reinstate_fitting_runs(session)
-    tasks, fitting = choose_tasks(session.design.tasks, wanted), fitting_runs(session)
+    tasks, fitting = choose_tasks(session.experiment, wanted), fitting_runs(session)
     pairs = pairs_left([(task, rep) for rep in range(1, reps + 1) for task in tasks], tasks, [baseline], fitting)
     if pairs and not wanted:
         session = replace(session, budget=_own_budget(session, fitting))

@@ -27,6 +27,8 @@ def observed(run: Transcript) -> Row:
     return run.summary() | {
         "model": run.model,
         "cli_version": run.cli_version,
+        "context": max((request.context for request in run.requests if not request.thread), default=None),
+        "compactions": len(run.compactions),
         "commands": len(shell),
         "filtered": sum(call.filtered for call in shell),
         "reruns": len(commands.reruns(run)),

@@ -159,6 +159,8 @@ class _Reader:
             _set_start(self.run, event)
         elif subtype == "api_retry":
             self.run.waited_s += _count(event.get("retry_delay_ms")) / 1000
+        elif subtype == "compact_boundary" and not event.get("parent_tool_use_id"):
+            self.run.compactions.append(len(self._requests))
         elif subtype == "task_notification":
             self._subagent_failure = subagent_failure(event) or self._subagent_failure
         elif subtype == "hook_response" and not self._totals_only:

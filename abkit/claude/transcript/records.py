@@ -119,6 +119,7 @@ class Transcript:
     price_guessed: bool = False
     scripted: bool = False
     requests: list[Request] = field(default_factory=list)
+    compactions: list[int] = field(default_factory=list)  # of the main agent: how many requests came before each
     hooks: list[Hook] = field(default_factory=list)  # without the project's own
     project_hooks: list[Hook] = field(default_factory=list)
     broken_lines: int = 0

@@ -13,7 +13,7 @@ from abkit.errors import AbkitError
 from abkit.formats.table import cells, columns, extra_rows
 from abkit.formats.table.columns import COUNTS, MORE_COUNTS, TOKENS, TRUTHS
 
-_TEXTS = ("kind", "outcome", "model", "cli_version", "flags")
+_TEXTS = ("kind", "conversation", "outcome", "model", "cli_version", "flags")
 _NUMBERS = ("cost_usd", "void_usd", *COUNTS, *MORE_COUNTS, *TRUTHS)
 _KEY = ["task", "rep", "cond"]
 _KNOWN = {*_KEY, *_NUMBERS, *_TEXTS, "started", "worker", "declared_model"}

@@ -62,6 +62,7 @@ class Design:
                 commands=check.arms[name].commands,
                 installed=self.installed[name].config_files if arm.install else [],
                 install_s=self.installed[name].median_s if arm.install else None,
+                between=arm.between,
             )
             for name, arm in self.experiment.config.arms.items()
         }
@@ -72,7 +73,7 @@ class Design:
 
     def freeze(self, check: Check, reps: int, pairs: int, effect: float | None = None) -> Plan:
         """Return the plan for the first `pairs` of this design. It is not yet stored."""
-        config, inputs = self.experiment.config, self.site.inputs()
+        config, tasks, inputs = self.experiment.config, self.experiment.tasks, self.site.inputs()
         return Plan(
             frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
             effect=effect,
@@ -81,7 +82,9 @@ class Design:
             looks=self.looks(pairs),
             decision=config.decision,
             arms=self.planned_arms(check),
-            tasks={task: inputs.starts[task] for task in shuffled(self.tasks)},
+            tasks={task: inputs.starts[task] for task in shuffled(tasks)},
+            conversations={task.name: task.conversation for task in tasks if task.front.conversation},
+            continuing=[task.name for task in tasks if self.experiment.steps_before(task) and not task.front.commit],
             commit=inputs.commit,
             project_config=config.agent.project_config,
             cache=config.cache,

@@ -18,7 +18,8 @@ from abkit.errors import AbkitError
 
 PRESETS = (
     *("rtk", "caveman", "rules", "placebo"),
-    *("terse_prose", "read_reducer", "smaller_prompt", "lower_effort", "shorter_context", "cheaper_model"),
+    *("terse_prose", "read_reducer", "smaller_prompt", "lower_effort", "cheaper_model"),
+    *("shorter_context", "fresh_conversation"),
 )
 _ON_ANY_SYSTEM = ("screen", "verdict", "report", "parse", "notebook")
 PATH = click.Path(path_type=Path)
@@ -277,12 +278,13 @@ def tasks() -> None:
 @click.option("--verify", help="The command that decides success [the kit's, or detected].")
 @click.option("--out", type=PATH, help="Where to write the tasks [the kit's tasks folder].")
 @click.option("--limit", default=36, show_default=True, type=click.IntRange(1), help="Stop at this many tasks.")
+@click.option("--prompts", default=3, show_default=True, type=click.IntRange(1), help="Tasks to a conversation.")
 @click.option("--jobs", type=int, help="Commits to try side by side [one for each core up to 4, or 1 with `reset`].")
-def mine(repo: Path, verify: str | None, out: Path | None, limit: int, jobs: int | None) -> None:
+def mine(repo: Path, verify: str | None, out: Path | None, limit: int, prompts: int, jobs: int | None) -> None:
     """Draft tasks from commits that change code and tests together."""
     from abkit.scaffold import mine
 
-    mine.mine(repo, verify, out, limit, jobs)
+    mine.mine(repo, verify, out, limit, jobs, prompts)
 
 
 @tasks.command("check")

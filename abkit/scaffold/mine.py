@@ -23,7 +23,7 @@ from abkit.formats.text import FORMAT, read_text, write_text
 from abkit.harness.session import exclusive_use
 from abkit.progress import Caution, Facts, say
 from abkit.scaffold.detect import detect
-from abkit.scaffold.mining.commits import Commit, candidates
+from abkit.scaffold.mining.commits import Commit, candidates, oldest_first
 from abkit.scaffold.mining.draft import draft
 from abkit.scaffold.mining.runners import narrowed
 from abkit.scaffold.mining.trials import Broken, Sound, Trials, Unfit
@@ -41,6 +41,7 @@ MOST_REPEATS_ONCE_WORKING = 6
 MOST_DEFAULT_JOBS = 4
 RECENT_YEARS = 2
 SMALL_LINES = 10
+FEWEST_CONVERSATIONS = 8  # a verdict rests on their number, so a smaller set of tasks is of more use ungrouped
 LOG_TEMPLATE = "long-log.md.template"
 
 
@@ -170,8 +171,10 @@ class _Search:
         return f"  keep {task.path}"
 
 
-def mine(place: Path, verify: str | None, out: Path | None, limit: int, jobs: int | None = None) -> None:
-    """Draft up to `limit` new tasks from the history of the repository at `place`, trying `jobs` commits at a time."""
+def mine(
+    place: Path, verify: str | None, out: Path | None, limit: int, jobs: int | None = None, prompts: int = 3
+) -> None:
+    """Draft up to `limit` new tasks from the history of the repository at `place`, `prompts` to a conversation."""
     repo = top_level(place) if place.is_dir() else None
     if repo is None or not git_text(repo, "rev-list", "-1", "HEAD", check=False):
         raise AbkitError(
@@ -193,6 +196,8 @@ def mine(place: Path, verify: str | None, out: Path | None, limit: int, jobs: in
                 each.result()
         finally:
             lanes.stop()
+            threads.shutdown()
+            _join_into_conversations(search.written, out, prompts)
 
     if not (out / LOG_TEMPLATE).exists():
         shutil.copyfile(TEMPLATES / LOG_TEMPLATE, out / LOG_TEMPLATE)
@@ -220,6 +225,32 @@ def _own_lanes(experiment: Experiment) -> Iterator[LocalLanes]:
             yield lanes
         finally:
             lanes.clear()
+
+
+def _join_into_conversations(written: list[_Written], out: Path, prompts: int) -> None:
+    """Make each run of neighbours in history a conversation, if the folder then has enough. Older files stay as is."""
+    paths = {each.commit.sha: each.path for each in written if each.path.exists()}  # the user may be reading along
+    if prompts < 2 or len(paths) < 2:
+        return
+    texts = "\n".join(map(read_text, out.glob("*.md")))
+    existing = set(re.findall(r"""^conversation: *["']?([^"'\s]+)""", texts, re.M))
+    if len(existing) + len(paths) // prompts < FEWEST_CONVERSATIONS:
+        needed = (FEWEST_CONVERSATIONS - len(existing)) * prompts
+        say(
+            f"These {len(paths)} stay single tasks: a verdict needs at least {FEWEST_CONVERSATIONS} conversations, "
+            f"which takes {needed} new tasks with --prompts {prompts}."
+        )
+        return
+    commits = oldest_first([each.commit for each in written if each.commit.sha in paths])
+    groups = [commits[first : first + prompts] for first in range(0, len(commits) - 1, prompts)]  # one left stays alone
+    for group in groups:
+        name = f"{group[0].day}-{group[0].sha[:7]}"
+        while name in existing:  # its first step was deleted, and has been mined again
+            name += "-again"
+        for step, commit in enumerate(group, 1):
+            text = read_text(paths[commit.sha])
+            write_text(paths[commit.sha], text.replace("---\n", f"---\nconversation: {name}\nstep: {step}\n", 1))
+    say(f"Neighbours in history make {count(len(groups), 'conversation')} of up to {prompts} prompts, oldest first.")
 
 
 def _say_what_to_read(written: list[_Written], out: Path, repo: Path) -> None:

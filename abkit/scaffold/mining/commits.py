@@ -113,6 +113,13 @@ def candidates(repo: Path) -> list[Commit]:
     return sorted(newest_first, key=lambda commit: commit.promise, reverse=True)
 
 
+def oldest_first(commits: list[Commit]) -> list[Commit]:
+    """Return commits by date, but each after all its ancestors, so that no parent holds a later one of them."""
+    by_sha = {commit.sha: commit for commit in commits}
+    history = git_text(commits[0].repo, "rev-list", "--date-order", "--reverse", *by_sha, "--")
+    return [by_sha[sha] for sha in history.split() if sha in by_sha]
+
+
 def _history(repo: Path) -> Iterator[Commit]:
     """Yield the recent commits that have a parent, newest first."""
     is_test, is_project_file = protect.matcher(protect.TESTS), protect.matcher(_PROJECT_FILES + protect.CHECKERS)

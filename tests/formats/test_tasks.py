@@ -165,3 +165,25 @@ def test_the_references_example_is_read_without_its_comments(read):
     assert read(example).front == FrontMatter(
         kind="bug", commit="4f2a9c1", solution="9b1d2e7", verify="pytest tests/test_export.py", protect=["tests/**"]
     )
+
+
+@pytest.mark.parametrize(
+    ("front", "message"),
+    [
+        ("conversation: chat\nstep: 2", r"b\.md: step 2 of the conversation 'chat' is also in a\.md"),
+        ("conversation: chat", r"b\.md: conversation and step go together"),
+        ("step: 1", r"b\.md: conversation and step go together"),
+        ("conversation: c\nstep: 1", r"c\.md: a conversation has this task's name"),
+    ],
+)
+def test_an_unclear_order_of_steps_is_refused(tmp_path, front, message):
+    for name, keys in {"a": "conversation: chat\nstep: 2", "b": front, "c": "kind: bug"}.items():
+        (tmp_path / f"{name}.md").write_text(f"---\n{keys}\n---\nFix it.\n")
+    with pytest.raises(AbkitError, match=message):
+        read_tasks([tmp_path])
+
+
+def test_steps_are_ordered_by_number_and_may_have_gaps(tmp_path):
+    for name, step in {"a": 10, "b": 9, "c": 1}.items():
+        (tmp_path / f"{name}.md").write_text(f"---\nconversation: chat\nstep: {step}\n---\nFix it.\n")
+    assert [task.name for task in read_tasks([tmp_path])] == ["c", "b", "a"]

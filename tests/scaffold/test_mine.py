@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from abkit.errors import AbkitError, Stopped
-from abkit.formats.tasks import read_tasks
+from abkit.formats.tasks import conversations_of, read_tasks
 from abkit.harness.free_check import prove_tasks
+from abkit.scaffold import mine as mining
 from abkit.scaffold.mine import mine
 from abkit.scaffold.mining import trials
 from abkit.worker import folders, waiting
@@ -178,3 +179,38 @@ def test_tasks_check_waits_only_once_for_a_verify_that_hangs(project, capsys):
     prove_tasks(project.folder)
     assert (runs / "hung").read_text() == "\n"
     assert "verify hangs at the start" in capsys.readouterr().err
+
+
+def conversations_in(folder):
+    found = conversations_of(read_tasks([folder])).values()
+    return sorted("".join(task.name.removeprefix("add-") for task in steps) for steps in found)
+
+
+@pytest.mark.slow
+def test_too_few_tasks_for_enough_conversations_stay_single(project, capsys):
+    add_features(project, *"abc")
+    mine(project.repo, None, project.root / "mined", limit=8, jobs=1)
+    assert conversations_in(project.root / "mined") == ["a", "b", "c"]
+    assert "These 3 stay single tasks" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_neighbours_make_conversations_whatever_their_clocks_say_and_mining_again_only_adds(project, monkeypatch):
+    monkeypatch.setattr(mining, "FEWEST_CONVERSATIONS", 2)
+    add_features(project, "a")
+    git(project.repo, "switch", "-qc", "side")
+    for name, year in {"b": 2021, "c": 2020}.items():  # before their parents
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{year}-01-01T12:00:00Z")
+        add_features(project, name)
+    monkeypatch.delenv("GIT_COMMITTER_DATE")
+    git(project.repo, "switch", "-q", "main")
+    git(project.repo, "merge", "--no-ff", "-m", "Merge branch 'side'", "side")
+    add_features(project, *"de")
+    mine(project.repo, None, out := project.root / "mined", limit=8, jobs=1, prompts=2)
+    assert conversations_in(out) == ["ab", "cd", "e"]
+
+    (out / "add-a.md").unlink()  # it is mined again, and would give its conversation the name that b's has
+    before = contents(out)
+    add_features(project, "f")
+    mine(project.repo, None, out, limit=8, jobs=1, prompts=2)
+    assert conversations_in(out) == ["af", "b", "cd", "e"] and contents(out).items() > before.items()

@@ -62,6 +62,7 @@ class Slice(Stored):
     rtk_usd: Dollars | None = None  # for the output of those that RTK would rewrite, if it was there to ask
     removable_prompt_usd: Dollars = 0  # for the prompt, less Claude Code's own
     long_context_usd: Dollars = 0  # for the end of long contexts
+    earlier_prompts_usd: Dollars | None = None  # for carrying what came before the latest prompt, if that was counted
     cheaper_model_usd: Dollars = 0  # what the same tokens would save at a cheaper model's prices
     saved_at_5m_usd: float = 0  # with every cache write lasting five minutes; negative if that costs more
     saved_at_1h_usd: float = 0
@@ -110,7 +111,7 @@ class Summary(Stored):
             if not math.isclose(sum(each.parts.values()), each.total_usd, rel_tol=1e-4, abs_tol=1e-6):
                 raise ValueError(f"The parts of a slice of {each.day} do not add up. Write the summary again")
             ceilings = (each.long_context_usd, each.cheaper_model_usd, each.removable_prompt_usd, each.rewritten_usd)
-            if max(*ceilings, *map(abs, each.parts.values())) > each.total_usd + 1e-6:
+            if max(*ceilings, each.earlier_prompts_usd or 0, *map(abs, each.parts.values())) > each.total_usd + 1e-6:
                 raise ValueError(f"A slice of {each.day} has an amount above its total. Write the summary again")
         return self
 

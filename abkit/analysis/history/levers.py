@@ -63,8 +63,14 @@ _KINDS = {
         "A shorter context",
         f"All that was paid to carry more than {SHORT_CONTEXT:,} tokens. Compacting sooner has a cost of its own.",
         "shorter_context",
-        "Only tasks that outgrow that context can show an effect.",
+        f"It compacts at {SHORT_CONTEXT:,} tokens, so only conversations that outgrow that can show an effect.",
         LEAST_LONG_RUN_USD,
+    ),
+    "fresh_conversation": _Kind(
+        "A fresh conversation for each prompt",
+        "All that was paid to carry earlier prompts and their work. A prompt that needs them must read again.",
+        "fresh_conversation",
+        "Mined tasks do not need each other, so write follow-ups too if your prompts do.",
     ),
     "cheaper_model": _Kind(
         "A cheaper model",
@@ -110,6 +116,12 @@ def levers(spend: Spend) -> list[Lever]:
     if bash_usd := sum(each.parts.get("bash", 0) for each in asked):  # the rest is taken to be like these
         reach = min(spend.sum("rtk_usd") / bash_usd, 1)
         ceilings["rtk"] = lambda each: reach * each.parts.get("bash", 0)
+    counted = [each for each in spend.summary.slices if each.earlier_prompts_usd is not None]
+    if counted_usd := sum(each.total_usd for each in counted):  # older summaries are taken to be like these
+        share = spend.sum("earlier_prompts_usd") / counted_usd
+        ceilings["fresh_conversation"] = lambda each: (
+            share * each.total_usd if each.earlier_prompts_usd is None else each.earlier_prompts_usd
+        )
     run_usd = spend.prompt_usd or RUN_USD
     found = [
         _with_test(lever, sum(map(usd_of, spend.summary.slices)) / spend.total_usd, spend.monthly(usd_of), run_usd)

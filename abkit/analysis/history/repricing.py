@@ -54,7 +54,7 @@ def at_prices(each: Slice, prices: Prices) -> Slice:
     if not each.total_usd:
         return each.model_copy(update={**sums, "is_priced": True, "parts": {"unexplained": sums["total_usd"]}})
     scale = sums["total_usd"] / each.total_usd
-    amounts = ("rewritten_usd", "rtk_usd", "removable_prompt_usd", "long_context_usd")
+    amounts = ("rewritten_usd", "rtk_usd", "removable_prompt_usd", "long_context_usd", "earlier_prompts_usd")
     scaled = {name: usd * scale for name in amounts if (usd := getattr(each, name))}
     for split in ("parts", "tools", "commands"):
         scaled[split] = {name: usd * scale for name, usd in getattr(each, split).items()}
@@ -82,6 +82,16 @@ def _pause_s(step: Step) -> float:
         return math.inf
     before = datetime.fromisoformat(step.previous.turn.request.at)
     return datetime.fromisoformat(step.turn.request.at).timestamp() - before.timestamp()
+
+
+def earlier_prompts_usd(steps: Sequence[Step]) -> dict[Step, float]:
+    """Return what each request of a conversation paid to carry what `/clear` before its prompt would have dropped."""
+    tokens: dict[Step | None, float] = {None: 0}
+    for step in steps:
+        own = max(step.carried - step.prompt, 0)
+        is_new_prompt = step.turn.added.user_chars > 0 and not (step.turn.request.thread or step.turn.side_call)
+        tokens[step] = own if is_new_prompt else min(own, tokens[step.previous])
+    return {step: step.carried_usd * tokens[step] / max(step.carried, 1) for step in steps}
 
 
 def long_context_usd(step: Step) -> float:

@@ -150,6 +150,7 @@ class Slicer:
     ) -> None:
         paying: dict[_Key, set[Step]] = defaultdict(set)
         lasts_an_hour: dict[Step | None, bool] = {None: False}  # its conversation's latest write to the cache
+        earlier_prompts_usd = repricing.earlier_prompts_usd(steps)
         for step in steps:
             request, time = step.turn.request, _time_of(step.turn)
             has_written = request.write_1h or request.write_5m
@@ -175,6 +176,7 @@ class Slicer:
             usage = self._add_usage(tally, step, log, lasts_an_hour[step.previous or step])
             self._counted[identity] = tally, usage, seconds, request.output, step.output
             self._add_reply(tally, step)
+            tally.sums["earlier_prompts_usd"] += earlier_prompts_usd[step]
             if not step.turn.side_call:
                 paying[key].add(step)
         for key, payers in paying.items():

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 
@@ -68,6 +69,19 @@ def test_a_shorter_context_and_a_cheaper_model_are_priced_from_the_tokens(histor
     history = history_of(reply("a", write=150_000, **opus), reply("b", read=150_000, **opus))
     assert saved_usd(history, "shorter_context") == pytest.approx(50_000 * 0.2e-6)
     assert lever(history, "cheaper_model")["at_most"] == pytest.approx(0.5)
+
+
+def test_a_fresh_conversation_saves_at_most_the_carrying_of_what_earlier_prompts_added(history_of, tmp_path):
+    first = [says("Go."), reply("a", write=20_000), reply("b", read=20_000, write=30_000)]
+    assert saved_usd(history_of(*first), "fresh_conversation") == 0
+    history = history_of(*first, says("Next."), reply("c", read=50_000, write=9000), reply("d", read=59_000))
+    assert saved_usd(history, "fresh_conversation") == pytest.approx(2 * 30_000 * 0.1e-6, rel=1e-3)
+
+    older = history.to_dict()
+    for each in older["slices"]:
+        del each["earlier_prompts_usd"]
+    (tmp_path / "older.json").write_text(json.dumps(older))
+    assert "fresh_conversation" not in set(abkit.History(tmp_path / "older.json").levers["lever"])
 
 
 def test_a_lever_is_worth_testing_only_for_a_team_that_spends_enough(history_of):

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,10 @@ from abkit.formats.schema import read_json
 from abkit.formats.text import read_text
 
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
+COMPACT_WINDOW = "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
+COMPACT_MARGIN = 33_000  # Claude Code compacts this many tokens before its window is full
+_REPLY_MARGIN = 20_000  # the part of a window that a percentage does not count
+_SMALLEST_WINDOW, _SMALLEST_MODEL_WINDOW = 100_000, 200_000
 _PROBED_MATCHER = re.compile(r"^\.?\*?$|bash|read", re.I)  # every tool, or one that a probe calls
 # The flags that abkit sets itself: those that have a key in experiment.toml, and those that are fixed.
 _KEY_FOR_FLAG = {
@@ -99,6 +104,25 @@ def read_setup(experiment: Experiment, name: str) -> Setup:
     settings = _read_settings(experiment.path(arm.settings)) if arm.settings else None
     mcp = _read_mcp_config(experiment.path(arm.mcp_config)) if arm.mcp_config else None
     return Setup(rules, settings, mcp, [experiment.path(path) for path in arm.plugin_dir])
+
+
+def compaction_threshold(experiment: Experiment, name: str, setup: Setup) -> float:
+    """Return the tokens of context at which an arm is set to compact, or infinity if it leaves that to Claude Code."""
+    arm, settings = experiment.config.arms[name], setup.settings or {}
+    env = experiment.config.agent.env | arm.env | settings.get("env", {})
+    flag = re.search(r"--autocompact[ =](\S+)", " ".join(arm.args))
+    window = _number(env.get(COMPACT_WINDOW) or (flag[1] if flag else settings.get("autoCompactWindow")))
+    window = window and max(window, _SMALLEST_WINDOW)
+    thresholds = [window - COMPACT_MARGIN] if window else []
+    if percentage := _number(env.get("CLAUDE_AUTOCOMPACT_PCT_OVERRIDE")):
+        thresholds.append(((window or _SMALLEST_MODEL_WINDOW) - _REPLY_MARGIN) * percentage / 100)
+    return min(thresholds, default=math.inf)
+
+
+def _number(value: Any) -> float:
+    """Return a number such as 133000 or 133k, or 0 for anything else."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)([km]?)", str(value).strip().lower())
+    return float(found[1]) * {"": 1, "k": 1e3, "m": 1e6}[found[2]] if found else 0
 
 
 def _refuse_own_flags(args: list[str], place: str) -> None:

@@ -53,6 +53,7 @@ class Plan(Stored):
     frozen_at: str = ""
     effect: float | None = None  # the saving that `abkit plan` planned for; None if `collect` froze it
     run_usd: float | None = None  # what `abkit plan` expected a run to cost
+    context: int = 0  # the tokens of the largest request among the baseline's runs that `abkit plan` knew
     reps: int = Field(gt=0)
     frozen_tasks: PositiveInt  # how many of `tasks` it had before any was added
     looks: list[PositiveInt] = Field(min_length=1)  # the numbers of pairs after which a verdict may be given

@@ -17,7 +17,7 @@ from abkit.formats.table import results
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.cluster.dispatch import ClusterRunner
 from abkit.harness.cluster.session import on_cluster
-from abkit.harness.free_check import passed_check
+from abkit.harness.free_check import known_context, passed_check, require_able_to_act
 from abkit.harness.freezing.fingerprint import of_installed
 from abkit.harness.order import Pair, pairs_left, runs_in, shuffled
 from abkit.harness.quote import agrees_to_pay, cautions, quote
@@ -67,6 +67,7 @@ def _collect(
             if session.is_on_cluster:
                 session.design.site.clear()
             return
+    require_able_to_act(session, known_context(session))
     check = passed_check(session, jobs=jobs)
     if plan is None:
         config, tasks = session.experiment.config, len(session.design.tasks)
@@ -75,7 +76,12 @@ def _collect(
     elif takes_workers_word:
         frozen = session.design.freeze(check, plan.reps, plan.target, plan.effect)
         plan = frozen.model_copy(
-            update={"decision": plan.decision, "frozen_at": plan.frozen_at, "run_usd": plan.run_usd}
+            update={
+                "decision": plan.decision,
+                "frozen_at": plan.frozen_at,
+                "run_usd": plan.run_usd,
+                "context": plan.context,
+            }
         )
     _show_price(session, check, plan)
     if agrees_to_pay(session, RUN, spend):

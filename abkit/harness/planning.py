@@ -26,7 +26,7 @@ from abkit.formats.frozen_plan import write_plan
 from abkit.formats.ledger import PILOT, read_ledger
 from abkit.formats.table.frame import tidy
 from abkit.harness import pilot
-from abkit.harness.free_check import passed_check
+from abkit.harness.free_check import known_context, passed_check, require_able_to_act
 from abkit.harness.recovery import MAX_PILOT_REPS
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Columns, in_notebook, say
@@ -55,11 +55,13 @@ def plan(
     bill = read_bill(history, monthly_usd)  # before the pilot, so that a mistake in it costs nothing
     with open_session(experiment, replanning=True) as session:
         check = None
+        require_able_to_act(session, None)
         if not source and not session.has_begun:
             check = passed_check(session)
             if not pilot.complete_pilot(session, check, str(pilot_tasks), pilot_reps, spend):
                 return None
         earlier = read_source(source) if source else _own_runs(session)
+        require_able_to_act(session, context := known_context(session, earlier))
         forecast = _forecast(session, earlier, effect, bill)
         if other_model := _other_model(session, earlier):
             forecast = replace(forecast, warnings=[*forecast.warnings, other_model])
@@ -72,7 +74,7 @@ def plan(
         frozen = session.design.freeze(check or passed_check(session), forecast.reps, pairs, forecast.effect)
         if not other_model:
             frozen = frozen.model_copy(update={"run_usd": chosen_option(forecast).most_usd / pairs / len(frozen.arms)})
-        write_plan(session.store.folder, frozen)
+        write_plan(session.store.folder, frozen.model_copy(update={"context": context}))
         say(f"Frozen in plan.json. Next: {_how_to_collect(Path(experiment))}")
         return replace(forecast, frozen=True)
 

@@ -10,6 +10,7 @@ from pathlib import Path, PurePath
 import tomlkit
 
 from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT
+from abkit.claude.arm_setup import COMPACT_MARGIN, COMPACT_WINDOW
 from abkit.claude.environment import KEYS, PROVIDERS, login_folder
 from abkit.claude.prices import plain_model
 from abkit.errors import AbkitError
@@ -44,6 +45,7 @@ def preset(tool: str, repo: Path, model: str | None = None) -> Preset:
         "smaller_prompt": lambda: _smaller_prompt(repo),
         "lower_effort": _lower_effort,
         "shorter_context": _shorter_context,
+        "fresh_conversation": lambda: Preset([CONCISE, 'between = "/clear"  # before each prompt but the first']),
         "cheaper_model": lambda: _cheaper_model(model),
     }
     return builders[tool]()
@@ -122,9 +124,11 @@ def _lower_effort() -> Preset:
 
 
 def _shorter_context() -> Preset:
+    window = SHORT_CONTEXT + COMPACT_MARGIN
     return Preset(
-        [CONCISE, f'env = {{ CLAUDE_CODE_AUTO_COMPACT_WINDOW = "{SHORT_CONTEXT}" }}'],
-        todo=f"Only tasks that outgrow {SHORT_CONTEXT:,} tokens can show an effect. Raise the caps in [agent].",
+        [CONCISE, f'env = {{ {COMPACT_WINDOW} = "{window}" }}  # it compacts at {SHORT_CONTEXT:,} tokens'],
+        todo=f"Only conversations that outgrow {SHORT_CONTEXT:,} tokens can show an effect. Mine long ones, with "
+        "`abkit tasks mine --prompts 6 --limit 48`, and raise the caps in [agent].",
     )
 
 

@@ -109,6 +109,10 @@ def test_each_lever_of_the_screen_has_a_preset_that_passes_the_check(kit, tool, 
         with pytest.raises(abkit.AbkitError, match="does not differ"):
             check(folder)
         (folder / "shorter.md").write_text("Rules.")
+    if tool == "fresh_conversation":
+        for step, name in enumerate(("add", "more"), 1):
+            front = f"conversation: sums\nstep: {step}\ncommit: HEAD~"
+            Path(f"ab/tasks/{name}.md").write_text(f"---\n{front}\n---\nFix add.")
     check(folder)
     assert tool in cli.PRESETS and "The check passed" in capsys.readouterr().out
 

@@ -16,6 +16,7 @@ from abkit.claude.transcript import parse
 from abkit.formats.experiment import read_experiment
 from abkit.formats.ledger import read_ledger
 from abkit.formats.table.results import read_results
+from abkit.loopback.cache import prompt_blocks
 from abkit.loopback.server import Reply, bash
 from abkit.worker.local import open_lanes
 from abkit.worker.protocol import Job
@@ -25,6 +26,7 @@ SHARED = ROOT.parent / "shared" / "data"
 EXAMPLE = ROOT / "data" / "example"
 RELEASED_EXAMPLE = ROOT / "tests" / "released" / "example"  # 6 tasks × 6 repetitions, stored in format 1
 FIX = "sed -i.bak 's/a - b/a + b/' calc.py && rm calc.py.bak"
+SUMMARY = "What happened so far, in short."
 # The command line with no wait between retries.
 ABKIT_NO_BACK_OFF = [
     sys.executable,
@@ -144,6 +146,27 @@ def agent(*steps, delay_s=0):
     return model
 
 
+def agent_by_step(**steps):
+    """A model for conversations. For the latest prompt, it runs the commands under that task's name."""
+
+    def model(conversation):
+        blocks = list(prompt_blocks(conversation.body))
+        if asks_for_summary(conversation):
+            return Reply(f"<summary>{SUMMARY}</summary>")
+        asked = [
+            (at, name) for at, block in enumerate(blocks) for name in steps if f"({name})" in block.get("text", "")
+        ]
+        at, name = asked[-1] if asked else (0, None)
+        commands = steps.get(name, [])[sum(block.get("type") == "tool_result" for block in blocks[at:]) :]
+        return Reply(calls=[bash(commands[0])]) if commands else Reply("Done.")
+
+    return model
+
+
+def asks_for_summary(conversation):
+    return "<analysis>" in json.dumps(conversation.body["messages"][-2:])
+
+
 def is_task(conversation):
     return "Fix add" in conversation.prompt
 
@@ -186,6 +209,12 @@ class Project:
     def task(self, name, prompt=None, **front):
         header = "".join(f"{key}: {json.dumps(value)}\n" for key, value in front.items())
         write_files(self.tasks, {f"{name}.md": f"---\n{header}---\n{prompt or f'Fix add ({name}).'}\n"})
+
+    def converse(self, name, *steps, **front):
+        """Write a conversation whose steps each start from the first commit, in place of the single task."""
+        (self.tasks / "add.md").unlink(missing_ok=True)
+        for number, step in enumerate(steps, 1):
+            self.task(step, **{"conversation": name, "step": number, "commit": self.start} | front)
 
     def set(self, **config):
         self.config |= config

@@ -31,7 +31,7 @@ _KEY_FOR_FLAG = {
     "--max-turns": "agent.max_turns",
     "--max-budget-usd": "agent.max_budget_usd",
 }
-_FIXED_FLAGS = ("--output-format", "--input-format", "--setting-sources", "--fallback-model")
+_FIXED_FLAGS = ("--output-format", "--input-format", "--setting-sources", "--fallback-model", "--resume")
 
 
 @dataclass(frozen=True)

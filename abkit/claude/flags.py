@@ -68,7 +68,7 @@ def arguments(
         words += ["--plugin-dir", str(plugin)]
     if not sources.loaded:
         words.append("--strict-mcp-config")
-    words += ["-p", "--include-hook-events", "--no-session-persistence", "--verbose"]
+    words += ["-p", "--include-hook-events", "--verbose"]
     return words + experiment.config.arms[arm].args
 
 
@@ -87,6 +87,13 @@ def _write_arm_files(setup: Setup, folder: Path) -> dict[str, str]:
     if setup.mcp:
         flags["--mcp-config"] = write("mcp.json", json.dumps(setup.mcp))
     return flags
+
+
+def session_flags(resumed: Path | None, kept_id: str | None) -> list[str]:
+    """Return the flags that resume a session's log, or begin one that is kept, or keep none."""
+    if resumed:
+        return ["--resume", str(resumed)]
+    return ["--session-id", kept_id] if kept_id else ["--no-session-persistence"]
 
 
 def patience(env: Mapping[str, str]) -> dict[str, str]:

@@ -233,6 +233,11 @@ class Experiment:
         """The tasks of each conversation, in order."""
         return conversations_of(self.tasks)
 
+    @property
+    def has_conversations(self) -> bool:
+        """Whether any conversation has more than one step."""
+        return len(self.conversations) < len(self.tasks)
+
     def steps_before(self, task: Task) -> list[Task]:
         """Return the tasks that come before this one in its conversation."""
         steps = self.conversations.get(task.conversation, [])

@@ -163,7 +163,7 @@ def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[s
 
 def _change(key: str, before: str | None, after: str | None) -> str:
     owner = key.rpartition(": ")[0] or key  # the task or the arm
-    if (before is None or after is None) and "install" in key.rpartition(": ")[2]:
+    if (before is None or after is None) and re.search("install|between", key.rpartition(": ")[2]):
         owner = key  # an arm can gain or lose these
     if before is None:
         return f"{owner} was added"

@@ -42,6 +42,7 @@ class Attempt:
     loss_was_shown: bool = False  # its work is gone, and the user has been told
     context: int = 0  # the tokens of its largest request
     row: dict[str, Any] | None = None  # as in results.csv
+    conversation: str = ""
     # The rest is for an attempt on a cluster.
     worker: str = ""
     place: str = ""  # where its work is kept

@@ -9,6 +9,7 @@ from abkit.formats.experiment import Config
 from abkit.progress import Caution, say
 
 OVERSHOOT = 0.25  # of a run's cap: the CLI stops only after the call that crosses it
+SUMMARY_TOKENS = 20_000  # the most that a compaction writes
 
 
 class OutOfBudget(Stopped):
@@ -63,9 +64,9 @@ class Budget:
 
 
 def worst_case(
-    config: Config, price: Price, first_request_tokens: int, largest_context: int, dearest_so_far: float
+    config: Config, price: Price, first_request_tokens: int, largest_context: int, dearest_so_far: float, compacts: bool
 ) -> float:
-    """Return the most that one run can cost, with its warm-up."""
+    """Return the most that one run can cost, with its warm-up, and with a compaction first if it `compacts`."""
     cap = config.agent.max_budget_usd
     write_price = price.write_1h if config.cache.ttl == "1h" else price.write_5m
     # The stand-in only estimates tokens, so the first call is given half as many again. Each call has a reply of 500.
@@ -73,4 +74,6 @@ def worst_case(
         (tokens * write_price + 500 * price.output) / 1e6 for tokens in (1.5 * first_request_tokens, largest_context)
     )
     run = max((1 + OVERSHOOT) * cap, cap + max(first_call, largest_call), dearest_so_far)
+    if compacts:
+        run += max(first_call, largest_call) + SUMMARY_TOKENS * price.output / 1e6
     return run + first_call if config.cache.regime == "warm" else run

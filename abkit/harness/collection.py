@@ -84,7 +84,7 @@ def _collect(
             }
         )
     _show_price(session, check, plan)
-    if agrees_to_pay(session, RUN, spend):
+    if agrees_to_pay(session, RUN, _pairs_left(session, plan), spend):
         _run_looks(session, make_runner(check), plan)
 
 
@@ -115,7 +115,9 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
     Experiments share their tasks' folder. So added tasks count only once this one has ended without an answer.
     """
     is_raised = bool(reps) and (reps != plan.most_reps or plan.target < len(plan.order))
-    added = shuffled([task for task in session.experiment.tasks if task.name not in plan.tasks])
+    begun = set(map(plan.conversation_of, plan.tasks))  # a step that was added to one has no context to go on from
+    new_tasks = [task for task in session.experiment.tasks if task.name not in plan.tasks]
+    added = shuffled([task for task in new_tasks if task.conversation not in begun])
     if plan.budget_stop and plan.budget_stop < pairs_to_keep(plan.decision.success_margin, ALPHA):
         plan = plan.model_copy(update={"budget_stop": None})  # no keep was possible, so it has had no first chance
     if not (is_raised or added or plan.budget_stop):
@@ -135,7 +137,8 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
             key: value for key, value in now.items() if key.startswith(tuple(f"task {task}: " for task in added))
         }
         own_keys |= of_installed(session.design.installed)
-        plan = plan.model_copy(update={"tasks": tasks, "fingerprint": plan.fingerprint | own_keys})
+        update = {"tasks": tasks, "fingerprint": plan.fingerprint | own_keys} | session.design.steps_among(tasks)
+        plan = plan.model_copy(update=update)
     step = Extension(tasks=len(plan.tasks), reps=reps if reps and is_raised else 1, pairs=plan.target)
     extended = plan.model_copy(update={"extensions": [*plan.extensions, step], "budget_stop": None})
     if is_raised or added:
@@ -161,7 +164,7 @@ def _run_looks(session: Session, runner: Runner | ClusterRunner, plan: Plan) -> 
     try:
         for look in schedule(plan):
             left, in_look = _pairs_left(session, plan), set(plan.order[: look.pairs])
-            if due := [pair for pair in left if (pair.task, pair.rep) in in_look]:
+            if due := [pair for pair in left if (pair.runs[0].task, pair.rep) in in_look]:
                 runner.run(due, runs_in(left))
     except OutOfBudget:
         _stop_at_budget(session, plan)
@@ -169,6 +172,7 @@ def _run_looks(session: Session, runner: Runner | ClusterRunner, plan: Plan) -> 
     stopped_early = len(store.rows[RUN]) < plan.target * len(plan.arms)
     complete = "complete, early at a planned look" if stopped_early else "complete"
     say(f"Collection is {complete}: {dollars(store.spent_usd())} spent in all.")
+    store.outbox.remove_handovers()
     site.clear()
 
 
@@ -176,16 +180,18 @@ def _pairs_left(session: Session, plan: Plan) -> list[Pair]:
     """Return the pairs still to run, of the baseline and of the treatments that have not reached a deciding look."""
     rows = session.store.rows[RUN]
     baseline, treatments = next(iter(plan.arms)), undecided_treatments(pd.DataFrame(rows.values()), plan)
-    return pairs_left(plan.order[: plan.target], list(plan.tasks), [baseline, *treatments], rows) if treatments else []
+    conversations = {task: plan.conversation_of(task) for task in plan.tasks}
+    return pairs_left(plan.order[: plan.target], conversations, [baseline, *treatments], rows) if treatments else []
 
 
 def _stop_at_budget(session: Session, plan: Plan) -> None:
-    """Record a final look on the pairs before the first that is not done."""
+    """Record a final look on the pairs before the first conversation that is not done."""
     if session.store.has_unconfirmed_costs(session.experiment.config.cluster.grace_s):
         say("Some of that spend is the worst case of lost runs. It falls if their workers come back.")
         return
     first_left = _pairs_left(session, plan)[0]
-    done = plan.order.index((first_left.task, first_left.rep))
+    turns = [(plan.conversation_of(task), rep) for task, rep in plan.order]
+    done = turns.index((first_left.conversation, first_left.rep))
     if done >= MIN_PAIRS:
         write_plan(session.store.folder, plan.model_copy(update={"budget_stop": done}))
         say(f"The report will judge the first {count(done, 'pair')}.")

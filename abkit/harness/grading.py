@@ -1,6 +1,7 @@
 """Turn what a worker has graded into a stored row."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 
 from abkit.analysis.loading.observed import graded_row, treatment_acted, was_used
 from abkit.claude.transcript import Transcript
@@ -30,19 +31,24 @@ def record(design: Design, store: Store, arms: Mapping[str, PlannedArm], attempt
         acted = treatment_acted(run, arm)
         if arm.calls and not was_used(run, arm):
             flags.append("unused")
-    kind = next(task.front.kind for task in experiment.tasks if task.name == attempt.task)
-    row = graded_row(attempt, run, ok=graded.grade.passed, kind=kind, acted=acted, flags=flags)
+    task = next(task for task in experiment.tasks if task.name == attempt.task)
+    row = graded_row(attempt, run, ok=graded.grade.passed, kind=task.front.kind, acted=acted, flags=flags)
+    row |= {"conversation": task.conversation, "step": task.front.step if task.front.conversation else 1}
     if attempt.purpose == RUN and (void_usd := void_costs(store.of_pair(attempt)).get(attempt.key)) is not None:
         row["void_usd"] = void_usd
     store.record(attempt, graded, row | graded.claims)
 
 
 def _is_split(attempt: Attempt, store: Store, longest_pause_s: float) -> bool:
-    """Return whether a run came long after its pair's previous one, or ran on another machine."""
+    """Return whether a long pause lies between a run and its task's run in the arm before, or another machine."""
     earlier = [other for other in store.of_pair(attempt) if other.purpose == RUN and other.id < attempt.id]
     counting = [other for other in earlier if not other.void]
-    pause_s = attempt.started - max((other.ended or 0 for other in counting), default=attempt.started)
-    return pause_s > longest_pause_s or any(disk_of(other.place) != disk_of(attempt.place) for other in counting)
+    partners = [other for other in counting if other.task == attempt.task]
+    if not partners:
+        return False
+    since = [*(other for other in counting if other.id >= partners[-1].id), attempt]
+    pause_s = max(later.started - (before.ended or 0) for before, later in pairwise(since))
+    return pause_s > longest_pause_s or any(disk_of(other.place) != disk_of(attempt.place) for other in partners)
 
 
 def _baseline_acted(design: Design, run: Transcript) -> bool | None:

@@ -1,6 +1,7 @@
 """Put the runs in an order in which going first favours no arm."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
+from itertools import groupby
 from typing import NamedTuple
 
 from abkit.formats.digest import digest
@@ -11,21 +12,22 @@ from abkit.formats.tasks import Task
 class PlannedRun(NamedTuple):
     position: int  # in its pair, from 1
     arm: str
+    task: str
 
 
 class Pair(NamedTuple):
-    """One repetition of one task: the runs that go back to back. With several treatments there are more than two."""
+    """One repetition of one conversation: all its steps in one arm, then in the next. Most often it has one step."""
 
-    task: str
+    conversation: str
     rep: int
     runs: list[PlannedRun]  # those that are still to do
 
 
-def arm_order(arms: list[str], task: int, rep: int) -> list[str]:
-    """Return AB, then BA, from task to task and from repetition to repetition. More arms also take turns to lead."""
-    lead = (task + (rep - 1) // 2) % len(arms) if len(arms) > 2 else 0
+def arm_order(arms: list[str], place: int, rep: int) -> list[str]:
+    """Return AB, then BA, by conversation and by repetition. More arms also take turns to lead."""
+    lead = (place + (rep - 1) // 2) % len(arms) if len(arms) > 2 else 0
     rotated = arms[lead:] + arms[:lead]
-    return rotated if (task + rep) % 2 else rotated[::-1]
+    return rotated if (place + rep) % 2 else rotated[::-1]
 
 
 def shuffled(tasks: list[Task]) -> list[str]:
@@ -36,13 +38,16 @@ def shuffled(tasks: list[Task]) -> list[str]:
     return [task.name for task in sorted(tasks, key=lambda task: digest(task.conversation))]
 
 
-def pairs_left(order: Iterable[tuple[str, int]], tasks: list[str], arms: list[str], done: Container[Key]) -> list[Pair]:
-    """Return the pairs, each a task and a repetition in `order`, that still lack a run."""
-    pairs, places = [], {task: place for place, task in enumerate(tasks)}
-    for task, rep in order:
-        planned = [PlannedRun(position, arm) for position, arm in enumerate(arm_order(arms, places[task], rep), 1)]
-        if runs := [run for run in planned if (task, rep, run.arm) not in done]:
-            pairs.append(Pair(task, rep, runs))
+def pairs_left(
+    order: Iterable[tuple[str, int]], conversations: Mapping[str, str], arms: list[str], done: Container[Key]
+) -> list[Pair]:
+    """Return the pairs that still lack a run. `order` has tasks and repetitions, and `conversations` is by task."""
+    pairs, places = [], {name: place for place, name in enumerate(dict.fromkeys(conversations.values()))}
+    for (name, rep), group in groupby(order, key=lambda each: (conversations[each[0]], each[1])):
+        steps, turns = [task for task, _ in group], enumerate(arm_order(arms, places[name], rep), 1)
+        planned = [PlannedRun(position, arm, task) for position, arm in turns for task in steps]
+        if runs := [run for run in planned if (run.task, rep, run.arm) not in done]:
+            pairs.append(Pair(name, rep, runs))
     return pairs
 
 

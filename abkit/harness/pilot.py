@@ -9,7 +9,7 @@ from abkit.formats.experiment import Experiment
 from abkit.formats.ledger import PILOT, WARM_UP, Key
 from abkit.formats.schema import nearest
 from abkit.harness.budget import Budget, OutOfBudget
-from abkit.harness.order import pairs_left, shuffled
+from abkit.harness.order import pairs_left, runs_in, shuffled
 from abkit.harness.quote import agrees_to_pay, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session
@@ -38,7 +38,9 @@ def complete_pilot(session: Session, check: Check, wanted: str, reps: int, spend
     store, baseline = session.store, session.experiment.baseline
     _reinstate_fitting_runs(session)
     tasks, fitting = choose_tasks(session.experiment, wanted), fitting_runs(session)
-    pairs = pairs_left([(task, rep) for rep in range(1, reps + 1) for task in tasks], tasks, [baseline], fitting)
+    conversations = {task.name: task.conversation for task in session.experiment.tasks}
+    order = [(task, rep) for rep in range(1, reps + 1) for task in tasks]
+    pairs = pairs_left(order, conversations, [baseline], fitting)
     if pairs and not wanted:
         session = replace(session, budget=_own_budget(session, fitting))
         if session.worst_case(baseline, check) > session.budget.left_usd:
@@ -50,17 +52,18 @@ def complete_pilot(session: Session, check: Check, wanted: str, reps: int, spend
             )
     if not pairs:
         return True
-    outdated = store.rows[PILOT].keys() & {(pair.task, pair.rep, baseline) for pair in pairs}
+    outdated = store.rows[PILOT].keys() & {(run.task, pair.rep, baseline) for pair in pairs for run in pair.runs}
     say("The pilot runs the baseline alone, and never enters the verdict.", *quote(session, check, pairs))
     if outdated:
         say(f"This replaces {count(len(outdated), 'pilot run')} whose prompt, model, effort or rules have changed.")
-    if not agrees_to_pay(session, PILOT, spend):
+    if not agrees_to_pay(session, PILOT, pairs, spend):
         return False
     for attempt in store.attempts():
         if attempt.purpose == PILOT and attempt.key in outdated and not attempt.void:
             store.void(attempt, _REPLACED)
+    pairs = pairs_left(order, conversations, [baseline], store.rows[PILOT])  # with any that were found to be lost
     try:
-        Runner(session, check, session.design.site.start_workers(1), PILOT).run(pairs, len(pairs))
+        Runner(session, check, session.design.site.start_workers(1), PILOT).run(pairs, runs_in(pairs))
     except OutOfBudget:
         if wanted:
             raise

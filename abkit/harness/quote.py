@@ -29,10 +29,10 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
     """Return the price of these pairs, in lines. Raises an error if not even the first fits in the budget."""
     config, store, left = session.experiment.config, session.store, session.budget.left_usd
     worst = {arm: session.worst_case(arm, check) for arm in config.arms}
-    next_pair = sum(worst[run.arm] for run in pairs[0].runs)
+    next_pair = sum(worst[run.arm] for run in pairs[0].runs if run.task == pairs[0].runs[0].task)
     if next_pair > left:
         raise _too_dear(session, next_pair)
-    tasks = [pair.task for pair in pairs for _ in pair.runs]
+    tasks = [run.task for pair in pairs for run in pair.runs]
     expected, basis = _expected_spend(session, tasks)
     most = sum(worst[run.arm] for pair in pairs for run in pair.runs)
     worst_case = dollars(most)
@@ -46,7 +46,8 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
         Labelled("Who pays", str(check.payer)),
     ]
     if config.cache.pause_s:
-        lines.append(f"A cold cache means {duration(config.cache.pause_s * len(tasks))} of waiting.")
+        starts = sum(len({run.arm for run in pair.runs}) for pair in pairs)
+        lines.append(f"A cold cache means {duration(config.cache.pause_s * starts)} of waiting.")
     if expected + next_pair > left:
         lines.append(Caution("the budget is likely to run out first."))
     if not session.design.installation.sandboxed:
@@ -75,12 +76,13 @@ def cautions(experiment: Experiment, plan: Plan) -> Iterator[Caution]:
         )
 
 
-def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
+def agrees_to_pay(session: Session, purpose: str, pairs: list[Pair], spend: Spend) -> bool:
     """Show any finished runs that were lost, and ask. Only on a yes do they make way to be run again."""
     store = session.store
     lost = [attempt for attempt in store.ungraded(purpose) if not (attempt.place and session.is_on_cluster)]
     if away := [attempt for attempt in lost if attempt.place]:
         _mention_cluster(session, away)
+    lost += _stranded(session, purpose, pairs)
     if lost:
         is_news = not all(attempt.loss_was_shown for attempt in lost)
         say(_loss(lost))
@@ -91,10 +93,22 @@ def agrees_to_pay(session: Session, purpose: str, spend: Spend) -> bool:
         return False
     keep_out_of_git(session.experiment)
     for attempt in lost:
-        store.void(attempt, STAYED_AWAY if attempt.place else "its files are gone")
+        store.void(attempt, STAYED_AWAY if attempt in away else "its files are gone")
         if not attempt.place:
             session.design.site.worker(attempt.lane).forget(job_of(attempt))
     return True
+
+
+def _stranded(session: Session, purpose: str, pairs: list[Pair]) -> list[Attempt]:
+    """Return the finished steps of each conversation that cannot go on, since what the last of them left is gone."""
+    store, stranded = session.store, []
+    awaited = {attempt.key for attempt in store.away()} if session.is_on_cluster else set()
+    for pair in pairs:
+        for arm, next_step in {run.arm: run.task for run in reversed(pair.runs)}.items():
+            done = store.steps_done(purpose, pair, arm)
+            if done and (next_step, pair.rep, arm) not in awaited and not store.handover(done[-1]):
+                stranded += done
+    return stranded
 
 
 def _mention_cluster(session: Session, away: list[Attempt]) -> None:
@@ -111,7 +125,7 @@ def _loss(lost: list[Attempt]) -> Caution:
     runs = [f"{run.task} repetition {run.rep} of {run.arm} ({dollars(run.cost_usd)})" for run in lost]
     return Caution(
         f"the files of {count(len(lost), 'finished run')} are gone or incomplete: {listing(runs)}. "
-        "That work cannot be graded, so going on pays for it again."
+        "That work cannot be graded or continued, so going on pays for it again."
     )
 
 

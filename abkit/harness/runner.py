@@ -20,6 +20,7 @@ from abkit.harness.pauses import Pauses
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import Caution, RunsBar, say
+from abkit.worker.conversation import Handover
 from abkit.worker.ending import Away, Ending, Halted
 from abkit.worker.protocol import Check, Worker
 
@@ -85,7 +86,9 @@ class PairRunner:
         self._session, self._check, self._purpose = session, check, purpose
         self._design, self._store, self._budget = session.design, session.store, session.budget
         self.arms = self._design.planned_arms(check)
-        self._last_request: dict[tuple[int, str], float] = {}  # by worker and arm
+        self._last_request: dict[
+            tuple[int, str], tuple[float, tuple[str, int]]
+        ] = {}  # by worker and arm, with its pair
         self._bar = RunsBar(self._store.spent_usd, self._budget.limit_usd)
         self.winding_down = threading.Event()  # no new pair starts
         self._interrupted = threading.Event()  # nothing starts
@@ -111,8 +114,8 @@ class PairRunner:
             self._reserve(worker, pair.runs)
             if self.winding_down.is_set():  # while this lane waited for money
                 return
-            for index, run in enumerate(pair.runs):
-                attempt = self._run_until_it_counts(worker, pair, run, rest_of_pair=pair.runs[index:])
+            for done in range(len(pair.runs)):
+                attempt = self._run_until_it_counts(worker, pair, pair.runs[done:])
                 with self._lost_if_away(attempt):
                     graded = worker.grade(job_of(attempt))
                 grading.record(self._design, self._store, self.arms, attempt, graded)
@@ -130,13 +133,11 @@ class PairRunner:
                 self._store.lose(attempt)
             raise
 
-    def _run_until_it_counts(
-        self, worker: Worker, pair: Pair, run: PlannedRun, rest_of_pair: list[PlannedRun]
-    ) -> Attempt:
-        pauses = list(BACK_OFF_S)
+    def _run_until_it_counts(self, worker: Worker, pair: Pair, runs_left: list[PlannedRun]) -> Attempt:
+        """Make attempts at the first of a pair's runs that are left."""
+        pauses, earlier = list(BACK_OFF_S), self._handover(pair, runs_left[0])
         while True:
-            self._reserve(worker, rest_of_pair)
-            ended = self._try_once(worker, pair, run)
+            ended = self._try_once(worker, pair, runs_left, earlier)
             if not ended.attempt.void:
                 return ended.attempt
             if not pauses:
@@ -147,23 +148,42 @@ class PairRunner:
             say(f"An attempt is void ({ended.failure}). Trying again in {pause_s:.0f} s.")
             self._sleep(pause_s)
 
-    def _reserve(self, worker: Worker, runs: list[PlannedRun]) -> None:
-        self._budget.reserve(worker.number, sum(self._session.worst_case(run.arm, self._check) for run in runs))
+    def _handover(self, pair: Pair, run: PlannedRun) -> Handover | None:
+        """Return what the step before this run left, or None if it begins its conversation."""
+        if run.task == self._design.experiment.conversations[pair.conversation][0].name:
+            return None
+        done = self._store.steps_done(self._purpose, pair, run.arm)
+        if done and (earlier := self._store.handover(done[-1])):
+            return earlier
+        raise Stopped(
+            f"Stopped before task {run.task}: what the step before it left in arm {run.arm} is gone. "
+            "Run the command again: it offers to begin that conversation anew."
+        )
 
-    def _try_once(self, worker: Worker, pair: Pair, run: PlannedRun) -> _Ended:
+    def _reserve(self, worker: Worker, runs: list[PlannedRun]) -> None:
+        """Set aside the worst case of the next step, in each arm that has yet to do it."""
+        arms = [run.arm for run in runs if run.task == runs[0].task]
+        self._budget.reserve(worker.number, sum(self._session.worst_case(arm, self._check) for arm in arms))
+
+    def _try_once(self, worker: Worker, pair: Pair, runs_left: list[PlannedRun], earlier: Handover | None) -> _Ended:
         """Prepare the workspace and the cache, and make one attempt. A void warm-up is returned in its place."""
-        cache = self._design.experiment.config.cache
-        worker.prepare(pair.task, run.arm)
-        idle_s = time.time() - self._last_request.get((worker.number, run.arm), 0)
-        if cache.regime == "cold":
+        cache, run = self._design.experiment.config.cache, runs_left[0]
+        self._reserve(worker, runs_left)
+        worker.prepare(run.task, run.arm, earlier)
+        last_at, last_pair = self._last_request.get((worker.number, run.arm), (0, None))
+        is_resumed = bool(earlier and earlier.context)
+        is_warm = time.time() - last_at < WARM_SHARE * TTL_SECONDS[cache.ttl]
+        if cache.regime == "cold" and not earlier:
             last_ended = max((attempt.ended or 0 for attempt in self._store.attempts()), default=0)
             self._sleep(last_ended + cache.pause_s - time.time())
-        elif idle_s > WARM_SHARE * TTL_SECONDS[cache.ttl]:
-            warm_up = self._attempt(worker, WARM_UP, pair, PlannedRun(0, run.arm))
+        elif not is_warm or (is_resumed and last_pair != (pair.conversation, pair.rep)):
+            warm_up = self._attempt(worker, WARM_UP, pair, run._replace(position=0))
             if warm_up.attempt.void:
                 return warm_up
-            if warm_up.run.tools:  # it was told to use none
-                worker.prepare(pair.task, run.arm)
+            if is_resumed:  # it was a turn of the task itself, and may have cost more than a warm-up's share
+                self._reserve(worker, runs_left)
+            if warm_up.run.tools:
+                worker.prepare(run.task, run.arm, earlier)
         return self._attempt(worker, self._purpose, pair, run)
 
     def _attempt(self, worker: Worker, purpose: str, pair: Pair, planned: PlannedRun) -> _Ended:
@@ -172,9 +192,9 @@ class PairRunner:
         config = self._design.experiment.config.arms[arm]
         if self._interrupted.is_set():
             raise Halted
-        pilot_hash = self._design.pilot_hashes[pair.task] if purpose == PILOT else ""
+        pilot_hash = self._design.pilot_hashes[planned.task] if purpose == PILOT else ""
         worst_usd = self._session.worst_case(arm, self._check)
-        attempt = store.book(purpose, (pair.task, pair.rep, arm), planned.position, worker, worst_usd, pilot_hash)
+        attempt = store.book(purpose, pair, planned, worker, worst_usd, pilot_hash)
         with self._lost_if_away(attempt):
             finished = worker.run(job_of(attempt))
 
@@ -191,11 +211,14 @@ class PairRunner:
                 if finished.ending is Ending.PROXY_CRASHED
                 else f"its tool broke a call: {run.answer[:200]}"
             )
-            say(Caution(f"a run of {arm} on {pair.task} counts as far as it got, because {cause}"))
+            say(Caution(f"a run of {arm} on {planned.task} counts as far as it got, because {cause}"))
         if void and void.stop:
             raise void.stop
         if run.requests:
-            self._last_request[worker.number, arm] = run.last_request_at or attempt.started
+            self._last_request[worker.number, arm] = (
+                run.last_request_at or attempt.started,
+                (pair.conversation, pair.rep),
+            )
         return _Ended(attempt, run)
 
     def _require_same_installation(self, worker: Worker) -> None:

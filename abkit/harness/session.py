@@ -50,7 +50,8 @@ class Session:
         """Return the most that one run of an arm can cost."""
         context = self.store.largest_context
         price = price_of(self.experiment.model_of(arm), self.store.prices, context)
-        return worst_case(self.experiment.config, price, check.arms[arm].tokens, context, self.store.dearest_usd)
+        config, compacts = self.experiment.config, self.experiment.config.arms[arm].between == "/compact"
+        return worst_case(config, price, check.arms[arm].tokens, context, self.store.dearest_usd, compacts)
 
     def require_unchanged(self, with_installation: bool) -> None:
         """Raise an error if the design departs from the plan. What is installed matters only if more is to be run."""

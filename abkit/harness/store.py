@@ -1,15 +1,19 @@
 """Store an experiment's attempts and runs: the ledger, results.csv, and each run's files."""
 
+import contextlib
 import threading
 import time
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from abkit.analysis.loading.graded import graded_runs
 from abkit.claude.transcript import Transcript, parse
 from abkit.claude.user_prices import read_prices
 from abkit.formats import verify_log
+from abkit.formats.digest import digest
 from abkit.formats.frozen_plan import read_plan
 from abkit.formats.ledger import (
     PILOT,
@@ -26,7 +30,9 @@ from abkit.formats.ledger import (
 from abkit.formats.table import results
 from abkit.formats.table.columns import Row
 from abkit.formats.text import write_bytes, write_text
-from abkit.harness.order import Pair
+from abkit.harness.order import Pair, PlannedRun
+from abkit.worker.conversation import Handover
+from abkit.worker.outbox import Outbox
 from abkit.worker.protocol import Finished, Graded, Job, Worker
 
 
@@ -37,6 +43,7 @@ class Store:
         self.folder, self.prices = folder, read_prices(folder)
         self._lock = threading.RLock()
         self._attempts: dict[int, Attempt] = {}
+        self.outbox = Outbox(folder)
         self._ids_by_pair: dict[tuple[str, int], set[int]] = defaultdict(set)
         self._booked_usd = self.dearest_usd = 0.0
         self._last_id = self.largest_context = 0
@@ -59,9 +66,9 @@ class Store:
         return self._attempts[attempt.id]
 
     def of_pair(self, member: Attempt | Pair) -> list[Attempt]:
-        """Return the attempts at one repetition of one task, the earliest first."""
+        """Return the attempts at one repetition of one conversation, the earliest first."""
         with self._lock:
-            return [self._attempts[number] for number in sorted(self._ids_by_pair[member.task, member.rep])]
+            return [self._attempts[number] for number in sorted(self._ids_by_pair[_pair_of(member)])]
 
     def away(self) -> list[Attempt]:
         """Return the attempts on a cluster whose cost or grade has yet to come home."""
@@ -89,13 +96,30 @@ class Store:
         path = self.transcript_path(attempt)
         return parse(path, prices=self.prices) if path.exists() else Transcript()
 
+    def steps_done(self, purpose: str, pair: Pair, arm: str) -> list[Attempt]:
+        """Return the attempts of the steps that an arm has finished of a pair's conversation."""
+        return [
+            each
+            for each in self.of_pair(pair)
+            if (each.purpose, each.arm) == (purpose, arm) and each.row and not each.void
+        ]
+
+    def handover(self, attempt: Attempt) -> Handover | None:
+        """Return what a finished step left for the next, or None if that is gone."""
+        with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
+            found = msgspec.msgpack.decode(self._handover_path(attempt).read_bytes(), type=Handover)
+            if found.booking == job_of(attempt).booking:
+                return found
+        return None
+
     def book(
-        self, purpose: str, key: Key, position: int, worker: Worker, worst_usd: float, design: str = ""
+        self, purpose: str, pair: Pair, run: PlannedRun, worker: Worker, worst_usd: float, design: str = ""
     ) -> Attempt:
         """Enter an attempt in the ledger, before its agent starts."""
         with self._lock:
-            attempt = Attempt(self._last_id + 1, purpose, *key, position, worker.number, round(time.time(), 2))
-            attempt = replace(attempt, design=design)
+            key, now = (run.task, pair.rep, run.arm), round(time.time(), 2)
+            attempt = Attempt(self._last_id + 1, purpose, *key, run.position, worker.number, now)
+            attempt = replace(attempt, design=design, conversation=pair.conversation)
             if worker.place:
                 attempt = replace(attempt, worker=worker.name, place=worker.place, worst_usd=round(worst_usd, 4))
             if purpose != WARM_UP:
@@ -144,6 +168,9 @@ class Store:
         if not self.artifact_path(attempt, "diff").exists():
             write_text(self.artifact_path(attempt, "diff"), graded.diff)
         write_text(self.artifact_path(attempt, verify_log.SUFFIX), graded.verify_log)
+        if graded.handover:
+            self.outbox.open()
+            write_bytes(self._handover_path(attempt), msgspec.msgpack.encode(graded.handover))
         if row["cost_usd"]:
             row = row | {"cost_usd": round(row["cost_usd"], 9)}
         with self._lock:
@@ -154,6 +181,8 @@ class Store:
                 self._table_states[attempt.purpose] = appended
             else:
                 self._write_table(attempt.purpose)
+        if not graded.handover:
+            self._handover_path(attempt).unlink(missing_ok=True)
 
     def void(self, attempt: Attempt, reason: str) -> None:
         """Make way for an attempt to be run again. Its spend stays in the ledger, and so does its row."""
@@ -199,6 +228,9 @@ class Store:
             self._write_table(purpose)
         return done
 
+    def _handover_path(self, attempt: Attempt) -> Path:
+        return self.outbox.handover(digest(attempt.purpose, _pair_of(attempt), attempt.arm))
+
     def _read_rows(self) -> None:
         plan = read_plan(self.folder)
         self._graded = {purpose: graded_runs(self.folder, purpose, self.attempts(), plan) for purpose in (RUN, PILOT)}
@@ -234,11 +266,17 @@ class Store:
             self.dearest_usd = max(self.dearest_usd, attempt.cost_usd or 0)
             self.largest_context = max(self.largest_context, attempt.context)
         self._attempts[attempt.id], self._last_id = attempt, max(self._last_id, attempt.id)
-        self._ids_by_pair[attempt.task, attempt.rep].add(attempt.id)
+        self._ids_by_pair[_pair_of(attempt)].add(attempt.id)
 
     def _write_table(self, purpose: str) -> None:
         rows = list(self.rows[purpose].values())
         self._table_states[purpose] = results.write_results(self.home(purpose) / results.NAME, rows)
+
+
+def _pair_of(member: Attempt | Pair) -> tuple[str, int]:
+    if isinstance(member, Attempt):
+        return member.conversation or member.task, member.rep
+    return member.conversation, member.rep
 
 
 def job_of(attempt: Attempt) -> Job:

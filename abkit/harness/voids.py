@@ -78,7 +78,7 @@ def find_void(run: Transcript, finished: Finished, arm: Arm, checked_version: st
         return Void(run.cause)
     if _waited_out_its_time(run, finished):
         return Void("its time went on waiting for the API")
-    if not (run.requests or run.cost_usd):
+    if not run.requests and (run.compactions or not run.cost_usd):
         return Void(f"{UNANSWERED}: {finished.log.strip()[-200:]}")
     return None
 

@@ -15,18 +15,20 @@ from typing import TypeVar
 from abkit.claude import discovery, environment, flags
 from abkit.claude.arm_setup import Setup
 from abkit.claude.sources import Sources, guarded
+from abkit.claude.transcript import parse
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.tasks import Task
 from abkit.progress import with_bar
 from abkit.worker import installed, rtk, shell
 from abkit.worker.confinement import Confinement
+from abkit.worker.conversation import Handover, SessionLog, exact_log
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.files import checkout, snapshot, tree
 from abkit.worker.files.starts import Start, Starts
 from abkit.worker.files.workspace import Workspace
 from abkit.worker.machine import Machine
 from abkit.worker.process import lent_login, private_home, proxy
-from abkit.worker.process.command import Command, Exit, SnapshotOrder
+from abkit.worker.process.command import Command, Exit, SessionOrder, SnapshotOrder
 from abkit.worker.process.launcher import Launcher, Running
 from abkit.worker.process.sandbox import MountRules
 from abkit.worker.proof import ASK_FOR_NAMES
@@ -54,6 +56,8 @@ class AgentRun:
     route: Route | None = None
     tap_port: int | None = None  # where the agent finds its proxy, if something stands in front of that
     snapshot: SnapshotOrder | None = None
+    earlier: Handover | None = None  # of the conversation's step before
+    keep_session_in: Path | None = None  # for the step after; the file is named after the booking
 
 
 class Lane:
@@ -159,10 +163,13 @@ class Lane:
         confinement.renew(self.workspace.saved(run.start) / installed.HOME if run.start.installed_for else None)
         if rtk_config := self.machine.rtk_config(run.arm):
             rtk.install(rtk_config, private_home.config_folders(confinement.home))
-        command = self._agent_command(run, replace(route, port=run.tap_port or route.port))
+        log = SessionLog(self.folder, run.earlier)
+        command = self._agent_command(run, replace(route, port=run.tap_port or route.port), log)
+        compacts = log.is_resumed and self.experiment.config.arms[run.arm].between == "/compact"
+        run.transcript.write_bytes(b"")
         try:
-            with self._proxy(route, command.timeout_s) as running:
-                ended = self._launcher.run(command)
+            with self._proxy(route, command.timeout_s * (1 + compacts)) as running:
+                ended = self._compact_then(command) if compacts else self._launcher.run(command)
                 if running and running.has_ended() and not ended.was_cut_short and ended.code:
                     crash = running.wait()
                     return Exit(ended.code, Ending.PROXY_CRASHED, f"the proxy exited {crash.code}:\n{crash.tail}")
@@ -237,32 +244,49 @@ class Lane:
                 "would have the tool. Use `pipx install` or `uv tool install`, or the workspace's .venv/bin/pip."
             )
 
-    def _agent_command(self, run: AgentRun, route: Route) -> Command:
+    def _compact_then(self, command: Command) -> Exit:
+        """Compact the session, and run the command if that worked. One transcript holds both, and so their cost."""
+        ended = self._launcher.run(replace(command, input="/compact", snapshot=None, session=None))
+        has_compacted = (
+            ended.ending in (Ending.BY_ITSELF, Ending.HUNG) and parse(Path(str(command.transcript))).compactions
+        )
+        return self._launcher.run(command) if has_compacted else ended
+
+    def _agent_command(self, run: AgentRun, route: Route, log: SessionLog) -> Command:
         agent, workspace, confinement = self.experiment.config.agent, self.workspace.path, self.confinement
         setup, sources = run.setup or self.machine.setups[run.arm], self.sources(run.arm, run.start)
         env = sources.variables(setup) | route.agent_env()
         env = flags.patience(env) | env
-        config_variables, mounts = self._config_folder(env, sources, may_log_in=route.stand_in is None)
+        config_variables, mounts = self._config_folder(
+            env, sources, route.stand_in is None, run.keep_session_in and log.folder
+        )
         env |= config_variables
 
         setup = guarded(setup, sources, self.experiment, run.arm, workspace, env)
         max_turns = run.max_turns or agent.max_turns
         arguments = flags.arguments(self.experiment, run.arm, setup, sources, workspace, confinement.files, max_turns)
+        arguments += flags.session_flags(log.path if log.is_resumed else None, log.id if run.keep_session_in else None)
         cli = self.machine.cli_of(run.arm, confinement.variables(env))
-        mounts += MountRules(needed=[confinement.files, *map(Path, filter(os.path.isabs, cli))])
+        mounts += MountRules(needed=[confinement.files, *map(Path, filter(os.path.isabs, cli))], writable=[log.folder])
         command = confinement.command([*cli, *arguments], env, run.timeout_s or agent.timeout_s, mounts)
         command = replace(command, is_wrapped=bool(self.experiment.config.arms[run.arm].command))
+        if kept := run.keep_session_in:
+            projects = Path(env.get("CLAUDE_CONFIG_DIR", confinement.home / ".claude"), "projects")
+            order = SessionOrder(
+                log.path.name, [str(log.folder), str(projects)], str(exact_log(self.folder, kept.stem)), str(kept)
+            )
+            command = replace(command, session=order)
         return replace(command, input=run.prompt, transcript=str(run.transcript), snapshot=run.snapshot)
 
     def _config_folder(
-        self, env: dict[str, str], sources: Sources, may_log_in: bool
+        self, env: dict[str, str], sources: Sources, may_log_in: bool, sessions: Path | None
     ) -> tuple[dict[str, str], MountRules]:
         """Give the CLI a config folder: the arm's own, the user's for its login, or an empty one."""
         home = self.confinement.home
         if may_log_in and not sources.home and self.machine.payer.login:
             tree.remove(home / ".claude")  # an installer may have left state there, but no configuration
             tree.remove(home / ".claude.json")
-            return lent_login.lend(self.machine.payer.login, env, home, self.machine.sandboxed)
+            return lent_login.lend(self.machine.payer.login, env, home, self.machine.sandboxed, sessions)
         folder = home / ".claude" if sources.home else self.confinement.config
         folder.mkdir(exist_ok=True)
         (folder / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run

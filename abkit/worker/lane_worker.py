@@ -4,16 +4,19 @@ import json
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from itertools import pairwise
 
 from abkit.claude import flags
 from abkit.formats import verify_log
 from abkit.formats.ledger import booking_name
+from abkit.formats.tasks import Task
 from abkit.formats.text import FORMAT, write_text
 from abkit.worker import grading
 from abkit.worker.check.task_check import proof_of
+from abkit.worker.conversation import CODE_HAS_MOVED, Handover, remove_exact_logs
 from abkit.worker.ending import Ending
-from abkit.worker.files import snapshot
+from abkit.worker.files import snapshot, tree
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import AgentRun, Lane
 from abkit.worker.outbox import Outbox
@@ -41,27 +44,31 @@ class LaneWorker:
     def __init__(self, lane: Lane, outbox: Outbox) -> None:
         self.number, self._lane, self._outbox = lane.number, lane, outbox
         self._proofs: dict[str, Proof] = {}  # by the key of a start
+        self._earlier: Handover | None = None  # of the step before the one that is prepared
 
     def installation(self) -> Installation:
         return self._lane.machine.installation()
 
-    def prepare(self, task: str, arm: str) -> None:
-        start = self._lane.starts.of(task, arm)
+    def prepare(self, task: str, arm: str, earlier: Handover | None = None) -> None:
+        start, self._earlier = self._lane.starts.of(task, arm), earlier
         self._find_proof(start)
         self._lane.prepare(start)
+        if start.previous and earlier:
+            self._lay_work(earlier.work, start, start.previous)
         self._lane.require_space()
 
     def run(self, job: Job) -> Finished:
         self._outbox.open()
-        start, transcript = self._start(job), self._outbox.transcript(job)
+        start = self._start(job)
+        run = AgentRun(job.arm, start, self._prompt(job), self._outbox.transcript(job), earlier=self._earlier)
         if job.is_warm_up:
-            run = AgentRun(job.arm, start, WARM_UP_PROMPT, transcript, max_turns=1)
+            run = replace(run, max_turns=1)
         else:
             self._write_notes(_Notes(job.booking))
-            order = SnapshotOrder(
-                str(self._lane.workspace.files_at(start)), start.commit, str(self._outbox.snapshot(job))
-            )
-            run = AgentRun(job.arm, start, flags.unshared(start.task.prompt, job.booking), transcript, snapshot=order)
+            files, archive = self._lane.workspace.files_at(start), self._outbox.snapshot(job)
+            run = replace(run, snapshot=SnapshotOrder(str(files), start.commit, str(archive)))
+            if self._passes_context_on(job):
+                run = replace(run, keep_session_in=self._outbox.session(job))
         ended = self._lane.run_agent(run)
         kept = self.recall(job) or Finished(b"", time.time())
         disk_is_full = ended.ending is Ending.DISK_FULL or self._lane.is_full()
@@ -70,6 +77,8 @@ class LaneWorker:
     def grade(self, job: Job) -> Graded:
         lane, start = self._lane, self._start(job)
         notes = self._notes_on(job) or _Notes(job.booking)
+        handover = self._handover(job)  # before verify has touched the work
+        remove_exact_logs(lane.folder, but_of=job.booking)
         diff, edited = lane.workspace.diff(start)
         if notes.claims is None:
             notes.claims = lane.claims(job.arm)
@@ -81,7 +90,7 @@ class LaneWorker:
         lane.require_space()  # a full disk fails any verify
         grade = verify_log.grade_in(log)
         assert grade
-        return Graded(grade, lane.machine.scrubber.text(log), lane.machine.scrubber.text(diff), notes.claims)
+        return Graded(grade, lane.machine.scrubber.text(log), lane.machine.scrubber.text(diff), notes.claims, handover)
 
     def recall(self, job: Job) -> Finished | None:
         transcript = self._outbox.transcript(job)
@@ -114,6 +123,49 @@ class LaneWorker:
 
     def _start(self, job: Job) -> Start:
         return self._lane.starts.of(job.task, job.arm)
+
+    def _prompt(self, job: Job) -> str:
+        """Return what the agent is told. A warm-up of a resumed step sends that step's very request.
+
+        The API reads from its cache only at a point where an earlier request ended.
+        """
+        task = self._start(job).task
+        prompt = f"{CODE_HAS_MOVED}\n\n{task.prompt}" if self._earlier and task.front.commit else task.prompt
+        if self._earlier and self._earlier.context:
+            return prompt
+        return WARM_UP_PROMPT if job.is_warm_up else flags.unshared(prompt, job.booking)
+
+    def _next_step(self, job: Job) -> Task | None:
+        task = self._start(job).task
+        steps = pairwise(self._lane.experiment.conversations[task.conversation])
+        return next((following for step, following in steps if step.name == task.name), None)
+
+    def _passes_context_on(self, job: Job) -> bool:
+        return bool(self._next_step(job)) and self._lane.experiment.config.arms[job.arm].between != "/clear"
+
+    def _handover(self, job: Job) -> Handover | None:
+        """Return what the conversation's next step needs of a job, or None if there is no such step or that is gone."""
+        following, context, work = self._next_step(job), b"", b""
+        if following is None:
+            return None
+        if self._passes_context_on(job):
+            if not self._outbox.session(job).exists():
+                return None
+            context = self._lane.machine.scrubber.transcript(self._outbox.session(job).read_bytes())
+        if not following.front.commit:
+            if not self._secure_work(job):
+                return None
+            work = self._outbox.snapshot(job).read_bytes()
+        return Handover(job.booking, context, work)
+
+    def _lay_work(self, work: bytes, start: Start, previous: Start) -> None:
+        """Repeat the agent's work so far in a workspace that holds the start, and give it this step's new tests."""
+        archive, workspace = self._lane.folder / "earlier.tar", self._lane.workspace.path
+        archive.write_bytes(work)
+        snapshot.restore(archive, workspace, self._lane.machine.scrubber.secrets)
+        archive.unlink()
+        given = previous.shown_tests
+        tree.overlay(workspace, {name: blob for name, blob in start.shown_tests.items() if blob != given.get(name)})
 
     def _find_proof(self, start: Start) -> None:
         if start.key not in self._proofs:

@@ -9,7 +9,7 @@ FOLDER = "pending"  # in a folder that outlasts the workspaces: the experiment's
 
 
 class Outbox:
-    """The folder of what the harness has yet to store. It exists only while a command runs, or after a crash."""
+    """The folder of what the harness has yet to store. It exists only while a command runs, or after a stop."""
 
     def __init__(self, parent: Path) -> None:
         self._folder = parent / FOLDER
@@ -26,6 +26,17 @@ class Outbox:
 
     def snapshot(self, job: Job) -> Path:
         return self._folder / f"{job.booking}.tar"
+
+    def session(self, job: Job) -> Path:
+        return self._folder / f"{job.booking}.session"
+
+    def handover(self, name: str) -> Path:
+        """Return where the harness keeps what a conversation's last finished step left."""
+        return self._folder / f"after-{name}.msgpack"
+
+    def remove_handovers(self) -> None:
+        for path in self._folder.glob(self.handover("*").name):
+            path.unlink()
 
     def bookings(self) -> set[str]:
         """Return the bookings of the jobs of which anything is kept."""

@@ -14,6 +14,7 @@ from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.frozen_plan import ActsBy
 from abkit.formats.verify_log import Grade
+from abkit.worker.conversation import Handover
 from abkit.worker.ending import Ending
 
 MAX_LANES = 32  # in one process
@@ -59,6 +60,7 @@ class Graded:
     verify_log: str
     diff: str
     claims: dict[str, int] = field(default_factory=dict)  # a tool's own figures, as columns of results.csv
+    handover: Handover | None = None  # for the conversation's next step, if there is one and all that it needs is kept
 
 
 @dataclass(frozen=True)
@@ -145,8 +147,11 @@ class Worker(Protocol):
     def installation(self) -> Installation:
         """Return what is installed now."""
 
-    def prepare(self, task: str, arm: str) -> None:
-        """Make the workspace a fresh copy of the task's start, as the arm's installer leaves it. This costs nothing."""
+    def prepare(self, task: str, arm: str, earlier: Handover | None = None) -> None:
+        """Make the workspace a fresh copy of the task's start, as the arm's installer leaves it. This costs nothing.
+
+        A later step of a conversation also gets what the step before it left.
+        """
 
     def run(self, job: Job) -> Finished:
         """Start the agent once, in the prepared workspace. This costs money."""

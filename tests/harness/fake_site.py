@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from abkit.claude.payer import Payer
 from abkit.formats.verify_log import Grade, log_text
+from abkit.worker.conversation import Handover
 from abkit.worker.protocol import ArmCheck, Check, Finished, Graded, Inputs, Installation
 from tests.support import assistant, result
 
@@ -49,6 +50,7 @@ class FakeSite:
     cli_version: str = "1.0"
     arm_check: ArmCheck = field(default_factory=lambda: ArmCheck("setup", 1000))
     started: list = field(default_factory=list)  # (worker, job, dollars)
+    handed: list = field(default_factory=list)  # (task, arm, what the step before left)
     kept: dict = field(default_factory=dict)  # job: Run
 
     @contextlib.contextmanager
@@ -93,8 +95,8 @@ class FakeWorker:
         nothing = dict.fromkeys(self.site.experiment.config.arms, "")
         return across(Installation(self.site.cli_version, nothing, nothing, sandboxed=True))
 
-    def prepare(self, task, arm):
-        pass
+    def prepare(self, task, arm, earlier):
+        self.site.handed.append((task, arm, across(earlier)))
 
     def run(self, job):
         run = Run(WARM_UP_USD) if job.is_warm_up else self.site.agent(across(job))
@@ -104,7 +106,10 @@ class FakeWorker:
 
     def grade(self, job):
         passes = self.site.kept[job].passes
-        return across(Graded(Grade(passes, False, False), log_text([], "verify", "", int(not passes)), "+work\n"))
+        is_last = job.task in [steps[-1].name for steps in self.site.experiment.conversations.values()]
+        handover = None if is_last else Handover(job.booking, f"{job.task} in {job.arm}".encode())
+        log = log_text([], "verify", "", int(not passes))
+        return across(Graded(Grade(passes, False, False), log, "+work\n", handover=handover))
 
     def recall(self, job):
         run = self.site.kept.get(job)

@@ -200,7 +200,9 @@ class _Reader:
         # The CLI can add an empty error as it shuts down. The result before it then stands.
         was_idle = bool(before) and len(self._requests) == self._billed_requests and not self._api_error
         is_shutdown_error = was_idle and event.get("subtype") == "error_during_execution"
-        if not is_shutdown_error:
+        if event.get("local_command") == "compact":  # it comes before the prompt, and calls even a failure a success
+            self._result = None if run.compactions else event | {"is_error": True}
+        elif not is_shutdown_error:
             self._result = event
         self._billed_requests = len(self._requests)
         self._results_seen.add(str(uuid))

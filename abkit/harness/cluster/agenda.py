@@ -102,7 +102,7 @@ class Agenda:
     def rest_of(self, pair: Pair) -> Pair:
         """Return the pair without the runs that have their row."""
         rows = self._store.rows[RUN]
-        return pair._replace(runs=[run for run in pair.runs if (pair.task, pair.rep, run.arm) not in rows])
+        return pair._replace(runs=[run for run in pair.runs if (run.task, pair.rep, run.arm) not in rows])
 
     def _add(self, pair: Pair, wait_s: float | None) -> None:
         """Add the rest of a pair. One that has begun waits `wait_s` for its disk, unless that is None."""

@@ -132,8 +132,8 @@ class ClusterRunner:
             raise
         except AbkitError as error:
             if isinstance(error, KeepsFailing) and item.pair:
-                self._failures[item.pair.task, item.pair.rep] += 1
-                if self._failures[item.pair.task, item.pair.rep] > 1:  # so the fault is not one worker's
+                self._failures[item.pair.conversation, item.pair.rep] += 1
+                if self._failures[item.pair.conversation, item.pair.rep] > 1:  # so the fault is not one worker's
                     raise
             self._sit_out(lane, error)
         finally:
@@ -143,7 +143,7 @@ class ClusterRunner:
         recent = [attempt for attempt in self._session.store.of_pair(pair) if attempt.started > self._began]
         if sum(bool(attempt.purpose == RUN and attempt.lost_at and attempt.void) for attempt in recent) >= MOST_LOSSES:
             raise _PairsFault(
-                f"Stopped: {MOST_LOSSES} runs of task {pair.task} were each lost with their worker. See in the "
+                f"Stopped: {MOST_LOSSES} runs of task {pair.runs[0].task} were each lost with their worker. See in the "
                 "workers' logs whether it takes too much memory. Then run the same command: it resumes."
             )
 

@@ -56,7 +56,7 @@ def fetch_all(session: Session, lanes: list[RemoteWorker]) -> None:
 
 def _let_count_again(store: Store, attempt: Attempt) -> None:
     """Take back the giving up of a run, if it has not yet been paid for again."""
-    tries = [other for other in store.of_pair(attempt) if (other.purpose, other.arm) == (RUN, attempt.arm)]
+    tries = [other for other in store.of_pair(attempt) if (other.purpose, other.key) == (RUN, attempt.key)]
     if attempt.purpose == RUN and all(other.void for other in tries):
         store.await_again(attempt)
 

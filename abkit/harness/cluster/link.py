@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from abkit.errors import AbkitError
+from abkit.worker.conversation import Handover
 from abkit.worker.ending import Away, Ending, Halted
 from abkit.worker.protocol import Finished, Graded, Installation, Job
 from abkit.worker.remote import host
@@ -149,8 +150,8 @@ class RemoteWorker:
     def installation(self) -> Installation:
         return self._call("installation")
 
-    def prepare(self, task: str, arm: str) -> None:
-        self._call("prepare", task, arm)
+    def prepare(self, task: str, arm: str, earlier: Handover | None = None) -> None:
+        self._call("prepare", task, arm, earlier)
 
     def run(self, job: Job) -> Finished:
         try:

@@ -1,9 +1,11 @@
 """Hold an experiment as it is written now against its frozen plan, and freeze a new plan."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
+from typing import Any
 
 from abkit.claude.arm_setup import Setup, read_setup
 from abkit.formats.experiment import Experiment
@@ -67,6 +69,14 @@ class Design:
             for name, arm in self.experiment.config.arms.items()
         }
 
+    def steps_among(self, names: Container[str]) -> dict[str, Any]:
+        """Return the fields in which a plan of these tasks records their conversations."""
+        steps = [task for task in self.experiment.tasks if task.name in names and task.front.conversation]
+        return {
+            "conversations": {task.name: task.conversation for task in steps},
+            "continuing": [task.name for task in steps if self.experiment.steps_before(task) and not task.front.commit],
+        }
+
     def looks(self, pairs: int) -> list[int]:
         config = self.experiment.config
         return looks_for(pairs, config.stop_early, config.decision, len(config.arms) - 1)
@@ -83,8 +93,7 @@ class Design:
             decision=config.decision,
             arms=self.planned_arms(check),
             tasks={task: inputs.starts[task] for task in shuffled(tasks)},
-            conversations={task.name: task.conversation for task in tasks if task.front.conversation},
-            continuing=[task.name for task in tasks if self.experiment.steps_before(task) and not task.front.commit],
+            **self.steps_among(self.tasks),
             commit=inputs.commit,
             project_config=config.agent.project_config,
             cache=config.cache,

@@ -49,6 +49,8 @@ def of_design(experiment: Experiment, setups: Mapping[str, Setup], inputs: Input
         found[f"arm {name}: settings"] = digest(setups[name].settings, setups[name].mcp)
         found[f"arm {name}: env and args"] = digest(environment.plain_values(arm.env), arm.args, arm.placebo)
         found[f"{ENV_VALUES}arm {name}"] = digest(environment.secret_looking_settings(arm.env))
+        if arm.between:
+            found[f"arm {name}: between"] = arm.between
         if arm.brings_tool:
             found[f"arm {name}: install, command or proxy"] = digest(arm.install, arm.command, arm.proxy)
     if inputs.project_config:
@@ -62,10 +64,13 @@ def of_design(experiment: Experiment, setups: Mapping[str, Setup], inputs: Input
 def _of_task(experiment: Experiment, task: Task, inputs: Inputs) -> Fingerprint:
     start = "files of the project" if inputs.is_plain_folder else "start commit"
     front, solution, verify = task.front, inputs.solutions[task.name], experiment.verify_of(task)
+    fields: list[object] = [front.kind, solution, verify, front.protect, front.reveal_tests]
+    if front.conversation:
+        fields += [front.conversation, [step.name for step in experiment.steps_before(task)], bool(front.commit)]
     return {
         f"task {task.name}: the prompt": digest(task.prompt),
         f"task {task.name}: the {start}": inputs.starts[task.name][:12],
-        f"task {task.name}: the front matter": digest(front.kind, solution, verify, front.protect, front.reveal_tests),
+        f"task {task.name}: the front matter": digest(*fields),
     }
 
 

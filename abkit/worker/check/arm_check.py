@@ -63,7 +63,7 @@ def check_arms(lane: Lane) -> dict[str, ArmCheck]:
     if not experiment.config.agent.project_config:  # the instructions then differ from commit to commit
         _probe_other_instructions(lane, others, baseline_probes)
     background = _Background(lane, verifies, baseline_probes)
-    return {name: _read(arm, background) for name, arm in arms.items()}
+    return {name: _read(name, arm, background) for name, arm in arms.items()}
 
 
 def _probe_other_instructions(lane: Lane, starts: list[Start], probes: dict[str, Probe]) -> None:
@@ -94,7 +94,7 @@ def _verifies_to_probe(lane: Lane) -> list[str]:
     return list(dict.fromkeys(start.verify for start in lane.starts.by_task.values()))[:MOST_VERIFIES]
 
 
-def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
+def _read(name: str, arm: ProbedArm, background: _Background) -> ArmCheck:
     if not arm.probe.requests:
         return ArmCheck(faults=[faults.no_request(arm)])
     lines = list(facts.facts(arm, background.verifies))
@@ -104,6 +104,9 @@ def _read(arm: ProbedArm, background: _Background) -> ArmCheck:
     if arm.config.brings_tool:
         payer = background.lane.machine.payer
         found += [*faults.installer_faults(arm, payer), *route_check.faults(arm, payer)]
+    if background.lane.experiment.has_conversations and arm.config.between != "/clear" and not found:
+        start = background.lane.starts.of(background.lane.experiment.tasks[0].name, name)
+        found += billing.resuming_faults(arm, probe(background.lane, start, name, [], arm.probe.handover))
     if contaminated := contamination(arm, background.baseline_probes):
         found.append(contaminated)
     acts_by: ActsBy = "nothing"

@@ -9,7 +9,7 @@ from abkit.claude.user_prices import read_prices
 from abkit.display import count, listing
 from abkit.formats.experiment import Experiment
 from abkit.loopback.server import cost_of
-from abkit.worker.check.probe import USAGE_KEYS
+from abkit.worker.check.probe import PROMPT, Probe
 from abkit.worker.check.probed_arm import ProbedArm
 
 NEEDED_CLI = "2.1.358"  # the version that the tests drive
@@ -44,7 +44,7 @@ def faults(arm: ProbedArm, experiment: Experiment) -> Iterator[str]:
             f"Claude Code {version} has to guess the price of {model}, so its cost cannot be set against another "
             "model's. Use a name of the model that it knows, or update it."
         )
-    elif is_priced(model) and _reported(arm) == _billed(arm):
+    elif is_priced(model) and arm.probe.reported == arm.probe.billed:
         tables = (PRICES, read_prices(experiment.folder))
         true_usd = [sum(cost_of(bill.model, bill.usage, prices) for bill in probe.bills) for prices in tables]
         if not any(math.isclose(probe.run.cost_usd or 0, usd, rel_tol=0.02) for usd in true_usd):
@@ -56,8 +56,8 @@ def faults(arm: ProbedArm, experiment: Experiment) -> Iterator[str]:
 
 def _hidden_costs(arm: ProbedArm) -> list[str]:
     """Return why the cost that Claude Code reports for this arm is not what the API would bill."""
-    probe, reported = arm.probe, _reported(arm)
-    if not arm.config.brings_tool or reported == _billed(arm):
+    probe, reported = arm.probe, arm.probe.reported
+    if not arm.config.brings_tool or reported == arm.probe.billed:
         return []
     found = []
     own_calls = len(probe.bills) - (len(probe.sent) or len(probe.run.requests))
@@ -75,9 +75,16 @@ def _shifts(true: Counter[str], told: Counter[str]) -> str:
     )
 
 
-def _reported(arm: ProbedArm) -> Counter[str]:
-    return Counter({name: getattr(arm.probe.run, name) for name in USAGE_KEYS})
-
-
-def _billed(arm: ProbedArm) -> Counter[str]:
-    return sum((bill.tokens for bill in arm.probe.bills), Counter[str]())
+def resuming_faults(arm: ProbedArm, resumed: Probe) -> Iterator[str]:
+    """Yield what is wrong with a second prompt, which went on from the arm's probe."""
+    fix = f"Update Claude Code to {NEEDED_CLI} or later, and let any wrapper pass its flags on unchanged."
+    compacts = arm.config.between == "/compact"
+    if not (resumed.requests and (resumed.run.compactions if compacts else resumed.text.count(PROMPT) > 1)):
+        said = resumed.run.answer if resumed.run.is_error else resumed.exit.tail.strip()
+        verb = "compact" if compacts else "resume"
+        yield f"Claude Code cannot {verb} a conversation in this arm ({said or 'it began a new one'}). {fix}"
+    elif resumed.reported != resumed.billed and arm.probe.reported == arm.probe.billed:
+        yield (
+            f"Claude Code misreports the usage of a later prompt ({_shifts(resumed.billed, resumed.reported)}), "
+            f"so a conversation's steps would not add up to its bill. {fix}"
+        )

@@ -125,6 +125,8 @@ def shown_differences(arm: ProbedArm) -> list[str]:
         found.append("which hooks act")
     if route_check.changes(arm):
         found.append("what its proxy changes")
+    if arm.config.between != baseline.config.between:
+        found.append("what happens between prompts")
     return found
 
 

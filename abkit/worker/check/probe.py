@@ -15,6 +15,7 @@ from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
 from abkit.loopback.tap import Tap
 from abkit.worker.check import servers
+from abkit.worker.conversation import Handover
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.files.git import git, names
 from abkit.worker.files.starts import Start
@@ -56,6 +57,17 @@ class Probe:
     workspace: Path
     sent: list[Conversation]  # the same requests before a proxy had them, if there was one
     bills: list[Bill]
+    handover: Handover  # for a probe that goes on from this one
+
+    @property
+    def reported(self) -> Counter[str]:
+        """The tokens that Claude Code says were used."""
+        return Counter({name: getattr(self.run, name) for name in USAGE_KEYS})
+
+    @property
+    def billed(self) -> Counter[str]:
+        """The tokens that the stand-in would have billed."""
+        return sum((bill.tokens for bill in self.bills), Counter[str]())
 
     @property
     def calls(self) -> dict[str, Call]:
@@ -142,9 +154,10 @@ class Probe:
         return [line for line in self.text.splitlines() if line.strip() and not line.startswith("USD budget")]
 
 
-def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
+def probe(lane: Lane, start: Start, arm: str, commands: list[str], earlier: Handover | None = None) -> Probe:
     """Run an arm on a task's start, with a model that tries these commands, a read, and the arm's MCP servers."""
-    config = lane.experiment.config
+    config, session = lane.experiment.config, lane.folder / "probe.log"
+    session.unlink(missing_ok=True)
     with ExitStack() as servers_up:
         stand_in = servers_up.enter_context(_MeteredStandIn())
         variables = stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "1"}
@@ -166,14 +179,16 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str]) -> Probe:
             setup=_with_canary(setup),
             route=route,
             tap_port=tap.port if tap else None,
+            earlier=earlier,
+            keep_session_in=session if lane.experiment.has_conversations else None,
         )
-        run.transcript.write_bytes(b"")  # in case the agent is never started
         ended = lane.run_agent(run)
     if ended.ending is Ending.STOPPED:
         raise Halted
     sent = list(filter(_is_the_agents, tap.requests)) if tap else []
     transcript = parse(run.transcript, keep_text=True)
-    return Probe(ended, transcript, model.requests, lane.workspace.path, sent, stand_in.bills)
+    handover = Handover(session.stem, session.read_bytes() if session.exists() else b"")
+    return Probe(ended, transcript, model.requests, lane.workspace.path, sent, stand_in.bills, handover)
 
 
 class _MeteredStandIn(StandIn):

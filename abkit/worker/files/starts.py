@@ -65,6 +65,7 @@ class Start:
     project_config: ProjectConfig | None = None
     installed_for: str = ""  # the arm whose installer has run in it, if any
     before_install: "Start | None" = None
+    previous: "Start | None" = None  # of the step whose work the agent goes on from; it has the same commit
 
     @cached_property
     def is_protected(self) -> Callable[[str], bool]:
@@ -82,6 +83,13 @@ class Start:
         """The protected files that the solution changes. Dependencies stay as `setup` left them."""
         is_installed = protect.matcher(protect.DEPENDENCIES)
         return {name: blob for name, blob in self.fix.items() if self.is_protected(name) and not is_installed(name)}
+
+    @cached_property
+    def shown_tests(self) -> dict[str, tree.Blob | None]:
+        """The tests that the agent is given: this step's, and those of the steps that it continues."""
+        return (self.previous.shown_tests if self.previous else {}) | (
+            self.tests if self.task.front.reveal_tests else {}
+        )
 
     def owns(self, name: str) -> bool:
         """Return whether a file is a part of the task: one that its solution changes, or that verify relies on."""
@@ -164,11 +172,17 @@ class Starts:
     def start_of(self, task: Task) -> Start:
         """Return the start of a task, which need not be one of the experiment's."""
         front, config, verify = task.front, self._experiment.config, self._experiment.verify_of(task)
+        earlier = self._experiment.steps_before(task)
+        previous = self.start_of(earlier[-1]) if earlier and not front.commit else None
         commit = self.repository.resolve(front.commit, task.path) if front.commit else self.commit
+        commit = previous.commit if previous else commit
         solution = self.repository.resolve(front.solution, task.path) if front.solution else None
         shape = (front.protect, front.reveal_tests, verify, config.setup, config.exclude)
-        parts = (commit, solution, shape, self.repository.private, self.copied_files)
+        parts: tuple[object, ...] = (commit, solution, shape, self.repository.private, self.copied_files)
+        parts += (previous.content,) if previous else ()
         key, content, set_up = digest(task.name, *parts), digest(*parts), self.project_config
         if set_up:
             key, content = digest(key, set_up.digest), digest(content, set_up.digest)
-        return Start(task, commit, solution, verify, key, content, self.repository, self.copied_files, set_up)
+        return Start(
+            task, commit, solution, verify, key, content, self.repository, self.copied_files, set_up, previous=previous
+        )

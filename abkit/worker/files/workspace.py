@@ -144,7 +144,8 @@ class Workspace:
         """Return the saved starts that must go before there is room for one more."""
         tasks, arms = len(self._experiment.tasks), self._experiment.config.arms.values()
         installers = sum(bool(arm.install) for arm in arms)
-        room = KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else installers)
+        steps = max(map(len, self._experiment.conversations.values()), default=1)  # each arm goes through them all
+        room = KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else steps * (1 + installers) - 1)
         return sorted(self._starts.glob("*"), key=os.path.getmtime, reverse=True)[room - 1 :]
 
     def _build(self, start: Start) -> None:
@@ -221,8 +222,7 @@ class Workspace:
         start.repository.check_out(start.commit, start.solution, tree.empty(self.path), config.exclude)
         laid = start.project_config.lay(self.path, start.owns) if start.project_config else []
         tree.overlay(self.path, dict.fromkeys(config.exclude))
-        if start.task.front.reveal_tests:
-            tree.overlay(self.path, start.tests)
+        tree.overlay(self.path, start.shown_tests)
         for name in config.copy_files:
             _copy(self._experiment.repo / name, tree.clear_way(self.path, name))
         return laid

@@ -17,6 +17,16 @@ class SnapshotOrder:
 
 
 @dataclass(frozen=True)
+class SessionOrder:
+    """Where to find the log of the agent's session, and where to keep it for the next step."""
+
+    name: str
+    folders: list[str]  # it lies in one of these, or in a project's folder there
+    exact_copy: str
+    scrubbed_copy: str
+
+
+@dataclass(frozen=True)
 class Command:
     """A command, and how to supervise it."""
 
@@ -27,10 +37,11 @@ class Command:
     input: str = ""
     sandboxed: bool = False  # argv starts with bubblewrap
     may_linger: bool = False  # what it starts in the background may go on, as a database must
-    transcript: str | None = None  # for the agent: the file for its stream of events
+    transcript: str | None = None  # for the agent: the file that its stream of events is added to
     is_wrapped: bool = False  # what its wrapper prints between the events belongs in the log
     live_log: str | None = None  # a private file that has the end of the output, secrets and all, while it runs
     snapshot: SnapshotOrder | None = None
+    session: SessionOrder | None = None
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,13 @@ def places(env: Mapping[str, str]) -> list[Path]:
     return [environment.login_folder(), Path.home() / ".claude", Path.home() / ".claude.json", _storage_folder(env)]
 
 
-def lend(login: Login, env: Mapping[str, str], home: Path, sandboxed: bool) -> tuple[dict[str, str], MountRules]:
+def lend(
+    login: Login, env: Mapping[str, str], home: Path, sandboxed: bool, sessions: Path | None
+) -> tuple[dict[str, str], MountRules]:
     """Put the login in a run's home folder, and return the variables and mounts that let the CLI read and renew it.
 
     To renew it, the CLI makes a lock beside the real path of its folder. In the sandbox the user's home is read-only,
-    so there the folder is mounted in the run's home, and not linked.
+    so there the folder is mounted in the run's home, and not linked. A session's log then goes to `sessions`.
     """
     config = environment.login_folder().absolute()
     sources = {home / ".claude": config}  # by their place in the run's home
@@ -46,6 +48,9 @@ def lend(login: Login, env: Mapping[str, str], home: Path, sandboxed: bool) -> t
     rules = MountRules()
     for place, source in sources.items():
         rules += _mount_only_login(source, place)
+    if sessions:
+        place = (config / "projects").resolve() if (config / "projects").is_symlink() else home / ".claude" / "projects"
+        rules += MountRules(moved=[Mount(sessions, place, writable=True)])
     if login is Login.PROFILE:
         rules += MountRules(writable=[_profile_folder(env)], lent=[_profile_folder(env)])
     elif login is Login.PROVIDER:  # managed settings have chosen a cloud, and the CLI does not say which

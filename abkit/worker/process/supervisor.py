@@ -10,6 +10,7 @@ import json
 import os
 import pickle
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from pathlib import Path
 
 from abkit.scrub import Scrubber
 from abkit.worker.ending import Ending
-from abkit.worker.process.command import LOG_CUT, Exit, Order, SnapshotOrder
+from abkit.worker.process.command import LOG_CUT, Exit, Order, SessionOrder, SnapshotOrder
 
 MARK = "ABKIT_SUPERVISOR"  # a variable that every process of one command inherits
 INTERRUPT_GRACE_S = 5
@@ -58,6 +59,8 @@ class Supervisor:
             self._watch()
         finally:
             self._end_what_is_left()
+        if self.command.session:
+            self._save_session(self.command.session)
         if self.command.snapshot:
             self._save_work(self.command.snapshot)
         return Exit(self.child.returncode, self.ending, self.log.decode(errors="replace"))
@@ -65,7 +68,7 @@ class Supervisor:
     def _start(self) -> None:
         command, argv = self.command, self.command.argv
         if command.transcript:
-            self.transcript = os.open(command.transcript, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            self.transcript = os.open(command.transcript, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         info_reader, info_writer = os.pipe()
         if command.sandboxed:
             argv = [argv[0], "--info-fd", str(info_writer), *argv[1:]]
@@ -194,6 +197,20 @@ class Supervisor:
 
         mark = (MARK, self.command.env[MARK])
         orphans.end_marked(mark, self.command.cwd, orphans.started_at(os.getpid()), descendants_too=True)
+
+    def _save_session(self, order: SessionOrder) -> None:
+        """Move the session's log out of Claude Code's folder, which may be the user's own, and scrub a copy."""
+        logs = (
+            log for folder in order.folders for depth in ("", "*/") for log in Path(folder).glob(depth + order.name)
+        )
+        with contextlib.suppress(OSError, StopIteration):  # the harness then finds that the conversation cannot go on
+            log = next(log for log in logs if not log.is_symlink())
+            shutil.move(log, order.exact_copy)
+            shutil.rmtree(log.with_suffix(""), ignore_errors=True)  # its sub-agents' logs
+            lines = Path(order.exact_copy).read_text(errors="replace").split("\n")
+            draft = Path(order.scrubbed_copy).with_suffix(".tmp")
+            draft.write_text("\n".join(map(self._scrubbed_event, lines)))
+            draft.replace(order.scrubbed_copy)
 
     def _save_work(self, order: SnapshotOrder) -> None:
         """Take the snapshot here, where it is taken even if abkit itself has been killed."""

@@ -24,6 +24,11 @@ def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{ending}"
 
 
+def tasks_in(tasks: int, conversations: int) -> str:
+    """Return a number of tasks, such as "36 tasks in 12 conversations", or "36 tasks" if each stands alone."""
+    return count(tasks, "task") + (f" in {count(conversations, 'conversation')}" if conversations < tasks else "")
+
+
 def listing(names: Sequence[str], most: int = 6) -> str:
     """Return the names as "a, b and c". A list of more than `most` ends with the number of those left out."""
     shown = list(names)

@@ -9,7 +9,7 @@ from abkit.stats.forecast import simulate_looks
 from abkit.stats.level import ALPHA
 from abkit.stats.sequential import looks_for, with_levels
 from benchmarks.table import table, target
-from benchmarks.worlds import OK, STUDIES, draw, in_parallel, pick, world
+from benchmarks.worlds import OK, STUDIES, draw_conversations, in_parallel, world
 
 DRAWS = 1000
 DESIGNS = ((3, 6), (8, 6), (24, 2), (48, 1), (100, 1))
@@ -27,10 +27,16 @@ class Case(NamedTuple):
     drop: float = 0  # of the treatment's success rate
     kinds: int = 0
     stop_early: bool = False
+    steps: int = 1  # of a conversation, whose effect they share
+    share_runs: bool = False  # and its noise and failures too
+    ignored: bool = False  # the steps are judged as tasks that stand alone
 
     def __str__(self):
         truth = " and ".join(f"{ratio - 1:+.0%}" for ratio in np.atleast_1d(self.ratio))
         notes = {
+            f"conversations of {self.steps}": self.steps > 1,
+            "sharing noise and failures": self.share_runs,
+            "judged as single tasks": self.ignored,
             "on every task": self.effect == "none",
             "equal success": self.success == "same" and not self.drop,
             f"success −{100 * self.drop:.0f} points": self.drop,
@@ -59,7 +65,17 @@ SAVING = [Case(*design, 0.8) for design in DESIGNS]
 SMALL_SAVING = [Case(*design, 0.85) for design in DESIGNS]
 DROP = [Case(*design, 0.6, success="same", drop=Decision().success_margin) for design in DESIGNS]
 TWO_KINDS = Case(24, 2, (0.6, 1.15), kinds=2)
+CONVERSATIONS = [
+    Case(36, 1, stop_early=stop_early, steps=3, share_runs=share_runs)
+    for share_runs in (False, True)
+    for stop_early in (False, True)
+]
+CONVERSATIONS_SAVING = [case._replace(ratio=0.6) for case in CONVERSATIONS]
+CONVERSATIONS_SMALL_SAVING = [case._replace(ratio=0.85) for case in CONVERSATIONS[::2]]
+CONVERSATIONS_DROP = [DROP[0]._replace(tasks=36, reps=1, steps=3, share_runs=shared) for shared in (False, True)]
 CASES = [*NO_EFFECT, *SAME_SUCCESS, *NO_EFFECT_ANYWHERE, *SMALL_SAVING, *SAVING, Case(36, 1, 0.6), *DROP, TWO_KINDS]
+CASES += [*CONVERSATIONS, *(case._replace(ignored=True) for case in CONVERSATIONS[::2]), *CONVERSATIONS_SAVING]
+CASES += [*CONVERSATIONS_SMALL_SAVING, *CONVERSATIONS_DROP]
 
 
 def rates_of(name, case):
@@ -68,10 +84,13 @@ def rates_of(name, case):
     kind = np.arange(case.tasks) % case.kinds if case.kinds else None
     ratio = np.array(case.ratio)[kind] if isinstance(case.ratio, tuple) else case.ratio
     kept = 1 - case.drop / np.mean([before[:, OK].mean() for before, _ in tasks])
-    looks = with_levels(looks_for(pairs, case.stop_early, Decision()), pairs)
+    looks = with_levels(looks_for(pairs, case.stop_early, Decision(), ends=range(0, pairs + 1, case.steps)), pairs)
     found = []
     for _ in range(DRAWS):
-        sample = draw(pick(tasks, case.tasks, random), case.reps, random, ratio * kept, kept)
+        count = case.tasks // case.steps
+        sample = draw_conversations(tasks, count, case.steps, case.reps, random, ratio * kept, kept, case.share_runs)
+        if case.ignored:
+            sample = sample.apart()
         ruling, _ = simulate_looks(sample, kind, Decision(), looks)
         interval, truth = sample.new_tasks.interval(ALPHA), np.mean(ratio)
         is_covered = not (interval.above(truth) or interval.below(truth))
@@ -109,5 +128,7 @@ def main():
     at_most_5("one that drops success by the margin is kept", DROP, lambda rate: rate.keep)
     for tasks, reps in DESIGNS[1:]:
         on_average(f"{tasks} tasks cover the truth", Case(tasks, reps), "covered", 93 if tasks >= 24 else 90)
+    at_most_5("at 12 conversations of 3, one with no effect overall is kept", CONVERSATIONS, lambda rate: rate.keep)
+    on_average("12 conversations of 3 keep a 40% saving", CONVERSATIONS_SAVING[0], "keep", 80)
     on_average("48 × 1 keep a 20% saving", Case(48, 1, 0.8), "keep", 70)
     on_average("the kind that saves is the scope", TWO_KINDS, "first_kind", 70)

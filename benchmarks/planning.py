@@ -23,7 +23,7 @@ def piloted_noise(tasks, random):
     pilot = draw(tasks, 2, random)
     runs = pd.DataFrame({"task": pilot.task, "rep": pilot.rep, "cond": "A"})
     runs = runs.assign(cost_usd=pilot.cost[BASELINE], ok=pilot.ok[BASELINE])
-    return noise_of(tidy(runs), [str(task) for task in range(len(tasks))])
+    return noise_of(tidy(runs), [[str(task)] for task in range(len(tasks))])
 
 
 def realised_chance(tasks, count, ratio, random):

@@ -5,6 +5,7 @@ differs by task as it really did. The treatment's costs are scaled to give the w
 """
 
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -86,7 +87,24 @@ def draw(tasks, reps, random, ratio=1.0, kept=1.0):
     cost, chance = (drawn[..., column].transpose(1, 0, 2).reshape(2, -1) for column in (COST, OK))
     cost[TREATMENT] *= np.broadcast_to(ratio, len(tasks))[task]
     chance[TREATMENT] *= kept
-    return Sample(task, rep, cost, (random.random(cost.shape) < chance).astype(float), np.ones(cost.shape))
+    return Sample(
+        task, rep, cost, (random.random(cost.shape) < chance).astype(float), np.ones(cost.shape), np.arange(len(tasks))
+    )
+
+
+def draw_conversations(tasks, count, steps, reps, random, ratio=1.0, kept=1.0, share_runs=False):
+    """Return an experiment on `count` conversations. All steps of one are like the same task, so they share its effect.
+
+    With `share_runs`, the steps of a repetition also share all of their noise and failures, which is the worst case.
+    """
+    picked, conversation = pick(tasks, count, random), np.repeat(np.arange(count), steps)
+    if not share_runs:
+        sample = draw([picked[number] for number in conversation], reps, random, ratio, kept)
+        return replace(sample, conversation=conversation)
+    once = draw(picked, reps, random, ratio, kept)
+    columns = (conversation[:, None] * reps + np.arange(reps)).ravel()
+    runs = (rows[:, columns] for rows in (once.cost, once.ok, once.ran))
+    return Sample(np.repeat(np.arange(count * steps), reps), once.rep[columns], *runs, conversation)
 
 
 def is_right(ruling, ratio):

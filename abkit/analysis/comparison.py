@@ -96,10 +96,19 @@ class Comparison:
         return self.evidence.sample.success_rates.mean(axis=1).tolist()
 
     @property
+    def limit(self) -> str:
+        """All that a saving recommends, if the treatment clears the context and no step needed what was cleared."""
+        plan = self.evidence.plan
+        if plan is None or not set(plan.continuing).isdisjoint(self.evidence.tasks):
+            return ""
+        clears = plan.arms[self.treatment].between == "/clear" != plan.arms[self.baseline].between
+        return "clear between unrelated tasks" if clears else ""
+
+    @property
     def title(self) -> str:
         """The verdict as a headline."""
         if self.verdict == "keep":
-            return "Keep"
+            return f"Keep: {self.limit}" if self.limit else "Keep"
         if self.verdict == "unknown":
             return "We don't know"
         return "Restrict" if self.scope else "Restrict: leave it off"
@@ -169,10 +178,10 @@ def arm_summaries(evidence: Evidence) -> dict[str, ArmSummary]:
 
 def task_effects(tasks: list[str], sample: Sample, alpha: float) -> list[TaskEffect]:
     """Return the effect on each of the sample's tasks, which have these names."""
-    ratios = estimate.ratios(sample, np.arange(len(tasks)))
+    ratios = estimate.ratios(sample.apart(), np.arange(len(tasks)))
     spend = sample.mean_costs[BASELINE]
     shares = spend / (spend.sum() or 1)
-    logs_without = estimate.without_each_task(sample.means)
+    logs_without = estimate.without_each(sample.means)
     effects = []
     for task, ratio, share, log_without in zip(tasks, ratios, shares, logs_without, strict=True):
         ratio_without = math.exp(log_without) if math.isfinite(log_without) else None

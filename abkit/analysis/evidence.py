@@ -11,9 +11,10 @@ import pandas as pd
 
 from abkit.analysis.describe import is_measured
 from abkit.analysis.unknown_costs import extreme_costs, likely_costs, typical_costs
-from abkit.display import count
+from abkit.display import count, tasks_in
 from abkit.formats.frozen_plan import Plan
-from abkit.stats.estimate import Array, Sample
+from abkit.formats.table.frame import conversation_names
+from abkit.stats.estimate import Array, Sample, linked
 from abkit.stats.verdict_rule import NO_KIND
 
 MAX_UNMATCHED_SHARE = 0.2  # of the baseline's spend, on tasks that the treatment did not run
@@ -71,6 +72,25 @@ class Evidence:
     def shared(self) -> pd.DataFrame:
         """The runs that count, on the tasks that both arms ran."""
         return self.runs[self.runs["task"].isin(self.tasks)]
+
+    @cached_property
+    def conversations(self) -> Array:
+        """For each task, its conversation's number. Without a plan, tasks that ever shared a context have one."""
+        if self.plan:
+            return pd.factorize(pd.Index([self.plan.conversation_of(task) for task in self.tasks]))[0]
+        names = conversation_names(self.shared)
+        task = pd.Index(self.tasks).get_indexer(self.shared["task"][names != ""])
+        return linked(len(self.tasks), task, pd.factorize(names[names != ""])[0])
+
+    @property
+    def size(self) -> str:
+        """The number of tasks in words, with that of their conversations."""
+        return tasks_in(len(self.tasks), len(set(self.conversations)))
+
+    @property
+    def unit(self) -> str:
+        """The word for what the interval takes to be independent."""
+        return "conversation" if len(set(self.conversations)) < len(self.tasks) else "task"
 
     @cached_property
     def is_graded(self) -> bool:
@@ -140,7 +160,7 @@ class Evidence:
         cost[cells] = values
         ok[cells] = runs["ok"].fillna(0)
         ran[cells] = 1
-        return Sample(keys[:, 0], keys[:, 1], cost, ok, ran)
+        return Sample(keys[:, 0], keys[:, 1], cost, ok, ran, self.conversations)
 
     @cached_property
     def flags(self) -> set[str]:

@@ -21,7 +21,7 @@ class Losses:
 
     @cached_property
     def lost(self) -> pd.DataFrame:
-        """The task, kind, repetition and arm of each run that was set aside, or that should be there and is not."""
+        """The names of each run that was set aside, or that should be there and is not."""
         if self._is_whole:
             return self._recorded[:0]
         baseline, treatment = self.evidence.arms
@@ -76,7 +76,7 @@ class Losses:
 
     @cached_property
     def _recorded(self) -> pd.DataFrame:
-        return self.evidence.recorded[["task", "kind", "rep", "cond"]]
+        return self.evidence.recorded[["task", "kind", "conversation", "rep", "cond"]]
 
     @property
     def _is_whole(self) -> bool:

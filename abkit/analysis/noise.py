@@ -17,8 +17,9 @@ PAUSE = 10  # times the usual time between two runs; after more than that, colle
 MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
 
 
-def noise_of(runs: pd.DataFrame, tasks: list[str], seconds: float | None = None) -> Noise:
-    """Return what the runs tell about these tasks. Tasks that have no runs take after those that do, in turn."""
+def noise_of(runs: pd.DataFrame, conversations: list[list[str]], seconds: float | None = None) -> Noise:
+    """Return what the runs tell about these conversations' tasks. Those with no runs take after the others, in turn."""
+    tasks = [task for steps in conversations for task in steps]
     known = measured(runs, "cost_usd")
     seen = _by_task(known)
     if any(task in seen.index for task in tasks):
@@ -28,7 +29,7 @@ def noise_of(runs: pd.DataFrame, tasks: list[str], seconds: float | None = None)
     pooled_variance = float(((seen["runs"] - 1) * seen["variance"]).sum() / df) if df else TYPICAL_NOISE**2
     pooled_success = seen["passes"].sum() / seen["runs"].sum()
 
-    rows = _one_row_for_each(tasks, seen)
+    rows = _one_row_for_each(conversations, seen)
     own_df = rows["runs"] - 1
     variance = (own_df * rows["variance"] + PRIOR_RUNS * pooled_variance) / (own_df + PRIOR_RUNS)
     success = (rows["passes"] + SUCCESS_PRIOR_RUNS * pooled_success) / (rows["runs"] + SUCCESS_PRIOR_RUNS)
@@ -38,6 +39,7 @@ def noise_of(runs: pd.DataFrame, tasks: list[str], seconds: float | None = None)
         success=success.to_numpy(),
         seconds=seconds,
         df=df,
+        steps=np.array([len(steps) for steps in conversations]),
     )
 
 
@@ -57,9 +59,12 @@ def _by_task(runs: pd.DataFrame) -> pd.DataFrame:
     return summary.fillna(0)
 
 
-def _one_row_for_each(tasks: list[str], seen: pd.DataFrame) -> pd.DataFrame:
-    shuffled = np.random.default_rng(0).permutation(len(seen))
-    places = []
-    for number, task in enumerate(tasks):
-        places.append(seen.index.get_loc(task) if task in seen.index else shuffled[number % len(seen)])
-    return seen.iloc[places]
+def _one_row_for_each(conversations: list[list[str]], seen: pd.DataFrame) -> pd.DataFrame:
+    """Return each task's own row, or else that of the same step elsewhere, since later steps cost more."""
+    whole = [steps for steps in conversations if all(task in seen.index for task in steps)]
+    models = sorted(whole) or [[task] for task in seen.index]
+    shuffled, tasks = np.random.default_rng(0).permutation(len(models)), []
+    for number, steps in enumerate(conversations):
+        model = models[shuffled[number % len(models)]]
+        tasks += [task if task in seen.index else model[min(step, len(model) - 1)] for step, task in enumerate(steps)]
+    return seen.loc[tasks]

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from abkit.analysis.costs.cost_split import Account
-from abkit.display import count, dollars, duration, percent, printable
+from abkit.display import dollars, duration, percent, printable, tasks_in
 from abkit.formats.text import FORMAT
 from abkit.stats.forecast import Chances
 
@@ -14,6 +14,7 @@ class Option:
     """One size of the experiment."""
 
     tasks: int
+    conversations: int
     reps: int
     chances: Chances
     low: float  # the chance of the right verdict, if the noise is higher than the runs showed
@@ -24,7 +25,7 @@ class Option:
 
     @property
     def name(self) -> str:
-        return f"{count(self.tasks, 'task')} × {self.reps}"
+        return f"{tasks_in(self.tasks, self.conversations)} × {self.reps}"
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from abkit.analysis.power import Ceiling, Option, Outlook, right_chance
-from abkit.display import count, dollars, percent
+from abkit.display import count, dollars, percent, tasks_in
 from abkit.formats.experiment import Config
 from abkit.stats.forecast import GOOD_CHANCE, Chances, Noise, chances
 
@@ -40,10 +40,15 @@ class _Sizing:
     left_usd: float
 
     @cached_property
+    def task_counts(self) -> list[int]:
+        """The usual numbers of tasks, each raised to the end of a conversation."""
+        return sorted({int(self.noise.steps_for(tasks).sum()) for tasks in TASKS})
+
+    @cached_property
     def options(self) -> list[Option]:
         """The sizes in order, up to the first that is nearly sure to answer, or to the experiment's own."""
         have, own_reps = len(self.noise.cost), self.config.reps or 0
-        sizes = [(tasks, 1) for tasks in TASKS if tasks < have]
+        sizes = [(tasks, 1) for tasks in self.task_counts if tasks < have]
         sizes += [(have, reps) for reps in sorted({1, *REPS, own_reps} - {0})]
         options: list[Option] = []
         for tasks, reps in sizes:
@@ -72,7 +77,7 @@ class _Sizing:
         if is_good and chosen.reps == 1:
             return
         odds = f"With {chosen.name}, the chance of the right verdict is {percent(self._chance(chosen))}."
-        enough = next(filter(self._are_enough, TASKS), None)
+        enough = next(filter(self._are_enough, self.task_counts), None)
         if enough is None:
             yield f"{odds} Even {TASKS[-1]} tasks would not make it {percent(GOOD_CHANCE)}. Plan for a larger effect."
             return
@@ -80,12 +85,15 @@ class _Sizing:
             return
         better, steps = self._option(enough, 1), []
         if enough > have:
-            steps.append(f"mine {count(enough - have, 'more task')} with `abkit tasks mine --limit {enough - have}`")
+            more = enough - have
+            prompts = more // (better.conversations - len(self.noise.steps))  # longer ones would give fewer
+            steps.append(f"mine {count(more, 'more task')} with `abkit tasks mine --limit {more} --prompts {prompts}`")
         if (shortfall := self._shortfall_usd(better)) > 0:
             steps.append(f"raise budget_usd by {dollars(math.ceil(shortfall))}")
         if self.config.reps:
             steps.append("leave `reps` out")
-        gain = f"{enough} tasks, once each, would give {percent(self._chance(better))} for about {dollars(better.usd)}"
+        size = tasks_in(enough, better.conversations)
+        gain = f"{size}, once each, would give {percent(self._chance(better))} for about {dollars(better.usd)}"
         yield f"{odds} {gain}: {', and '.join(steps)}." if steps else odds
 
     def ceiling_warnings(self, top: Ceiling) -> Iterator[str]:
@@ -132,6 +140,7 @@ class _Sizing:
         runs = likely.reps * tasks * len(self.config.arms)
         return Option(
             tasks=tasks,
+            conversations=len(noise.steps_for(tasks)),
             reps=reps,
             chances=likely,
             low=min(right),

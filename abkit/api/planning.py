@@ -19,7 +19,7 @@ class PlanResult(Outlook):
         effect: The saving that was planned for.
         tasks: The number of tasks that was chosen.
         reps: How often each of them is run.
-        options: For each size, its `tasks` and `reps`, the `chances` of each verdict, its `usd` and `hours`.
+        options: For each size, its `tasks`, `conversations` and `reps`, each verdict's `chances`, `usd` and `hours`.
         ceiling: The most that a tool could save by trimming Bash output or prose, or None without transcripts.
         basis: A sentence on the runs that the forecast rests on.
         warnings: What the chosen size cannot answer.
@@ -60,6 +60,7 @@ def plan(
             the earlier runs, the models' prices or the history say of the tool, or else 0.2.
         source: Earlier runs to take the noise from, as for `abkit.load`. Without them, a pilot runs the baseline.
         pilot_tasks: How many tasks to pilot, or their names with commas between. The default is a sample.
+            It takes their whole conversations, and a longest one.
         pilot_reps: How many times the pilot runs each task.
         spend: The pilot is paid for, and the plan frozen, only if this is True, or is a function that returns True.
         history: The team's logs or summaries, as for `abkit.History`. Each task's mix of costs is set beside theirs.

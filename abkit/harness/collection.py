@@ -99,8 +99,7 @@ def _plan_in_force(session: Session) -> Plan | None:
         return None
     reps = experiment.config.reps
     if not session.has_begun:
-        resized = {"reps": reps, "looks": session.design.looks(reps * len(plan.tasks))} if reps else {}
-        return plan.model_copy(update=resized)
+        return session.design.resized(plan, reps, reps * len(plan.tasks)) if reps else plan
     if reps and reps < plan.most_reps:
         raise AbkitError(
             f"{experiment.file}: reps is {reps}, but the plan froze {plan.most_reps}, and stopping by choice would "

@@ -38,6 +38,12 @@ def shuffled(tasks: list[Task]) -> list[str]:
     return [task.name for task in sorted(tasks, key=lambda task: digest(task.conversation))]
 
 
+def shuffled_conversations(tasks: list[Task]) -> list[list[str]]:
+    """Return the names of each conversation's tasks, in the order of `shuffled`."""
+    conversation = {task.name: task.conversation for task in tasks}
+    return [list(steps) for _, steps in groupby(shuffled(tasks), conversation.get)]
+
+
 def pairs_left(
     order: Iterable[tuple[str, int]], conversations: Mapping[str, str], arms: list[str], done: Container[Key]
 ) -> list[Pair]:

@@ -9,46 +9,53 @@ from abkit.formats.experiment import Experiment
 from abkit.formats.ledger import PILOT, WARM_UP, Key
 from abkit.formats.schema import nearest
 from abkit.harness.budget import Budget, OutOfBudget
-from abkit.harness.order import pairs_left, runs_in, shuffled
+from abkit.harness.order import pairs_left, runs_in, shuffled_conversations
 from abkit.harness.quote import agrees_to_pay, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session
 from abkit.progress import say
 from abkit.worker.protocol import Check
 
-SAMPLE = 8  # tasks
+SAMPLE = 8  # tasks, or as many more as end a conversation
 SHARE = 0.15  # of the budget: the most that a pilot takes, unless the user names its tasks
 _REPLACED = "the design changed"
 
 
-def choose_tasks(experiment: Experiment, wanted: str) -> list[str]:
-    """Return the tasks to pilot: those named, with commas between, or a sample of so many, or of the usual number."""
-    tasks = [task.name for task in experiment.tasks]
-    is_number = wanted.isdecimal() and wanted not in tasks and int(wanted) > 0
-    if is_number or not wanted.strip(", "):
-        return shuffled(experiment.tasks)[: int(wanted) if is_number else SAMPLE]
+def choose_conversations(experiment: Experiment, wanted: str) -> list[list[str]]:
+    """Return the whole conversations to pilot, a longest first, since it shows how far cost and context can grow.
+
+    They hold the tasks that are named, with commas between, or a sample of so many, or of the usual number.
+    """
+    conversations = shuffled_conversations(experiment.tasks)
+    steps_of = {task: steps for steps in conversations for task in steps}
+    longest = max(conversations, key=len)
+    is_number = wanted.isdecimal() and wanted not in steps_of and int(wanted) > 0
     names = [name.strip() for name in wanted.split(",") if name.strip()]
-    if unknown := [name for name in names if name not in tasks]:
-        raise AbkitError(f"There is no task named {unknown[0]!r} to pilot. {nearest(unknown[0], tasks)}")
-    return list(dict.fromkeys(names))
+    if is_number or not names:
+        names = list(dict.fromkeys([*longest, *steps_of]))[: int(wanted) if is_number else SAMPLE]
+    elif unknown := [name for name in names if name not in steps_of]:
+        raise AbkitError(f"There is no task named {unknown[0]!r} to pilot. {nearest(unknown[0], list(steps_of))}")
+    chosen = [steps_of[name] for name in names]
+    first = max([*chosen, longest], key=len)
+    return list({steps[0]: steps for steps in [first, *chosen]}.values())
 
 
 def complete_pilot(session: Session, check: Check, wanted: str, reps: int, spend: Spend) -> bool:
     """Run what is missing of the pilot, and return False if the user declines to pay for that."""
     store, baseline = session.store, session.experiment.baseline
     _reinstate_fitting_runs(session)
-    tasks, fitting = choose_tasks(session.experiment, wanted), fitting_runs(session)
+    chosen, fitting = choose_conversations(session.experiment, wanted), fitting_runs(session)
     conversations = {task.name: task.conversation for task in session.experiment.tasks}
-    order = [(task, rep) for rep in range(1, reps + 1) for task in tasks]
+    order = [(task, rep) for rep in range(1, reps + 1) for steps in chosen for task in steps]
     pairs = pairs_left(order, conversations, [baseline], fitting)
     if pairs and not wanted:
         session = replace(session, budget=_own_budget(session, fitting))
         if session.worst_case(baseline, check) > session.budget.left_usd:
-            if fitting:
+            if _has_run(session, chosen[0]):
                 return True
             raise AbkitError(
-                f"{session.experiment.file}: a pilot may take {percent(SHARE)} of the budget, and one run could cost "
-                "more. Raise budget_usd, lower agent.max_budget_usd, or choose its tasks with --pilot-tasks."
+                f"{session.experiment.file}: a pilot may take {percent(SHARE)} of the budget, and its next run could "
+                "pass that. Raise budget_usd, lower agent.max_budget_usd, or choose its tasks with --pilot-tasks."
             )
     if not pairs:
         return True
@@ -67,8 +74,20 @@ def complete_pilot(session: Session, check: Check, wanted: str, reps: int, spend
     except OutOfBudget:
         if wanted:
             raise
+        if not _has_run(session, chosen[0]):  # the forecast would miss the later steps, which cost most
+            raise AbkitError(
+                f"{session.experiment.file}: a pilot may take {percent(SHARE)} of the budget, which is too little for "
+                "one whole conversation. Raise budget_usd, or finish it with --pilot-tasks 1. Its runs so far are kept."
+            ) from None
         say(f"The pilot ends here, since another run could take it past {percent(SHARE)} of the budget.")
     return True
+
+
+def _has_run(session: Session, steps: list[str]) -> bool:
+    """Return whether the pilot has a whole conversation that is as long as this one."""
+    seen = {task for task, _, _ in fitting_runs(session)}
+    conversations = session.experiment.conversations.values()
+    return any(len(each) >= len(steps) and all(task.name in seen for task in each) for each in conversations)
 
 
 def _own_budget(session: Session, fitting: set[Key]) -> Budget:
@@ -80,12 +99,16 @@ def _own_budget(session: Session, fitting: set[Key]) -> Budget:
 
 
 def fitting_runs(session: Session) -> set[Key]:
-    """Return the pilot runs that were made with today's prompt, model, effort and rules, or that do not say."""
+    """Return the pilot runs that were made with today's prompts, model, effort and rules.
+
+    A run that does not say fits too, unless its task is now a step of a conversation.
+    """
     hashes = session.design.pilot_hashes
+    alone = {task.name for task in session.experiment.tasks if not task.front.conversation}
     return {
         key
         for key, row in session.store.rows[PILOT].items()
-        if row["task"] in hashes and row.get("design") in (None, "", hashes[row["task"]])
+        if (row["design"] == hashes.get(row["task"]) if row.get("design") else row["task"] in alone)
     }
 
 

@@ -27,6 +27,7 @@ from abkit.formats.ledger import PILOT, read_ledger
 from abkit.formats.table.frame import tidy
 from abkit.harness import pilot
 from abkit.harness.free_check import known_context, passed_check, require_able_to_act
+from abkit.harness.order import shuffled_conversations
 from abkit.harness.recovery import MAX_PILOT_REPS
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Columns, in_notebook, say
@@ -134,7 +135,7 @@ def _forecast(session: Session, source: Source, effect: float | None, bill: Bill
         )
     is_own = source.places[0] == session.store.home(PILOT)
     attempts = session.store.attempts() if is_own else read_ledger(source.folder).values() if source.folder else ()
-    noise = noise_of(runs, tasks, seconds_per_run(attempts))
+    noise = noise_of(runs, shuffled_conversations(session.experiment.tasks), seconds_per_run(attempts))
     accounts = [(task, account) for (task, _, its_arm), account in source.accounts.items() if its_arm == arm]
     most_saved = ceiling([account for _, account in accounts])
     basis = _basis(runs, arm, tasks, has_repeats=bool(noise.df))

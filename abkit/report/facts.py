@@ -14,7 +14,7 @@ from abkit.analysis.comparison import Comparison
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.loading.source import Source
 from abkit.analysis.wording.cautions import about_flags
-from abkit.display import change, count, dollars, duration, listing, percent
+from abkit.display import change, count, dollars, duration, listing, percent, tasks_in
 from abkit.formats.frozen_plan import Plan
 from abkit.formats.judgements import read_review
 from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt, read_ledger
@@ -161,7 +161,8 @@ def _arm(runs: pd.DataFrame, arm: str, plan: Plan | None) -> str:
 
 def _plan(plan: Plan, comparison: Comparison) -> str:
     has_looks = len(plan.looks) > 1
-    said = f"{count(min(plan.frozen_tasks, plan.looks[-1]), 'task')} × {count(plan.reps, 'repetition')}"
+    tasks = list(plan.tasks)[: min(plan.frozen_tasks, plan.looks[-1])]
+    said = f"{tasks_in(len(tasks), len(set(map(plan.conversation_of, tasks))))} × {count(plan.reps, 'repetition')}"
     if has_looks:
         said += f", with looks after {listing([str(look) for look in plan.looks], 20)} pairs"
     said += f", frozen on {plan.frozen_at[:10]} by abkit {plan.abkit_version}."

@@ -33,13 +33,13 @@ def _card(comparison: Comparison, dates: str) -> Markup:
 
 
 def _overview(ranked: list[Comparison], dates: str) -> Markup:
-    kept = [comparison.treatment for comparison in ranked if comparison.verdict == "keep"]
+    kept = [comparison for comparison in ranked if comparison.verdict == "keep"]
     title, tone, forest = "We don't know", "unknown", Markup()
     if any(map(ranking.is_sound, ranked)):
         forest = figure.forest("Change in cost per successful task, the best first", ranking.ranking(ranked))
         title = "No tool is proven to be worth keeping everywhere"
     if kept:
-        title, tone = f"Keep {kept[0]}", "keep"
+        title, tone = f"Keep {kept[0].treatment}" + (f": {kept[0].limit}" if kept[0].limit else ""), "keep"
     urgent_first = sorted(ranked, key=lambda each: not must_turn_off(each.dates))
     changed = [(each, words) for each in urgent_first if (words := verdict_changes(each.dates))]
     if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
@@ -55,7 +55,7 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
         title=title,
         tone=tone,
         dates=dates,
-        tasks=len({task for comparison in ranked for task in comparison.evidence.tasks}),
+        tasks=max((each.evidence for each in ranked), key=lambda evidence: len(evidence.tasks)).size,
         caveats=list(dict.fromkeys(caveat for comparison in ranked for caveat in comparison.caveats)),
         changed=changed,
         to_do=to_do,

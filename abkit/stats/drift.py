@@ -1,20 +1,26 @@
 """Compare two experiments on the same tasks. Their runs are independent, and are never pooled."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from abkit.stats.estimate import BASELINE, LogRatio, Sample, checked, jackknife_variance, without_each_task
+from abkit.stats.estimate import BASELINE, LogRatio, Sample, checked, jackknife_variance, linked, without_each
 
 
 def shift(earlier: Sample, later: Sample) -> LogRatio:
     """Return the later ratio over the earlier, for two samples of the same tasks.
 
-    With repetitions, the two variances on these tasks add up. Without, a jackknife drops each task from both.
+    With repetitions, the two variances on these tasks add up. Without, a jackknife drops each conversation from both.
     """
+    tasks = len(earlier.conversation)
+    of_either_date = np.r_[earlier.conversation, tasks + later.conversation]  # the tasks may have been regrouped
+    conversation = linked(tasks, np.tile(np.arange(tasks), 2), of_either_date)
+    earlier, later = (replace(sample, conversation=conversation) for sample in (earlier, later))
     before, after = earlier.these_tasks, later.these_tasks
     if earlier.mostly_lone or later.mostly_lone:
         with np.errstate(all="ignore"):
-            variance = jackknife_variance(without_each_task(later.means) - without_each_task(earlier.means))
-        return checked(after.value - before.value, variance, min(earlier.task_df, later.task_df))
+            variance = jackknife_variance(without_each(later.totals) - without_each(earlier.totals))
+        return checked(after.value - before.value, variance, min(earlier.df, later.df))
     return after.over(before)
 
 
@@ -31,4 +37,4 @@ def baseline_cost(sample: Sample) -> Sample:
     """Return a sample whose ratio is the baseline's dollars per success: its other arm always passes, for a dollar."""
     ran = sample.ran[BASELINE]
     cost, ok, both_ran = (np.vstack([ran, rows[BASELINE]]) for rows in (sample.cost, sample.ok, sample.ran))
-    return Sample(sample.task, sample.rep, cost, ok, both_ran)
+    return replace(sample, cost=cost, ok=ok, ran=both_ran)

@@ -1,15 +1,17 @@
 """Estimate the ratio of costs per success, and the difference in success, with their intervals.
 
 The intervals are jackknives (Efron and Stein, 1981), since bootstraps cover too little at these sizes. The one for new
-tasks drops a task. The one for these tasks drops a repetition, with Satterthwaite's (1946) degrees of freedom.
+tasks drops a conversation. The one for these tasks drops a repetition of one, with Satterthwaite's (1946) degrees of
+freedom. A task that stands alone is a conversation of one.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # loads scipy.sparse on first use, which most verdicts never make
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
@@ -20,7 +22,7 @@ BASELINE, TREATMENT = 0, 1
 # The rows of an array of means, or of their totals.
 BASELINE_COST, TREATMENT_COST, BASELINE_SUCCESS, TREATMENT_SUCCESS = 0, 1, 2, 3
 
-MIN_TASKS = 3  # for an interval about new tasks
+MIN_TASKS = 3  # each from a conversation of its own, for an interval about new tasks
 _MAX_HALF_WIDTH = 100  # on the log scale; a wider interval says nothing, and its bounds could overflow
 
 
@@ -78,11 +80,18 @@ class Sample:
     cost: Array  # [arm, column] 0 where that run is missing
     ok: Array  # [arm, column]
     ran: Array  # [arm, column]
+    conversation: Array  # [task] 0 … conversations − 1
 
     def where(self, columns: Array) -> "Sample":
-        """Return the sample of these columns, with its tasks numbered from 0 again."""
-        task = np.unique(self.task[columns], return_inverse=True)[1]
-        return Sample(task, self.rep[columns], self.cost[:, columns], self.ok[:, columns], self.ran[:, columns])
+        """Return the sample of these columns, with its tasks and conversations numbered from 0 again."""
+        kept, task = np.unique(self.task[columns], return_inverse=True)
+        conversation = np.unique(self.conversation[kept], return_inverse=True)[1]
+        runs = self.cost[:, columns], self.ok[:, columns], self.ran[:, columns]
+        return Sample(task, self.rep[columns], *runs, conversation)
+
+    def apart(self) -> "Sample":
+        """Return the sample with each task as a conversation of its own."""
+        return replace(self, conversation=np.arange(len(self.conversation)))
 
     def by_task(self, values: Array) -> Array:
         """Return the sum of each row's values for each task."""
@@ -99,24 +108,41 @@ class Sample:
         return self.by_task(self.ran)
 
     @cached_property
-    def columns(self) -> Array:
-        """The number of columns of each task."""
-        return np.bincount(self.task)
+    def steps(self) -> Array:
+        """The number of tasks in each conversation."""
+        return np.bincount(self.conversation)
+
+    @cached_property
+    def repetition(self) -> Array:
+        """For each column, a number from 0 for its repetition of its conversation. Those columns share a context."""
+        return np.unique(self.conversation[self.task] * (self.rep.max() + 1) + self.rep, return_inverse=True)[1]
+
+    @cached_property
+    def repeated(self) -> Array:
+        """For each of those repetitions, its conversation."""
+        conversation = np.zeros(self.repetition.max() + 1, int)
+        conversation[self.repetition] = self.conversation[self.task]
+        return conversation
 
     @cached_property
     def lone(self) -> Array:
-        """Whether each task has only one run in some arm."""
-        return self.runs.min(axis=0) < 2
+        """Whether each conversation has a task with only one run in some arm."""
+        return np.bincount(self.conversation, self.runs.min(axis=0) < 2) > 0
 
     @cached_property
     def mostly_lone(self) -> bool:
-        """Whether most tasks have only one run in some arm."""
+        """Whether most conversations are lone."""
         return bool(self.lone.mean() > 0.5)
 
     @cached_property
     def means(self) -> Array:
         """Each task's four means, in the rows from BASELINE_COST to TREATMENT_SUCCESS."""
         return self.by_task(np.vstack([self.cost, self.ok])) / np.vstack([self.runs, self.runs])
+
+    @cached_property
+    def totals(self) -> Array:
+        """Those means, summed for each conversation."""
+        return sums_by(self.conversation, self.means)
 
     @property
     def mean_costs(self) -> Array:
@@ -130,34 +156,46 @@ class Sample:
 
     @cached_property
     def shifts(self) -> Array:
-        """How each of its task's four means moves when a column is dropped."""
+        """How its conversation's four totals move when a repetition is dropped."""
         ran = np.vstack([self.ran, self.ran])
         runs = np.vstack([self.runs, self.runs])[:, self.task]
-        return ran * (self.means[:, self.task] - np.vstack([self.cost, self.ok])) / np.maximum(runs - 1, 1)
+        by_column = ran * (self.means[:, self.task] - np.vstack([self.cost, self.ok])) / np.maximum(runs - 1, 1)
+        return sums_by(self.repetition, by_column)
 
     @cached_property
     def new_tasks(self) -> LogRatio:
         """The ratio as it would be on new tasks like these, which is what a team decides about."""
-        variance = jackknife_variance(without_each_task(self.means))
+        variance = jackknife_variance(without_each(self.totals))
         with np.errstate(all="ignore"):
-            return checked(float(_log_ratio(self.means.sum(axis=1))), variance, self.task_df)
+            return checked(float(_log_ratio(self.means.sum(axis=1))), variance, self.df)
 
     @cached_property
     def these_tasks(self) -> LogRatio:
         """The same ratio as endless repetitions of these very tasks would show it. One repetition gives no variance."""
-        return ratios(self, np.zeros_like(self.columns))[0]
+        return ratios(self, np.zeros_like(self.steps))[0]
 
     @property
-    def task_df(self) -> float:
-        """The degrees of freedom across tasks. A few tasks that hold most of the spend count as only a few."""
+    def df(self) -> float:
+        """The degrees of freedom across conversations. A few that hold most of the spend count as only a few."""
         with np.errstate(all="ignore"):
-            shares = (self.mean_costs / self.mean_costs.sum(axis=1, keepdims=True)).mean(axis=0)
+            costs = self.totals[:BASELINE_SUCCESS]
+            shares = (costs / costs.sum(axis=1, keepdims=True)).mean(axis=0)
             return float(np.fmax(1 / (shares**2).sum() - 1, MIN_TASKS - 1))
 
-    def spread_within_tasks(self, left_out: Array) -> Array:
-        """Return each task's jackknife variance, given a statistic with each column left out in turn."""
-        centred = left_out - (np.bincount(self.task, left_out) / self.columns)[self.task]
-        return np.bincount(self.task, centred**2) * (self.columns - 1) / self.columns
+    def spread_within(self, left_out: Array) -> Array:
+        """Return each conversation's jackknife variance, given a statistic with each repetition left out in turn."""
+        reps = np.bincount(self.repeated)
+        centred = left_out - (np.bincount(self.repeated, left_out) / reps)[self.repeated]
+        return np.bincount(self.repeated, centred**2) * (reps - 1) / reps
+
+
+def linked(tasks: int, task: Array, label: Array) -> Array:
+    """Return a conversation's number for each of so many tasks. Those that share any `label` get the same."""
+    if not len(task):
+        return np.arange(tasks)
+    nodes = tasks + label.max() + 1
+    links = scipy.sparse.coo_array((np.ones(len(task)), (task, tasks + label)), shape=(nodes, nodes))
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1][:tasks].astype(int)
 
 
 def sums_by(labels: Array, rows: Array) -> Array:
@@ -166,32 +204,32 @@ def sums_by(labels: Array, rows: Array) -> Array:
 
 
 def ratios(sample: Sample, group: Array) -> list[LogRatio]:
-    """Return each group's ratio on its own tasks. `group` numbers the tasks' groups from 0.
+    """Return each group's ratio on its own tasks. `group` numbers the conversations' groups from 0.
 
-    The jackknife drops one repetition of a task, or a lone task as a whole. Mostly lone ones give no variance.
+    The jackknife drops one repetition of a conversation, or a lone one as a whole. Mostly lone ones give no variance.
     """
     with np.errstate(all="ignore"):
-        totals = sums_by(group, sample.means)
+        totals = sums_by(group, sample.totals)
         value = _log_ratio(totals)
-        own_totals = totals[:, group]  # for each task, those of its group
-        terms = sample.spread_within_tasks(_log_ratio(own_totals[:, sample.task] + sample.shifts))
+        own_totals = totals[:, group]  # for each conversation, those of its group
+        terms = sample.spread_within(_log_ratio(own_totals[:, sample.repeated] + sample.shifts))
         if sample.lone.any():
-            when_dropped = _log_ratio(own_totals - sample.means) - value[group]
+            when_dropped = _log_ratio(own_totals - sample.totals) - value[group]
             terms = np.where(sample.lone, when_dropped**2, terms)
         variance = np.bincount(group, terms)
-        df = variance**2 / np.bincount(group, terms**2 / np.where(sample.lone, 1, sample.columns - 1))
+        df = variance**2 / np.bincount(group, terms**2 / np.where(sample.lone, 1, np.bincount(sample.repeated) - 1))
         variance[np.bincount(group, sample.lone) > np.bincount(group) / 2] = math.nan
     return [checked(*numbers) for numbers in zip(value.tolist(), variance.tolist(), df.tolist(), strict=True)]
 
 
 def jackknife_variance(left_out: Array) -> float:
-    """Return the variance of a statistic, given its value with each task left out in turn."""
+    """Return the variance of a statistic, given its value with each conversation left out in turn."""
     with np.errstate(all="ignore"):
         return float((len(left_out) - 1) * left_out.var()) if len(left_out) >= MIN_TASKS else math.nan
 
 
-def without_each_task(means: Array) -> Array:
-    """Return the overall log ratio with each task left out in turn."""
+def without_each(means: Array) -> Array:
+    """Return the overall log ratio with each column, a task's or a conversation's, left out in turn."""
     with np.errstate(all="ignore"):
         return _log_ratio(means.sum(axis=1, keepdims=True) - means)
 
@@ -203,10 +241,10 @@ def success_delta(sample: Sample, alpha: float, on_these_tasks: bool = False) ->
     """
     differences = _success_gap(sample.means)
     tasks, delta = len(differences), float(differences.mean())
-    when_dropped = (differences - delta) / max(tasks - 1, 1)
-    variance = (tasks - 1) * float((when_dropped**2).mean())
+    when_dropped = np.bincount(sample.conversation, differences - delta) / np.maximum(tasks - sample.steps, 1)
+    variance = (len(sample.steps) - 1) * float((when_dropped**2).mean())
     if on_these_tasks and not sample.mostly_lone:
-        terms = sample.spread_within_tasks(_success_gap(sample.shifts) / tasks)
+        terms = sample.spread_within(_success_gap(sample.shifts) / tasks)
         variance = float(np.where(sample.lone, when_dropped**2, terms).sum())
     z_squared = float(ndtri(1 - alpha / 2)) ** 2
     floor = z_squared / (sample.pairs + z_squared)  # keeps 48 of 48 against 48 of 48 from reading as certainty

@@ -41,8 +41,13 @@ class Interim(NamedTuple):
     is_last: bool = False  # whatever the ruling
 
 
-def looks_for(pairs: int, stop_early: bool, decision: Decision, treatments: int = 1) -> list[int]:
-    """Return the pairs to look after: from the first number that could show success to hold, and the last."""
+def looks_for(
+    pairs: int, stop_early: bool, decision: Decision, treatments: int = 1, ends: Sequence[int] = ()
+) -> list[int]:
+    """Return the pairs to look after: from the first number that could show success to hold, and the last.
+
+    Each look waits for the next of the `ends`, at which no conversation is half done.
+    """
     if not stop_early:
         return [pairs]
 
@@ -52,7 +57,8 @@ def looks_for(pairs: int, stop_early: bool, decision: Decision, treatments: int 
 
     first = next(filter(can_keep, range(LOOK_STEP, pairs, LOOK_STEP)), pairs)
     step = LOOK_STEP * max(math.ceil(pairs / (LOOK_STEP * MAX_LOOKS)), 2)
-    return [*range(first, pairs - LOOK_STEP + 1, step), pairs]
+    early = {next((end for end in ends if end >= due), due) for due in range(first, pairs, step)}
+    return [*sorted(look for look in early if look <= pairs - LOOK_STEP), pairs]
 
 
 def schedule(plan: Plan) -> list[Look]:

@@ -16,7 +16,7 @@ NO_KIND = -1
 CLEAR_RISE = 1.1  # a lower bound on these tasks alone must be above this; at 1, a true saving is often left off
 # Among fewer tasks there is often none of the rare ones that only the treatment passes, which can repay a dearer run.
 # So the level for leaving it off on new tasks shrinks below this, by a cube that the calibration benchmark chose.
-FEW_TASKS = 12
+FEW_TASKS = 12  # a conversation counts as one
 SCOPE_DROP = 2 / 3  # of the margin: a scope has too few pairs to prove that success holds, so its estimate decides
 
 Verdict = Literal["keep", "restrict", "unknown"]
@@ -79,7 +79,7 @@ def rule(sample: Sample, kind: Array | None, decision: Decision, alpha: float = 
 
     A saving must hold for new tasks. The burden of proof is on the tool, so harm on these very tasks is enough.
     """
-    if sample.pairs < MIN_PAIRS:
+    if sample.pairs < MIN_PAIRS or len(sample.repeated) < MIN_TASKS:  # one mishap can fail all steps of a conversation
         return Ruling("too_few_runs")
     if not sample.ok[BASELINE].any():
         return Ruling("baseline_fails")
@@ -94,7 +94,7 @@ def rule(sample: Sample, kind: Array | None, decision: Decision, alpha: float = 
     if _saves(cost, decision):
         return Ruling("success_unproven")
     on_these_tasks = sample.these_tasks.interval(alpha)
-    cost = sample.new_tasks.interval(alpha * min(len(sample.columns) / FEW_TASKS, 1) ** 3)
+    cost = sample.new_tasks.interval(alpha * min(len(sample.steps) / FEW_TASKS, 1) ** 3)
     if cost.above(1) or on_these_tasks.above(CLEAR_RISE):
         return Ruling("costs_more")
     if cost.above(1 - decision.min_saving):
@@ -120,7 +120,8 @@ def _best_scope(
 
     Without that contrast, an even saving would yield a scope. A tool that is kept needs proven harm elsewhere.
     """
-    kinds = [number for number in np.unique(kind).tolist() if number != NO_KIND and (kind == number).sum() >= MIN_TASKS]
+    declared = np.unique(kind[kind != NO_KIND]).tolist()
+    kinds = [number for number in declared if len(set(sample.conversation[kind == number])) >= MIN_TASKS]
     choices = {(one,) for one in kinds} | {tuple(other for other in kinds if other != one) for one in kinds}
     saved = {}
     for scope in sorted(choices - {()}):

@@ -16,8 +16,8 @@ from tests.support import made_up_runs
 BASELINE_RUNS = tidy(made_up_runs(noise=0.3, reps=30, arms="A"))
 
 
-def noise_on(tasks):
-    return noise_of(BASELINE_RUNS, [f"t{task}" for task in range(tasks)])
+def noise_on(tasks, steps=1):
+    return noise_of(BASELINE_RUNS, [[f"t{task + step}" for step in range(steps)] for task in range(0, tasks, steps)])
 
 
 def test_the_forecast_matches_what_such_experiments_give():
@@ -38,9 +38,9 @@ def test_the_same_pairs_have_a_better_chance_on_more_tasks():
 def lay_out(monkeypatch):
     monkeypatch.setattr(forecast, "DRAWS", 40)
 
-    def lay_out(effect, budget, top=None, tasks=8, **config):
+    def lay_out(effect, budget, top=None, tasks=8, steps=1, **config):
         fields = {"format": 1, "repo": ".", "tasks": ".", "budget_usd": budget, "arms": {"A": {}, "B": {}}, **config}
-        return outlook(noise_on(tasks), Config.model_validate(fields), effect, budget, top, "")
+        return outlook(noise_on(tasks, steps), Config.model_validate(fields), effect, budget, top, "")
 
     return lay_out
 
@@ -53,11 +53,23 @@ def test_with_many_tasks_the_fewest_that_would_do_run_once_unless_reps_is_set(la
     assert (found.tasks, found.reps) == (100, 2)
 
 
-def test_with_too_few_tasks_it_says_how_many_to_mine_and_those_are_enough(lay_out):
-    (warning,) = lay_out(0.2, 1000).warnings
-    more = int(re.search(r"mine (\d+) more tasks with `abkit tasks mine --limit \1`", warning)[1])
-    found = lay_out(0.2, 1000, tasks=8 + more)
+@pytest.mark.parametrize(("have", "steps", "effect"), [(8, 1, 0.2), (20, 5, 0.3)])
+def test_with_too_few_tasks_it_says_how_many_to_mine_and_those_are_enough(lay_out, have, steps, effect):
+    (warning,) = lay_out(effect, 1000, tasks=have, steps=steps).warnings
+    more = int(re.search(rf"mine (\d+) more tasks with `abkit tasks mine --limit \1 --prompts {steps}`", warning)[1])
+    found = lay_out(effect, 1000, tasks=have + more, steps=steps)
     assert (found.reps, found.warnings) == (1, [])
+    assert all(option.tasks == steps * option.conversations for option in found.options)
+
+
+def test_the_same_tasks_have_a_worse_chance_in_conversations():
+    alone, grouped = (forecast.chances(noise_on(48, steps), 48, 1, 0.2, Decision()).keep for steps in (1, 6))
+    assert alone > grouped + 0.2
+
+
+def test_a_step_with_no_runs_takes_after_the_same_step_of_another_conversation():
+    runs = BASELINE_RUNS.assign(cost_usd=np.where(BASELINE_RUNS["task"] == "t1", 5.0, 1.0))
+    assert noise_of(runs, [["a", "b", "c"], ["t0", "t1"], ["t2", "d"]]).cost.tolist() == [1, 5, 5, 1, 5, 1, 5]
 
 
 def test_a_budget_that_is_too_small_is_told_the_rise_that_is_enough(lay_out):

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import abkit
@@ -41,6 +42,53 @@ def test_a_pilot_takes_a_sample_of_the_tasks_and_a_small_part_of_the_budget(proj
     site.agent = lambda job: Run(usd=run_usd)
     abkit.plan(project.folder, spend=True)
     assert len(site.runs) == runs and site.spent <= 0.15 * project.config["budget_usd"]
+
+
+def add_conversations(project, lengths):
+    (project.tasks / "add.md").unlink()
+    for number, length in enumerate(lengths):
+        for step in range(1, length + 1):
+            project.task(f"c{number}s{step}", conversation=f"c{number}", step=step, commit=project.start)
+
+
+@pytest.mark.parametrize(("wanted", "tasks"), [("", 8), ("1", 4), ("5", 6), ("c1s2", 6), ("c5s3", 4)])
+def test_a_pilot_takes_whole_conversations_and_a_longest_first(project, site, wanted, tasks):
+    add_conversations(project, [2] * 5 + [4])
+    abkit.plan(project.folder, pilot_tasks=wanted, spend=True)
+    ran = [job.task for job in site.runs]
+    assert ran[:4] == ["c5s1", "c5s2", "c5s3", "c5s4"] and len(ran) == 2 * tasks
+    assert all({task[:2] + "s1", task[:2] + "s2"} <= set(ran) for task in ran)
+
+
+def test_rewording_one_step_repeats_the_pilot_of_its_conversation_only(project, site):
+    add_conversations(project, [3, 3])
+    abkit.plan(project.folder, spend=True)
+    project.task("c0s2", "Fix add, reworded.", conversation="c0", step=2, commit=project.start)
+    abkit.plan(project.folder, spend=True)
+    assert [job.task for job in site.runs[12:]] == ["c0s1", "c0s2", "c0s3"] * 2
+
+
+def test_no_plan_rests_on_half_a_conversation(project, site):
+    add_conversations(project, [8])
+    site.agent = lambda job: Run(usd=2.5)
+    for _ in range(2):
+        with pytest.raises(abkit.AbkitError, match="15% of the budget"):
+            abkit.plan(project.folder, spend=True)
+    assert site.spent <= 15 and read_plan(project.folder) is None
+    assert abkit.plan(project.folder, pilot_tasks="1", spend=True).frozen and len(site.runs) == 16
+
+
+def test_the_default_design_of_12_conversations_is_frozen_for_a_large_saving(project, site):
+    add_conversations(project, [3] * 12)
+    del project.config["reps"]
+    project.set(stop_early=True)
+    random = np.random.default_rng(0)
+    site.agent = lambda job: Run(usd=0.3 * int(job.task[-1]) * random.lognormal(0, 0.3))
+    found, frozen = abkit.plan(project.folder, effect=0.4, spend=True), read_plan(project.folder)
+    assert found.frozen and found.reps == 1 and set(frozen.looks) <= set(frozen.ends)
+    project.set(reps=2)
+    assert abkit.plan(project.folder, effect=0.4, spend=True).frozen
+    assert read_plan(project.folder).looks == [33, 42, 48, 57, 66, 72]
 
 
 def test_a_model_at_half_the_price_is_planned_for_as_such(project, site):

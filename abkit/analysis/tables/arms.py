@@ -52,7 +52,9 @@ def deciding(comparison: Comparison) -> pd.DataFrame:
         tasks = "On these tasks"
     elif comparison.scope:
         tasks, ratio = "For new tasks in the scope", comparison.ratio_in_scope
-    note = f"it takes {MIN_TASKS} tasks" if len(comparison.tasks) < MIN_TASKS else ""
+    evidence = comparison.evidence
+    is_too_few = not comparison.tasks or len(evidence.sample.steps) < MIN_TASKS
+    note = f"it takes {MIN_TASKS} {evidence.unit}s" if is_too_few else ""
     row = {"tasks": tasks, **asdict(ratio), "note": note, "caveats": unsoundness(comparison)}
     return with_arms(pd.DataFrame([row]).astype(dict.fromkeys(INTERVAL, float)), comparison.evidence)
 
@@ -116,7 +118,7 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
     if not evidence.tasks:
         numbers = dict.fromkeys([*INTERVAL, "share", "ratio_without"], float)
         return pd.DataFrame(columns=[*_BY_TASK, *ARMS, "metric"]).astype(numbers)
-    sample = evidence.sample if metric is COST else evidence.sample_of(evidence.shared[metric.column])
+    sample = (evidence.sample if metric is COST else evidence.sample_of(evidence.shared[metric.column])).apart()
     if not evidence.is_graded:
         sample = replace(sample, ok=sample.ran)
     successes, rows = sample.by_task(sample.ok), []

@@ -14,6 +14,7 @@ from abkit.stats.estimate import MIN_TASKS, Interval
 from abkit.stats.verdict_rule import MIN_PAIRS, pairs_to_keep
 
 _NOT_NO_EFFECT = "That is not the same as no effect."
+_FOLLOW_UPS_UNTESTED = "No step went on from the agent's own work, so clearing before a follow-up is untested."
 
 
 class Advice(NamedTuple):
@@ -71,7 +72,8 @@ def for_all(ranked: list[Comparison]) -> str:
     if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
         return f"Turn {listing(turn_off)} off, and go back to {best.baseline}."
     if sum(each.verdict == "keep" for each in ranked) > 1:
-        alone = f"Turn {best.treatment} on, and no other: it saved most, and the tools were not tested together."
+        turn_on = f"Use {best.treatment} only to {best.limit}" if best.limit else f"Turn {best.treatment} on"
+        alone = f"{turn_on}, and no other: it saved most, and the tools were not tested together."
         return f"{alone} {beyond_advice(best)}".strip()
     if best.verdict == "keep" or best.scope:
         return best.next_step
@@ -96,11 +98,22 @@ def beyond_advice(comparison: Comparison) -> str:
 
 def _too_few_runs(comparison: Comparison) -> Advice:
     pairs = comparison.evidence.sample.pairs if comparison.tasks else 0
+    if pairs >= MIN_PAIRS:
+        return _too_few_conversations(comparison)
     verb = "is" if pairs == 1 else "are"
     needed = pairs_to_keep(comparison.decision.success_margin, comparison.alpha)
     return Advice(
         f"There {verb} only {count(pairs, 'complete pair')}, and a verdict needs {MIN_PAIRS}.",
         f"Collect more: to keep a tool takes at least {needed} pairs, best each on a task of its own.",
+    )
+
+
+def _too_few_conversations(comparison: Comparison) -> Advice:
+    evidence = comparison.evidence
+    rename = "" if evidence.plan else " If the column conversation means something else, rename it."
+    return Advice(
+        f"There are only {evidence.size}. Tasks that share a context count as one, and a verdict needs {MIN_TASKS}.",
+        f"Collect more conversations.{rename}",
     )
 
 
@@ -230,8 +243,8 @@ def _too_wide(comparison: Comparison) -> Advice:
 
 
 def _no_interval(comparison: Comparison) -> Advice:
-    if len(comparison.tasks) < MIN_TASKS:
-        cause = f"that takes {MIN_TASKS} tasks"
+    if len(comparison.evidence.sample.steps) < MIN_TASKS:
+        cause = f"that takes {MIN_TASKS} {comparison.evidence.unit}s"
     else:
         cause = "the runs have too few successes, or no variation"
     return Advice(
@@ -241,13 +254,17 @@ def _no_interval(comparison: Comparison) -> Advice:
 
 
 def _turn_on(comparison: Comparison) -> str:
-    return f"Turn {comparison.treatment} on. Measure again when the model, the CLI or the tool changes."
+    again = "Measure again when the model, the CLI or the tool changes."
+    if comparison.limit:
+        return f"{comparison.limit.capitalize()}. {_FOLLOW_UPS_UNTESTED} {again}"
+    return f"Turn {comparison.treatment} on. {again}"
 
 
 def _use_in_scope(comparison: Comparison) -> str:
     kinds = listing(comparison.scope, most=len(comparison.scope))
+    use = comparison.limit.capitalize() or f"Use {comparison.treatment}"
     return (
-        f"Use {comparison.treatment} only for that kind of work: {kinds}. This scope was chosen from the data, "
+        f"{use} only for that kind of work: {kinds}. This scope was chosen from the data, "
         "which flatters it, so confirm it with `abkit followup`."
     )
 

@@ -11,6 +11,7 @@ from abkit.analysis.evidence import Evidence
 from abkit.analysis.lost_runs import Losses
 from abkit.display import change, count, listing, percent
 from abkit.formats.experiment import Decision
+from abkit.formats.table.frame import conversation_names
 from abkit.stats.level import ALPHA
 from abkit.stats.verdict_rule import Ruling
 
@@ -125,6 +126,7 @@ def about_runs(evidence: Evidence, losses: Losses | None = None) -> Iterator[str
     one_sided = sorted(set(evidence.runs["task"].unique()) - set(evidence.tasks))
     if one_sided:
         yield f"Left out of the comparison, because only one arm ran them: {listing(one_sided)}."
+    yield from _joined_conversations(evidence)
     yield from about_flags(evidence)
     yield from _idle_tool(evidence)
     yield from _unplanned_cache(evidence)
@@ -222,6 +224,22 @@ def _incomplete_pairs(evidence: Evidence) -> Iterator[str]:
         return
     lack = "lacks one of its two runs" if incomplete == 1 else "each lack one of their two runs"
     yield f"{count(incomplete, 'pair')} {lack}. Tasks are weighted so that a missing run does not look like a saving."
+
+
+def _joined_conversations(evidence: Evidence) -> Iterator[str]:
+    """Yield a warning if a conversation holds more tasks than any one name in the table's column does."""
+    if evidence.plan or evidence.unit == "task":
+        return
+    runs, names = evidence.shared, conversation_names(evidence.shared)
+    number = runs["task"].map(dict(zip(evidence.tasks, evidence.conversations, strict=True)))
+    tasks = runs["task"][names != ""]
+    of_widest_name = tasks.groupby(names).transform("nunique").groupby(number).transform("max")
+    joined = tasks[tasks.groupby(number).transform("nunique") > of_widest_name]
+    if len(joined):
+        yield (
+            f"A task is in several conversations, so these were joined: those of {listing(sorted(set(joined)))}. "
+            f"That leaves {evidence.size}. If it is a mistake, correct the column conversation."
+        )
 
 
 def _idle_tool(evidence: Evidence) -> Iterator[str]:

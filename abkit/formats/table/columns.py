@@ -19,6 +19,7 @@ CLAIMS = ("claimed_input", "claimed_saved", "recalls")
 MORE_COUNTS = ("step", "position", "context", "compactions", "commands", "filtered", "reruns", "first_read", *CLAIMS)
 TRUTHS = ("is_error", "ok", "acted", "cost_estimated")
 OPTIONAL_NUMBERS = tuple(name for name in (*COUNTS, *MORE_COUNTS, *TRUTHS) if name not in REQUIRED)
+_LONGEST_NAME = 100  # of a conversation; a longer cell with spaces holds what was said in it
 # What other tools call the required columns, the likeliest first. A guess is only ever offered, and never applied.
 _OTHER_NAMES = {
     "task": "task instance problem case issue id name",
@@ -63,8 +64,10 @@ def require(header: Sequence[str], place: str) -> None:
 
 def holds_own_text(name: str, column: Iterable[str]) -> bool:
     """Return whether most of an optional column is words, so that it only shares its name with one of abkit's."""
-    read = cells.truth if name in TRUTHS else cells.count
     filled = [cell for cell in column if not cells.is_empty(cell)]
+    if name == "conversation":
+        return sum(len(cell) > _LONGEST_NAME and " " in cell for cell in filled) > len(filled) / 2
+    read = cells.truth if name in TRUTHS else cells.count
     unreadable = set()
     for cell in set(filled):
         try:

@@ -63,7 +63,7 @@ def checked(table: pd.DataFrame, where: Where, decimal_mark: str = ".") -> tuple
     table = _with_plain_names(table, where)
     table = table.assign(task=_text(table["task"]), cond=_text(table["cond"]))
     table, warnings = _without_summaries(table)
-    for name in columns.OPTIONAL_NUMBERS:
+    for name in (*columns.OPTIONAL_NUMBERS, "conversation"):
         if name in table and not _is_numeric(table[name]) and columns.holds_own_text(name, _text(table[name])):
             new_name = columns.own_name(name, table.columns)
             table = table.rename(columns={name: new_name})
@@ -82,6 +82,12 @@ def checked(table: pd.DataFrame, where: Where, decimal_mark: str = ".") -> tuple
     if dropped := len(table) - len(runs):
         warnings.append("1 repeated row was dropped." if dropped == 1 else f"{dropped} repeated rows were dropped.")
     return runs, warnings
+
+
+def conversation_names(runs: pd.DataFrame) -> pd.Series:
+    """Return the conversation of each run in a tidy table: empty for none, and the same for 1 and 1.0."""
+    names = runs["conversation"]
+    return names.mask(names.map(cells.is_empty).astype(bool), "").str.replace(r"^(\d+)\.0$", r"\1", regex=True)
 
 
 def _with_plain_names(table: pd.DataFrame, where: Where) -> pd.DataFrame:

@@ -77,19 +77,21 @@ class Design:
             "continuing": [task.name for task in steps if self.experiment.steps_before(task) and not task.front.commit],
         }
 
-    def looks(self, pairs: int) -> list[int]:
-        config = self.experiment.config
-        return looks_for(pairs, config.stop_early, config.decision, len(config.arms) - 1)
+    def resized(self, plan: Plan, reps: int, pairs: int) -> Plan:
+        """Return the plan for its first `pairs` with so many repetitions, with looks at the ends of conversations."""
+        config, plan = self.experiment.config, plan.model_copy(update={"reps": reps})
+        looks = looks_for(pairs, config.stop_early, config.decision, len(config.arms) - 1, plan.ends)
+        return plan.model_copy(update={"looks": looks})
 
     def freeze(self, check: Check, reps: int, pairs: int, effect: float | None = None) -> Plan:
         """Return the plan for the first `pairs` of this design. It is not yet stored."""
         config, tasks, inputs = self.experiment.config, self.experiment.tasks, self.site.inputs()
-        return Plan(
+        plan = Plan(
             frozen_at=datetime.now(UTC).isoformat(timespec="seconds"),
             effect=effect,
             reps=reps,
             frozen_tasks=len(self.tasks),
-            looks=self.looks(pairs),
+            looks=[pairs],
             decision=config.decision,
             arms=self.planned_arms(check),
             tasks={task: inputs.starts[task] for task in shuffled(tasks)},
@@ -104,3 +106,4 @@ class Design:
             notional=check.payer.notional,
             fingerprint=self.fingerprint(),
         )
+        return self.resized(plan, reps, pairs)

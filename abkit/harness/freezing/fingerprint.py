@@ -96,14 +96,18 @@ def of_installed(installed: Mapping[str, Installed], tasks: Collection[str] | No
 def of_pilot(experiment: Experiment, setups: Mapping[str, Setup]) -> Fingerprint:
     """Return, by task, a hash of what a pilot run's cost depends on.
 
-    The start commit is left out, or any new commit would call for a new pilot.
+    The start commit is left out, or any new commit would call for a new pilot. All prompts of the conversation are in,
+    since a step can be run again only after those before it.
     """
     arm = experiment.baseline
     shared = [experiment.model_of(arm), experiment.effort_of(arm), setups[arm].rules]
     shared += experiment.config.arms[arm].tool_commands
     if experiment.config.agent.project_config:
         shared.append("project_config")
-    return {task.name: digest(task.prompt, *shared) for task in experiment.tasks}
+    if between := experiment.config.arms[arm].between:
+        shared.append(between)
+    prompts = {name: [step.prompt for step in steps] for name, steps in experiment.conversations.items()}
+    return {task.name: digest(*prompts[task.conversation], *shared) for task in experiment.tasks}
 
 
 def pinned_commit(plan: Plan | None, experiment: Experiment) -> str | None:

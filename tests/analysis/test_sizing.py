@@ -53,7 +53,7 @@ def test_with_many_tasks_the_fewest_that_would_do_run_once_unless_reps_is_set(la
     assert (found.tasks, found.reps) == (100, 2)
 
 
-@pytest.mark.parametrize(("have", "steps", "effect"), [(8, 1, 0.2), (20, 5, 0.3)])
+@pytest.mark.parametrize(("have", "steps", "effect"), [(8, 1, 0.2), (10, 5, 0.35)])
 def test_with_too_few_tasks_it_says_how_many_to_mine_and_those_are_enough(lay_out, have, steps, effect):
     (warning,) = lay_out(effect, 1000, tasks=have, steps=steps).warnings
     more = int(re.search(rf"mine (\d+) more tasks with `abkit tasks mine --limit \1 --prompts {steps}`", warning)[1])

@@ -2,7 +2,7 @@
 
 import random
 
-from abkit.analysis.costs.cost_split import account
+from abkit.analysis.costs.cost_split import accounts
 from abkit.analysis.costs.pairs import AccountPair, UsualSizes
 from abkit.claude.transcript import parse
 from abkit.loopback.server import Reply, StandIn, bash
@@ -43,7 +43,7 @@ def scripted_run(path, steps, rules="", answer="Done.", expire_at=None):
     respond(Reply(answer))
     output_tokens = sum(message["usage"]["output_tokens"] for message in messages)
     end = result(total_cost_usd=sum(stand_in.served_usd), result=answer, usage={"output_tokens": output_tokens})
-    return account(parse(write_events(path, *events, end)))
+    return accounts([parse(write_events(path, *events, end))])[0]
 
 
 def filter_pairs(path, rates, pairs=30, seed=0, passed=lambda rep: (True, True), **treatment):

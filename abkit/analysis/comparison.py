@@ -44,6 +44,13 @@ class TaskEffect:
     ratio_without: float | None  # the overall ratio with this task left out
 
 
+@dataclass(frozen=True)
+class MonthlyChange(Interval):
+    """The change in a team's bill, in dollars a month, and the share of the bill that it applies to, if known."""
+
+    tested_share: float | None = None
+
+
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """A verdict with its figures, its wording, and the evidence and thresholds that it rests on."""
@@ -65,7 +72,7 @@ class Comparison:
     next_step: str = ""
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
-    monthly_usd: Interval | None = None  # the change in the team's bill, if that was given
+    monthly_usd: MonthlyChange | None = None  # if the team's bill was given
     dates: list[AtDate] = field(default_factory=list)  # the earliest first, and this one last; empty if it is alone
 
     @property
@@ -214,6 +221,7 @@ def _cost_per_success(evidence: Evidence, side: int) -> float | None:
 
 def _cost_share(runs: pd.DataFrame) -> dict[str, float] | None:
     sums = runs.reindex(columns=[f"{part}_usd" for part in PARTS]).sum()
-    if sums.sum() > 0:
-        return dict(zip(PARTS, (sums / sums.sum()).tolist(), strict=True))
-    return None
+    if not sums.sum() > 0:
+        return None
+    shares = zip(PARTS, (sums / sums.sum()).tolist(), strict=True)
+    return {part: share for part, share in shares if share or part != "compaction"}

@@ -61,7 +61,7 @@ class Results:
 
         `program` is a command's first words, or else the tool. `filtered` says that a hook changed it, `cut` that its
         result says lines were left out, and `is_rerun` that it fetched again what the agent had. `cost_usd` is what the
-        call and its result cost to carry through the rest of the run.
+        call and its result cost to carry through the rest of the conversation.
         """
         return self._kept("calls", transcripts.calls)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from bisect import bisect_left
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Self
@@ -14,6 +15,8 @@ from abkit.formats.text import FORMAT, MB
 
 SIZE_LIMIT = 200 * MB
 _START_BYTES = 65_536
+BAND = 2 ** (1 / 8)  # the ratio of the largest context in a band of sizes to the smallest
+_BAND_ENDS = [round(1000 * BAND**step) for step in range(128)]
 
 Count = Annotated[int, Field(ge=0)]
 Dollars = Annotated[float, Field(ge=0, le=1e9)]
@@ -58,6 +61,7 @@ class Slice(Stored):
     parts: dict[str, float]  # they add up to total_usd
     tools: dict[str, float] = {}  # for inputs and results
     commands: dict[str, float] = {}  # for Bash output
+    by_context: dict[Annotated[int, Field(gt=0)], Dollars] | None = None  # for requests, by `band_of` their context
     rewritten_usd: Dollars = 0  # for the output of commands that a hook already rewrites
     rtk_usd: Dollars | None = None  # for the output of those that RTK would rewrite, if it was there to ask
     removable_prompt_usd: Dollars = 0  # for the prompt, less Claude Code's own
@@ -114,6 +118,11 @@ class Summary(Stored):
             if max(*ceilings, each.earlier_prompts_usd or 0, *map(abs, each.parts.values())) > each.total_usd + 1e-6:
                 raise ValueError(f"A slice of {each.day} has an amount above its total. Write the summary again")
         return self
+
+
+def band_of(context: int) -> int:
+    """Return the end of the band of sizes that holds a context, in tokens. A summary gives no context's own size."""
+    return _BAND_ENDS[bisect_left(_BAND_ENDS, context, hi=len(_BAND_ENDS) - 1)]
 
 
 def hashed(name: str) -> str:

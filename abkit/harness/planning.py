@@ -143,8 +143,8 @@ def _forecast(session: Session, source: Source, effect: float | None, bill: Bill
         effect, origin = known_effect(session.experiment, source.runs, session.store.prices, bill and bill.spend)
         basis += f" The effect is taken to be {change(1 - effect)}, {origin}."
     forecast = outlook(noise, session.experiment.config, effect, session.budget.left_usd, most_saved, basis)
-    own_accounts = [(task, account) for task, account in accounts if task in tasks]
-    forecast = task_mix.with_bill(forecast, own_accounts, bill)
+    conversations = [task.conversation for task in session.experiment.tasks]
+    forecast = task_mix.with_bill(forecast, runs[runs["task"].isin(tasks)], source.accounts, conversations, bill)
 
     best = runs.groupby("task")["ok"].max()
     if never_passed := [task for task, ok in best.items() if ok == 0 and task in tasks]:

@@ -13,14 +13,15 @@
 | `differences` | `found.by_pair` |
 | `waterfall` | `found.cost_split` |
 | `by_turn` | `results.requests` |
+| `by_step` | `found.runs`, `results.runs` |
 | `power` | `abkit.plan(...).by_size` |
 | `shares` | Any table of `abkit.History` |
 """
 
-from abkit.plot.curves import by_turn, power
+from abkit.plot.curves import by_step, by_turn, power
 from abkit.plot.history import shares
 from abkit.plot.intervals import forest
 from abkit.plot.spread import differences, distributions
 from abkit.plot.totals import bars, waterfall
 
-__all__ = ["bars", "by_turn", "differences", "distributions", "forest", "power", "shares", "waterfall"]
+__all__ = ["bars", "by_step", "by_turn", "differences", "distributions", "forest", "power", "shares", "waterfall"]

@@ -1,5 +1,7 @@
 """Explain a result from its transcripts: where the money went, what backfired, and what to exclude."""
 
+from functools import partial
+
 from markupsafe import Markup
 
 from abkit import plot
@@ -9,12 +11,21 @@ from abkit.analysis.costs.pairs import AccountPair, pairs_of
 from abkit.analysis.loading.source import Source
 from abkit.analysis.power import ceiling
 from abkit.analysis.tables import arms, costs
+from abkit.analysis.tables.metrics import metric_of
+from abkit.analysis.tables.transcripts import along_conversations
 from abkit.claude import prices
 from abkit.display import change, count, dollars, percent
 from abkit.report.figure import figure
 from abkit.report.html import nothing, paragraph, render, table
 
 LARGE_UNEXPLAINED = 0.1  # of the spend
+_PARTS = {
+    "prompt": "Fixed prompt",
+    "output": "Model's output",
+    "tool_results": "Tool calls and results",
+    "compaction": "Compaction",
+    "unexplained": "Unexplained",
+}
 
 
 def why(source: Source, comparison: Comparison) -> Markup:
@@ -22,10 +33,35 @@ def why(source: Source, comparison: Comparison) -> Markup:
     evidence = comparison.evidence
     pairs = pairs_of(evidence.runs, evidence.arms, source.accounts)
     if not pairs:
-        return nothing("No pair has both its transcripts, so this report cannot say why.")
+        return _along(comparison) + nothing("No pair has both its transcripts, so this report cannot say why.")
     backfires = render("why", "backfires", c=comparison, signs=list(costs.backfires(pairs).itertuples()))
-    parts = [_split(comparison, pairs), _ceiling(pairs), _claims(comparison), backfires]
+    parts = [_along(comparison), _split(comparison, pairs), _ceiling(pairs), _claims(comparison), backfires]
     return Markup().join([*parts, _break_even(source, comparison, pairs)])
+
+
+def _along(comparison: Comparison) -> Markup:
+    """Return the context and the cost at each prompt of a conversation, or nothing if every task stands alone."""
+    arms, runs = comparison.evidence.arms, comparison.evidence.shared
+    runs = runs.assign(role=runs["cond"].map(dict(zip(arms, ("baseline", "treatment"), strict=True))))
+    figures = []
+    for column, subject, unit in (("context", "the context reaches", " tokens"), ("cost_usd", "a run costs", "")):
+        means = along_conversations(runs, column).groupby(["prompt", "cond"])[column].mean().unstack()
+        means = means.reindex(columns=arms).dropna().map(metric_of(column).show)
+        words = {
+            prompt: f"{before}{unit} with {arms[0]} and {after} with {arms[1]}"
+            for prompt, before, after in means.itertuples()
+        }
+        if words:
+            title = f"At prompt {max(words)} of a conversation, {subject} {words[max(words)]}"
+            alt = "; ".join(f"Prompt {prompt}: {said}" for prompt, said in words.items())
+            figures.append(figure(title, alt, partial(plot.by_step, runs, column)))
+    if not figures:
+        return Markup()
+    note = "Thick lines are means, and each thin one is a conversation."
+    if runs["compactions"].sum():
+        times = [f"{count(runs.loc[runs['cond'] == arm, 'compactions'].sum(), 'time')} with {arm}" for arm in arms]
+        note += f" The context was compacted {' and '.join(times)}, and that is in the cost of the runs marked."
+    return Markup().join(figures) + nothing(note)
 
 
 def _split(comparison: Comparison, pairs: list[AccountPair]) -> Markup:
@@ -37,15 +73,19 @@ def _split(comparison: Comparison, pairs: list[AccountPair]) -> Markup:
     )
     alt = "; ".join(f"{step.part}: {dollars(step.change, signed=True)}" for step in split.itertuples())
     shares = {arm: parts for arm, parts in comparison.cost_share.items() if parts}
-    header = ["Share of spend", "Fixed prompt", "Model's output", "Tool calls and results", "Unexplained"]
+    names = {part: name for part, name in _PARTS.items() if any(part in parts for parts in shares.values())}
     note = (
         f"From the {count(len(pairs), 'pair')} with both transcripts, at the prices of {prices.DATE}. "
         "“Unexplained” is the gap to the cost that Claude Code reported."
     )
     if any(abs(parts["unexplained"]) > LARGE_UNEXPLAINED for parts in shares.values()):
         note += " It is large here, so give this model's prices in prices.toml."
-    rows = [[arm, *map(percent, parts.values())] for arm, parts in shares.items()]
-    return figure(title, alt, lambda: plot.waterfall(split)) + table(header, rows) + nothing(note)
+    rows = [[arm, *(percent(parts.get(part, 0)) for part in names)] for arm, parts in shares.items()]
+    return (
+        figure(title, alt, lambda: plot.waterfall(split))
+        + table(["Share of spend", *names.values()], rows)
+        + nothing(note)
+    )
 
 
 def _ceiling(pairs: list[AccountPair]) -> Markup:

@@ -30,6 +30,7 @@ def tables():
         differences=found.by_pair,
         waterfall=found.cost_split,
         by_turn=results.requests.query("task == 'stuck-sync' and rep == 1"),
+        by_step=found.runs.assign(conversation="one", step=found.runs["task"].rank(method="dense")),
         power=SIZES,
         shares=pd.DataFrame({"part": ["bash", "prose"], "usd": [3, 1], "share": [0.75, 0.25]}),
     )
@@ -110,6 +111,14 @@ def test_a_forest_says_the_same_after_ordinary_edits_of_its_table(tables, tmp_pa
 def test_a_treatment_keeps_its_colour_when_it_is_drawn_alone(tables):
     ax = plot.by_turn(tables.by_turn.query("cond == 'trim'"), ax=new_axes())
     assert ax.lines[0].get_color() == TREATMENT
+
+
+def test_a_conversation_is_drawn_by_the_order_of_its_steps_with_its_compactions_marked():
+    rows = [("a", 10, 100, 0), ("a", 30, 50, 1), ("b", 1, 300, 0), ("b", 2, 450, 0), ("alone", 1, 9000, 0)]
+    table = pd.DataFrame(rows, columns=["conversation", "step", "context", "compactions"]).assign(rep=1, cond="A")
+    ax = plot.by_step(table, ax=new_axes())
+    assert ax.lines[-1].get_xydata().tolist() == [[1, 200], [2, 250]]
+    assert ax.collections[0].get_offsets().tolist() == [[2, 50]]
 
 
 def test_a_column_of_text_is_refused(tables):

@@ -1,6 +1,10 @@
-"""Account for one run: the cost of its fixed prompt, the model's output and each tool call. It is all inferred."""
+"""Account for a run: the cost of its fixed prompt, the model's output and each tool call. It is all inferred.
+
+The runs of a conversation are traced together, since each pays again for what the earlier ones left in the context.
+"""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,9 +12,9 @@ from abkit.analysis.costs import commands, tracing
 from abkit.analysis.costs.tracing import Step
 from abkit.claude.prices import PRICES, Price, Prices, plain_model, price_of
 from abkit.claude.transcript import Call, Request, Transcript
-from abkit.claude.turns import Turn
+from abkit.claude.turns import Added, PromptItem, Turn
 
-PARTS = ("prompt", "output", "tool_results", "unexplained")
+PARTS = ("prompt", "output", "tool_results", "compaction", "unexplained")
 # A cache miss counts if it is larger than both of these.
 MISS_TOKENS = 1000
 MISS_SHARE = 0.2  # of the context that should have been cached
@@ -32,7 +36,7 @@ class Charge:
     result_chars: int = 0
     call_tokens: float = 0
     result_tokens: float = 0
-    rate: float = 0  # dollars for one of its tokens, over the rest of the run
+    rate: float = 0  # dollars for one of its tokens, over the rest of the conversation
     turn_usd: float = 0  # its share of the turn that asked for it
     is_rerun: bool = False
     repeats: int | None = None  # the place of the call that it re-runs
@@ -59,6 +63,10 @@ class PricedRequest(NamedTuple):
     output: float
     cost_usd: float
 
+    @property
+    def context(self) -> int:
+        return self.input + self.cache_read + self.cache_create
+
 
 @dataclass
 class Account:
@@ -67,13 +75,14 @@ class Account:
     total: float
     parts: dict[str, float] = field(default_factory=lambda: dict.fromkeys(tracing.PARTS, 0.0))  # they add up to it
     output: float = 0  # writing all replies, and carrying their prose and thinking
-    prompt_tokens: int = 0  # in the main agent's first request
+    prompt_tokens: int = 0  # in the first request of its conversation
     prompt_rate: float = 0  # dollars for one of those tokens, over the whole run
     output_rate: float = 0  # dollars for writing one token
     misses: int = 0  # of the cache, in mid-run
     miss_usd: float = 0
     asked: bool = False  # its last words are a question
-    charges: list[Charge] = field(default_factory=list)
+    charges: list[Charge] = field(default_factory=list)  # its own calls
+    carrying: list[tuple[Charge, float]] = field(default_factory=list)  # what it paid for calls, earlier runs' too
     requests: list[PricedRequest] = field(default_factory=list)
 
     @property
@@ -89,12 +98,17 @@ class Account:
     @property
     def tool_results(self) -> float:
         """The dollars for all tool calls and their results."""
-        return sum(charge.usd for charge in self.charges)
+        return sum(usd for _, usd in self.carrying)
+
+    @property
+    def compaction(self) -> float:
+        """The dollars for writing summaries, and for carrying them."""
+        return self.parts["compaction"]
 
     @property
     def unexplained(self) -> float:
         """The gap between the reported cost and the other parts."""
-        return self.total - self.prompt - self.output - self.tool_results
+        return self.total - self.prompt - self.output - self.tool_results - self.compaction
 
     @property
     def bash_output(self) -> float:
@@ -102,40 +116,83 @@ class Account:
         return self.parts["bash"]
 
 
-def account(run: Transcript, prices: Prices = PRICES) -> Account:
-    """Return a run's cost, split into the fixed prompt, the model's output and each tool call."""
+def accounts(runs: Sequence[Transcript], prices: Prices = PRICES, is_cleared: bool = False) -> list[Account]:
+    """Return the cost of each run of a conversation, split into the fixed prompt, the model's output and tool calls.
+
+    `is_cleared` says that each run began with an empty context.
+    """
+    turns = _turns(runs, is_cleared)
+    priced = [price for run in runs for price in _prices(run, prices)]
+    steps = tracing.fit(turns, priced, [tokens for run in runs for tokens in _output_tokens(run)])
+    splits, done = [], 0
+    charge_of: dict[int, Charge] = {}  # by the identity of its call
+    for run in runs:
+        own = steps[done : done + len(run.requests)]
+        if run.compactions:
+            _leave_out_summaries(own)
+        done += len(own)
+        split = _replies(run, own, charge_of)
+        _charge_context(split, steps[:done], own, charge_of)
+        # A compaction's own request is not in the stream. It shows only in the run's total.
+        rest = split.total - sum(split.parts.values())
+        split.parts["compaction" if run.compactions and rest > 0 else "unexplained"] += rest
+        splits.append(split)
+    return splits
+
+
+def _replies(run: Transcript, steps: list[Step], charge_of: dict[int, Charge]) -> Account:
+    """Return a run's account with all but the cost of its context, and add its calls to `charge_of`."""
     split = Account(run.cost_usd or 0, asked=_ends_with_question(run.answer))
-    steps = tracing.fit(_turns(run), _prices(run, prices), _output_tokens(run))
-    charge_of = {}  # by the identity of its call
     for step in steps:
         request, output_rate = step.turn.request, step.price.output / 1e6
         split.requests.append(_priced(request, step.output, step.usd))
         turn_usd = step.output * output_rate + request.context * step.price.cache_read / 1e6
         for call in request.calls:
             charge_of[id(call)] = _charge(call, len(split.requests), turn_usd / len(request.calls))
+            split.charges.append(charge_of[id(call)])
         split.output += step.output * output_rate
         for piece in step.written:
             split.parts[piece.part] += piece.tokens * output_rate
         _count_miss(split, step)
-    split.charges = list(charge_of.values())
     for place, repeats in commands.reruns(run).items():
         split.charges[place].is_rerun = True
         split.charges[place].repeats = repeats
-    _charge_context(split, steps, charge_of)
-    split.parts["unexplained"] += split.total - sum(split.parts.values())
     return split
 
 
-def _turns(run: Transcript) -> list[Turn]:
-    """Return the run's requests, each after the last of its thread. A context that shrank was compacted."""
+def _turns(runs: Sequence[Transcript], is_cleared: bool) -> list[Turn]:
+    """Return the runs' requests, each after the last of its thread. The main thread goes on from run to run."""
     turns = []
-    latest: dict[str, Turn] = {}
-    for request in run.requests:
-        before = latest.get(request.thread)
-        has_shrunk = before is not None and before.request.context > request.context
-        latest[request.thread] = Turn(request, compacted=before) if has_shrunk else Turn(request, previous=before)
-        turns.append(latest[request.thread])
+    last: Turn | None = None  # of the main thread
+    is_compacted = False  # since then
+    for run in runs:
+        latest: dict[str, Turn] = {}
+        if is_cleared:
+            last = None
+        for place, request in enumerate(run.requests):
+            is_compacted |= place in run.compactions
+            before = latest.get(request.thread)
+            if not request.thread and is_compacted:
+                turn = Turn(request, compacted=last)
+            elif before and before.request.context > request.context:  # a sub-agent's compaction shows only so
+                turn = Turn(request, compacted=before)
+            elif last and not before and not request.thread:
+                turn = Turn(request, previous=last, added=_next_prompt(last.request, request))
+            else:
+                turn = Turn(request, previous=before)
+            if not request.thread:
+                last, is_compacted = turn, False
+            latest[request.thread] = turn
+            turns.append(turn)
+        is_compacted |= len(run.requests) in run.compactions
     return turns
+
+
+def _next_prompt(last: Request, first: Request) -> Added:
+    """Return what came between two runs. A task's own words count with the fixed prompt, as they do in a first run."""
+    chars = (first.context - last.context) * tracing.USUAL_CHARS_PER_TOKEN - last.output_chars
+    chars -= sum(call.result_chars for call in last.calls)
+    return Added(prompt_items=(PromptItem("task", "", max(round(chars), 0)),))
 
 
 def _ends_with_question(answer: str) -> bool:
@@ -165,21 +222,23 @@ def _charge(call: Call, turn: int, turn_usd: float) -> Charge:
     )
 
 
-def _charge_context(split: Account, steps: list[Step], charge_of: dict[int, Charge]) -> None:
-    """Charge the input of all requests to whatever brought each token into the context."""
-    first = next((step for step in steps if not step.turn.request.thread), None)
-    first_pieces = {id(piece) for piece in first.gained} if first else set()
-    for piece, rate in tracing.charges(steps):
+def _charge_context(split: Account, steps: list[Step], own: list[Step], charge_of: dict[int, Charge]) -> None:
+    """Charge the input of a run's own steps to whatever brought each token into the context, in any of the steps."""
+    starts = [step for step in steps if not step.turn.request.thread and step.previous is None]
+    fixed = {id(piece) for step in starts for piece in step.gained if piece.part == "prompt"}
+    if starts:
+        split.prompt_tokens, split.output_rate = starts[0].turn.request.context, starts[0].price.output / 1e6
+    for piece, rate in tracing.charges(steps, set(own)):
         split.parts[piece.part] += piece.tokens * rate
         if piece.part in ("prose", "thinking"):
             split.output += piece.tokens * rate
-        elif first and piece.part == "prompt" and id(piece) in first_pieces:
-            split.prompt_tokens, split.prompt_rate = first.turn.request.context, rate
-            split.output_rate = first.price.output / 1e6
+        elif id(piece) in fixed:
+            split.prompt_rate += rate
         elif charge := charge_of.get(id(piece.source)):
-            charge.rate = rate
+            split.carrying.append((charge, piece.tokens * rate))
             if piece.part == "tool_inputs":
                 charge.call_tokens = piece.tokens
+                charge.rate += rate
             else:
                 charge.result_tokens = piece.tokens
 
@@ -190,6 +249,21 @@ def _count_miss(split: Account, step: Step) -> None:
     if step.missed - never_cached > max(MISS_TOKENS, MISS_SHARE * step.carried):
         split.misses += 1
         split.miss_usd += step.missed * (step.fresh_rate - step.price.cache_read / 1e6)
+
+
+def _leave_out_summaries(steps: list[Step]) -> None:
+    """Take a run's summaries out of its replies, among which its whole output was shared out.
+
+    They are no longer than what the context gained by them, nor than what the visible replies leave of the output.
+    """
+    total = sum(step.output for step in steps)
+    summaries = sum(piece.tokens for step in steps for piece in step.gained if piece.part == "compaction")
+    visible = sum(step.turn.request.output_chars for step in steps) / tracing.USUAL_CHARS_PER_TOKEN
+    kept = min(max(total - summaries, visible) / max(total, 1), 1)
+    for step in steps:
+        step.output *= kept
+        for piece in step.written:
+            piece.tokens *= kept
 
 
 def _output_tokens(run: Transcript) -> list[float]:

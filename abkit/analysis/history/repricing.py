@@ -56,8 +56,9 @@ def at_prices(each: Slice, prices: Prices) -> Slice:
     scale = sums["total_usd"] / each.total_usd
     amounts = ("rewritten_usd", "rtk_usd", "removable_prompt_usd", "long_context_usd", "earlier_prompts_usd")
     scaled = {name: usd * scale for name in amounts if (usd := getattr(each, name))}
-    for split in ("parts", "tools", "commands"):
-        scaled[split] = {name: usd * scale for name, usd in getattr(each, split).items()}
+    for split in ("parts", "tools", "commands", "by_context"):
+        if dollars := getattr(each, split):
+            scaled[split] = {name: usd * scale for name, usd in dollars.items()}
     return each.model_copy(update={**sums, **scaled, "is_priced": True})
 
 

@@ -20,7 +20,7 @@ from abkit.claude.history.fold import ADVISOR, COMPACT, Log, read_log
 from abkit.claude.prices import SEARCH_USD, Price, Prices, is_priced, names_fast_mode, price_of, with_premiums
 from abkit.claude.transcript import SCRIPTED_ID, Call
 from abkit.claude.turns import PromptItem, Turn
-from abkit.formats.summary import Gaps, Person, Slice, Summary, Usage, hashed
+from abkit.formats.summary import Gaps, Person, Slice, Summary, Usage, band_of, hashed
 
 # Where a log does not list its prompt, this much of it is taken to be Claude Code's own.
 OWN_PROMPT_TOKENS = 20_000
@@ -53,6 +53,7 @@ class _Tally:
     parts: dict[str, float] = field(default_factory=partial(defaultdict, float))
     tools: dict[str, float] = field(default_factory=partial(defaultdict, float))
     commands: dict[str, float] = field(default_factory=partial(defaultdict, float))
+    by_context: dict[int, float] = field(default_factory=partial(defaultdict, float))
 
 
 @dataclass
@@ -213,6 +214,7 @@ class Slicer:
         tally.sums["requests"] += side_call != ADVISOR  # that is part of another request
         tally.sums["estimated_requests"] += step.output > step.turn.request.output
         tally.sums["long_context_usd"] += repricing.long_context_usd(step)
+        tally.by_context[band_of(step.turn.request.context)] += step.usd
         if not side_call:
             tally.sums["prompts"] += step.turn.added.user_chars > 0 and not tally.facts["is_sub_agent"]
             for piece in step.written:
@@ -274,6 +276,7 @@ def _slice(key: _Key, tally: _Tally, rtk_share: float | None) -> Slice:
         parts=_rounded(tally.parts),
         tools=_rounded(tally.tools),
         commands=_rounded(tally.commands),
+        by_context={end: round(usd, DIGITS) for end, usd in sorted(tally.by_context.items())},
         rtk_usd=None if rtk_share is None else round(rtk_share * tally.parts["bash"], DIGITS),
         **tally.facts,
         **{name: round(value, DIGITS) for name, value in tally.sums.items()},

@@ -1,11 +1,14 @@
 """Read a team's spend from logs and summaries, and count what overlaps once."""
 
+import math
 import os
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property, partial
+from itertools import accumulate
 from pathlib import Path, PureWindowsPath
 
 from abkit.analysis.costs.tracing import PARTS
@@ -20,7 +23,7 @@ from abkit.claude.user_prices import read_prices
 from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats import price_list
-from abkit.formats.summary import Gaps, Person, Slice, Summary, looks_like_summary, read_summary
+from abkit.formats.summary import BAND, Gaps, Person, Slice, Summary, looks_like_summary, read_summary
 
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 
@@ -71,6 +74,31 @@ class Spend:
         return usd / prompts if (prompts := self.sum("prompts")) else None
 
     @cached_property
+    def prompts_in_conversation(self) -> int | None:
+        """The prompts in the conversation that holds the median dollar. None if no prompt was counted."""
+        prompts: Counter[str] = Counter()
+        usd: dict[str, float] = defaultdict(float)
+        for each in self.summary.slices:
+            prompts[each.conversation] += each.prompts or 0
+            usd[each.conversation] += each.total_usd
+        if not (asked := +prompts):  # a sub-agent's conversation has no prompt
+            return None
+        return round(at_share_of_dollars(0.5, [(number, usd[name]) for name, number in asked.items()]))
+
+    def share_up_to(self, context: float) -> float | None:
+        """Return the share of a month's dollars on requests of at most this context. None if a summary does not say."""
+        if any(each.by_context is None for each in self.summary.slices):
+            return None
+
+        def usd_of(each: Slice) -> float:
+            bands = each.by_context or {}
+            # A band that the limit cuts counts in part. What no band holds, such as a search's fee, is shared out.
+            inside = sum(usd * min(max(1 + math.log(context / end, BAND), 0), 1) for end, usd in bands.items())
+            return each.total_usd * (inside / sum(bands.values())) if inside else 0
+
+        return self.monthly(usd_of) / self.monthly_usd
+
+    @cached_property
     def covered_days(self) -> set[date]:
         """The days that some history covers, idle ones too."""
         return people.days_in(self.summary.periods)
@@ -94,6 +122,13 @@ class Spend:
         if any(each.total_usd * weight for each, weight in zip(slices, weights, strict=True)):
             return weights
         return [people.DAYS_IN_MONTH / self.days] * len(slices)  # all that was asked about lies on thinned days
+
+
+def at_share_of_dollars(share: float, sizes: Sequence[tuple[float, float]]) -> float:
+    """Return the least size up to which this share of the dollars is spent. Each size comes with its dollars."""
+    values, usd = zip(*sorted(sizes), strict=True)
+    running = list(accumulate(usd))
+    return values[bisect_left(running, share * running[-1])]
 
 
 def read_spend(
@@ -202,7 +237,7 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
             copies[key].append((path, day))
     slices = []
     for key in sorted(copies):
-        path, day = max(copies[key], key=lambda copy: (sum(each.requests for each in copy[1]), bool(copy[1][0].usage)))
+        path, day = max(copies[key], key=lambda copy: _fullness(copy[1]))
         slices += [_at_own_prices(each, path, prices) for each in sorted(day, key=lambda each: each.model)]
 
     everyone = people.merged(
@@ -218,6 +253,10 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
     sources = {path for day in copies.values() for path, _ in day}
     periods = {period for path in sources for period in people.from_day(wanted.since, summaries[path].periods)}
     return Summary(periods=sorted(periods), people=persons, gaps=Gaps(**gaps), slices=slices)
+
+
+def _fullness(day: list[Slice]) -> tuple[int, bool, bool]:
+    return sum(each.requests for each in day), bool(day[0].usage), day[0].by_context is not None
 
 
 def _at_own_prices(each: Slice, summary: Path | None, prices: Prices) -> Slice:

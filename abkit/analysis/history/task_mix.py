@@ -1,14 +1,18 @@
 """Set the tasks' mix of costs beside a team's, and say where an experiment on them would mislead."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from statistics import median_high
+
+import pandas as pd
 
 from abkit.analysis.costs.cost_split import Account
 from abkit.analysis.history.levers import in_months
-from abkit.analysis.history.monthly import Bill
+from abkit.analysis.history.monthly import Bill, Tested, part_tested
 from abkit.analysis.power import Mix, Outlook, chosen_option
-from abkit.display import dollars, listing, percent
+from abkit.display import count, dollars, listing, percent
+from abkit.formats.ledger import Key
 
 # Transcripts do not tell hidden thinking from the rest of a reply, so those are one group.
 _GROUPS = {
@@ -21,22 +25,32 @@ _GROUPS = {
 SMALLEST_SHARE = 0.03  # a group under this on both sides says nothing
 FAR_OFF = 2  # times the team's share, or that fraction of it
 UNLIKE = 0.35  # the share of the dollars that would have to move to make two mixes equal
+CONVERSATIONS = 12  # to mine: as many as the default design has
 TEAM, ALL_TASKS = "Your history", "All tasks"
 
 
-def with_bill(outlook: Outlook, runs: list[tuple[str, Account]], bill: Bill | None) -> Outlook:
-    """Return a forecast with what the effect is worth, and with the mixes of these baseline runs, by task."""
+def with_bill(
+    outlook: Outlook,
+    baseline_runs: pd.DataFrame,
+    accounts: Mapping[Key, Account],
+    conversations: Sequence[str],
+    bill: Bill | None,
+) -> Outlook:
+    """Return a forecast with what the effect is worth, and with the mixes of the baseline's runs, by task.
+
+    `conversations` has the name of each task's conversation.
+    """
     if bill is None:
         return outlook
-    outlook = replace(
-        outlook, basis=f"{outlook.basis} {_worth(outlook, bill)}", warnings=outlook.warnings + bill.cautions
-    )
+    worth = _worth(outlook, part_tested(bill, baseline_runs, accounts))
+    outlook = replace(outlook, basis=f"{outlook.basis} {worth}", warnings=outlook.warnings + bill.cautions)
     if bill.spend is None:
         return outlook
+    outlook = replace(outlook, basis=f"{outlook.basis} {_length(bill.spend.prompts_in_conversation, conversations)}")
     by_task = defaultdict(list)
-    for task, run in runs:
-        if run.total > 0:
-            by_task[task].append(run)
+    for key in baseline_runs[["task", "rep", "cond"]].itertuples(index=False, name=None):
+        if key in accounts and accounts[key].total > 0:
+            by_task[key[0]].append(accounts[key])
     if not by_task:
         warning = "No run of these tasks has a transcript, so they cannot be set beside your history. Run a pilot."
         return replace(outlook, warnings=[*outlook.warnings, warning])
@@ -48,11 +62,32 @@ def with_bill(outlook: Outlook, runs: list[tuple[str, Account]], bill: Bill | No
     return replace(outlook, mixes=[team, overall, *tasks], warnings=warnings)
 
 
-def _worth(outlook: Outlook, bill: Bill) -> str:
-    monthly_usd = abs(outlook.effect) * bill.monthly_usd
-    return (
-        f"On a bill of {dollars(bill.monthly_usd)} a month, {percent(abs(outlook.effect))} is {dollars(monthly_usd)}, "
+def _worth(outlook: Outlook, tested: Tested) -> str:
+    monthly_usd = abs(outlook.effect) * tested.monthly_usd
+    if not monthly_usd:
+        return tested.words
+    worth = (
+        f"{percent(abs(outlook.effect))} of {dollars(tested.monthly_usd)} a month is {dollars(monthly_usd)}, "
         f"which would repay the experiment in {in_months(chosen_option(outlook).usd / monthly_usd)}."
+    )
+    if tested.share is None:
+        return f"If your work is like these tasks, {worth} {tested.words}"
+    return f"{tested.words} On the tested part, {worth}"
+
+
+def _length(prompts: int | None, conversations: Sequence[str]) -> str:
+    """Return how many prompts to a conversation would match the team's work, and how to get them."""
+    if prompts is None:
+        return "Your history does not count its prompts, so it cannot say how long a conversation should be."
+    lengths = Counter(conversations)
+    planned = median_high(lengths[name] for name in conversations)
+    yours = f"Your median dollar is spent in a conversation of {count(prompts, 'prompt')}"
+    if planned == prompts:
+        return f"{yours}, as these tasks have."
+    limit = f" --limit {CONVERSATIONS * prompts}" if prompts > 3 else ""
+    return (
+        f"{yours}, and these tasks have {planned} to a conversation. To match your work, replace them with those of "
+        f"`abkit tasks mine --prompts {prompts}{limit}`."
     )
 
 

@@ -3,18 +3,20 @@
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, takewhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from abkit.analysis.costs.cost_split import PARTS, Account, account
+from abkit.analysis.costs.cost_split import PARTS, Account, accounts
 from abkit.analysis.loading.graded import graded_runs
 from abkit.analysis.loading.observed import observed, treatment_acted
 from abkit.analysis.loading.origin import with_origin
+from abkit.claude.prices import Prices
 from abkit.claude.transcript import SUMMARY, Transcript, parse
 from abkit.claude.user_prices import read_prices
 from abkit.display import count, listing
@@ -209,24 +211,44 @@ def _complete_from_transcripts(stored: _Stored) -> _Transcripts:
     """Add to each row what its transcript says, and return the transcripts that were used."""
     prices = read_prices(stored.prices_folder)
     found = _Transcripts()
-    for row, path in stored.rows:
-        if not os.path.isfile(path):  # unlike Path.is_file, false for a name that is too long
-            continue
-        run = parse(path, prices=prices)
-        if not stored.is_harbor and _disagrees(row, run):
-            found.of_other_runs += 1
-            continue
-        key = (row["task"], row["rep"], row["cond"])
-        _complete(row, run, stored)
-        if stored.plan:
-            found.corrected += _correct(row, run, stored.plan)
-        found.paths[key] = path
-        if run.broken_lines:
-            found.damaged += 1
-        if run.requests:
-            found.accounts[key] = account(run, prices)
-            row |= {f"{part}_usd": getattr(found.accounts[key], part) for part in PARTS}
+    for rows in _conversations(stored.rows):
+        runs = [_read_transcript(row, path, prices, stored, found) for row, path in rows]
+        arm = stored.plan.arms.get(rows[0][0]["cond"]) if stored.plan else None
+        # After a step with no transcript, it is not known what the context holds.
+        known = list(filter(None, takewhile(bool, runs)))
+        splits = accounts(known, prices, is_cleared=bool(arm and arm.between == "/clear"))
+        for (row, _), split in zip(rows, splits, strict=False):
+            if split.requests:
+                found.accounts[row["task"], row["rep"], row["cond"]] = split
+                row |= {f"{part}_usd": getattr(split, part) for part in PARTS}
     return found
+
+
+def _conversations(rows: list[tuple[Row, Path]]) -> list[list[tuple[Row, Path]]]:
+    """Return the rows of each arm's way through each conversation, in the order of their steps."""
+    groups = defaultdict(list)
+    for row, path in rows:
+        is_step = row.get("conversation") and row.get("step") not in (None, "")
+        name = ("conversation", row["conversation"]) if is_step else ("task", row["task"])
+        groups[name, row["rep"], row["cond"]].append((row, path))
+    return [sorted(group, key=lambda each: float(each[0].get("step") or 0)) for group in groups.values()]
+
+
+def _read_transcript(row: Row, path: Path, prices: Prices, stored: _Stored, found: _Transcripts) -> Transcript | None:
+    """Return a row's own transcript, if it has one, and add what that says to the row and to `found`."""
+    if not os.path.isfile(path):  # unlike Path.is_file, false for a name that is too long
+        return None
+    run = parse(path, prices=prices)
+    if not stored.is_harbor and _disagrees(row, run):
+        found.of_other_runs += 1
+        return None
+    _complete(row, run, stored)
+    if stored.plan:
+        found.corrected += _correct(row, run, stored.plan)
+    found.paths[row["task"], row["rep"], row["cond"]] = path
+    if run.broken_lines:
+        found.damaged += 1
+    return run
 
 
 def _disagrees(row: Row, run: Transcript) -> bool:

@@ -51,8 +51,10 @@ def _parts(runs: list[Account]) -> dict[str, float]:
     sums: Counter[str] = Counter()
     for run in runs:
         sums.update({"Fixed prompt": run.prompt, "Model's output": run.output, "Unexplained": run.unexplained})
-        for call in run.charges:
-            sums.update({f"Bash: {call.family}" if call.tool == "Bash" else f"{call.tool} tool": call.usd})
+        if run.compaction:
+            sums.update({"Compaction": run.compaction})
+        for call, usd in run.carrying:
+            sums.update({f"Bash: {call.family}" if call.tool == "Bash" else f"{call.tool} tool": usd})
     return {part: usd / len(runs) for part, usd in sums.items()}
 
 

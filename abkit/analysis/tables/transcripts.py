@@ -1,4 +1,4 @@
-"""Tables of what happened inside runs: requests, tool calls, and every start of the agent."""
+"""Tables of what happened inside runs and conversations: requests, tool calls, and every start of the agent."""
 
 from dataclasses import asdict
 
@@ -6,6 +6,7 @@ import pandas as pd
 
 from abkit.analysis.costs.commands import prefix
 from abkit.analysis.costs.cost_split import PricedRequest
+from abkit.analysis.describe import is_measured
 from abkit.analysis.loading.source import Source
 from abkit.formats.ledger import read_ledger
 
@@ -52,6 +53,15 @@ def calls(source: Source) -> pd.DataFrame:
             rows.append((*key, *what, call.failed, call.filtered, call.cut, call.is_rerun, call.usd))
     table = pd.DataFrame(rows, columns=[*KEY, *_CALL, *_CALL_TRUTHS, "cost_usd"])
     return table.astype({"rep": int, "turn": int, "cost_usd": float, **dict.fromkeys(_CALL_TRUTHS, bool)})
+
+
+def along_conversations(runs: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Return the runs that have this measure and are steps of a longer conversation, with their `prompt`, from 1."""
+    runs = runs.reset_index(drop=True)
+    steps = runs[runs["conversation"].fillna("").ne("") & runs["step"].notna()]
+    steps = steps.assign(prompt=steps.groupby("conversation")["step"].rank(method="dense").astype(int))
+    steps = steps[steps.groupby("conversation")["prompt"].transform("max") > 1]
+    return steps[is_measured(steps, column)].sort_values("prompt")
 
 
 def attempts(source: Source) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.analysis.costs.cost_split import account
+from abkit.analysis.costs.cost_split import accounts
 from abkit.analysis.power import ceiling
 from abkit.claude.transcript import Request, Transcript
 from tests.scripted import scripted_run
@@ -31,7 +31,7 @@ def test_the_ceiling_is_what_removing_all_output_really_saves(tmp_path):
 
 def test_each_request_is_priced_by_its_own_context():
     requests = [Request(thread, "claude-haiku-5-5", input=tokens) for thread, tokens in (("", 50_000), ("x", 200_000))]
-    assert account(Transcript(requests=requests)).prompt == pytest.approx(0.05 * 0.1 + 0.2 * 0.5)
+    assert accounts([Transcript(requests=requests)])[0].prompt == pytest.approx(0.05 * 0.1 + 0.2 * 0.5)
 
 
 def test_a_long_command_is_kept_whole(tmp_path):

@@ -2,16 +2,18 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import abkit
-from abkit.analysis.costs.cost_split import Account
+from abkit.analysis.costs.cost_split import Account, PricedRequest
 from abkit.analysis.history import task_mix
-from abkit.analysis.history.monthly import read_bill, with_bill
+from abkit.analysis.history.monthly import part_tested, read_bill, with_bill
 from abkit.analysis.loading.source import read_source
 from abkit.analysis.verdict import compare_all
+from abkit.formats.table.frame import tidy
 from tests import support
-from tests.logs import bash_session, write_log
+from tests.logs import bash_session, reply, says, write_log
 from tests.support import EXAMPLE, made_up_runs
 
 
@@ -23,21 +25,87 @@ def history(tmp_path):
 
 @pytest.fixture
 def judged(tmp_path):
-    def judged(runs):
+    def judged(runs, history=None):
         runs.to_csv(tmp_path / "runs.csv", index=False)
         source = read_source(tmp_path / "runs.csv")
-        return with_bill(compare_all(source.runs, None, None, {}), source, read_bill(None, 100))[0]
+        return with_bill(compare_all(source.runs, None, None, {}), source, read_bill(history, 100))[0]
 
     return judged
 
 
-def test_the_verdict_gives_dollars_a_month_from_the_interval_for_new_tasks(history):
+def test_the_verdict_gives_dollars_a_month_from_the_interval_for_new_tasks(tmp_path):
+    history = write_log(tmp_path / "log.jsonl", reply("short", write=1000), reply("long", write=100_000))
     found = json.loads(support.abkit("verdict", EXAMPLE, "--json", "--history", history).stdout)
-    bill = abkit.History(history).monthly_usd
+    bill = abkit.History(history).monthly_usd * found["monthly_usd"].pop("tested_share")
     expected = {bound: bill * (ratio - 1) for bound, ratio in found["cost_ratio_new_tasks"].items()}
     assert found["monthly_usd"] == pytest.approx(expected)
-    assert "at worst, in about" in found["next_step"] and "only 1 day" in found["warnings"][-1]
-    assert "a bill of $2,000 a month" in abkit.Report(EXAMPLE, history=history, monthly_usd=2000).verdict().body
+    assert 0 < bill < 1 and "at worst, in about" in found["next_step"] and "only 1 day" in found["warnings"][-1]
+    assert "of your $2,000 a month" in abkit.Report(EXAMPLE, history=history, monthly_usd=2000).verdict().body
+
+
+@pytest.fixture
+def long_history(tmp_path):
+    """Five prompts at 20,000 tokens, which are a quarter of the dollars, and then one at 300,000."""
+    turns = [[says("Go on."), reply(f"m{n}", read=size)] for n, size in enumerate([20_000] * 5 + [300_000])]
+    return write_log(tmp_path / "long.jsonl", *(line for turn in turns for line in turn))
+
+
+def summary_file(history, is_older=False):
+    summary = abkit.History(history).to_dict()
+    for each in summary["slices"] if is_older else ():
+        del each["by_context"]
+    path = history.with_suffix(".older.json" if is_older else ".json")
+    path.write_text(json.dumps(summary))
+    return path
+
+
+def test_the_change_applies_only_to_the_dollars_at_context_sizes_that_were_tested(judged, long_history):
+    runs = made_up_runs(0.5, noise=1e-6).assign(context=60_000, cache_read=200_000, turns=4)
+    for place in (long_history, summary_file(long_history)):
+        found = judged(runs, place)
+        assert (found.monthly_usd.tested_share, found.monthly_usd.estimate) == pytest.approx((0.25, -12.5), rel=1e-4)
+        assert (
+            "up to 50,000 tokens, at which you spend 25% of your $100.00 a month. The rest is untested. "
+            "Using B would change the tested $25.00 by −$12.50" in found.next_step
+        )
+    none = judged(runs.assign(context=5000), long_history)
+    assert none.monthly_usd.estimate == 0 and "repay" not in none.next_step
+
+
+def test_sizes_are_tested_up_to_the_ninetieth_percentile_of_the_baselines_dollars(long_history):
+    runs, bill = tidy(made_up_runs(tasks=1, reps=1)[:1]), read_bill(long_history, 100)
+
+    def share(usd_at_the_largest):
+        sizes = [(30_000, 1 - usd_at_the_largest), (400_000, usd_at_the_largest)]
+        run = Account(1, requests=[PricedRequest(False, "", size, 0, 0, 0, usd) for size, usd in sizes])
+        return part_tested(bill, runs, {tuple(runs.loc[0, ["task", "rep", "cond"]]): run}).share
+
+    assert (share(0.09), share(0.11)) == pytest.approx((0.25, 1))
+
+
+def test_an_unknown_share_leaves_the_whole_bill_under_a_condition(judged, history, long_history):
+    bare = made_up_runs(0.5, noise=1e-6)
+    runs, older = bare.assign(context=60_000, cache_read=200_000, turns=4), summary_file(long_history, is_older=True)
+    for found, mend in (
+        (judged(runs), "`--history`"),
+        (judged(runs, [older, history]), "`abkit screen --json`"),
+        (judged(bare, history), "transcripts"),
+    ):
+        assert found.to_dict()["monthly_usd"]["tested_share"] is None
+        assert found.monthly_usd.estimate == pytest.approx(-50, rel=1e-4)
+        assert "If your work is like these tasks" in found.next_step and mend in found.next_step
+    assert judged(runs, [older, summary_file(long_history)]).monthly_usd.tested_share == pytest.approx(0.25)
+
+
+def test_a_plan_values_the_tested_part_and_says_how_many_prompts_would_match(project, long_history):
+    forecast = abkit.plan(project.folder, source=EXAMPLE, effect=0.2)
+    runs = tidy(made_up_runs().assign(context=60_000, cache_read=200_000, turns=4))
+
+    def basis(conversations):
+        return task_mix.with_bill(forecast, runs, {}, conversations, read_bill(long_history, 100)).basis
+
+    assert "20% of $25.00 a month is $5.00" in basis("abc")
+    assert "`abkit tasks mine --prompts 6 --limit 72`" in basis("abc") and "tasks mine" not in basis("aaaaaab")
 
 
 def test_only_a_keep_repays_the_experiment_and_unsound_evidence_gives_no_dollars(judged):
@@ -61,7 +129,8 @@ def test_a_plan_sets_each_tasks_mix_beside_the_teams_and_warns_where_they_differ
     def beside(**parts):
         run = Account(sum(parts.values()))
         run.parts |= parts
-        return task_mix.with_bill(forecast, [("add", run)], read_bill(history, 500))
+        rows = tidy(pd.DataFrame([{"task": "add", "rep": 1, "cond": "A", "cost_usd": run.total, "ok": 1}]))
+        return task_mix.with_bill(forecast, rows, {("add", 1, "A"): run}, ["add"], read_bill(history, 500))
 
     alike, no_bash, all_bash = beside(prompt=8, bash=2), beside(prompt=9.9, bash=0.1), beside(prompt=2, bash=8)
     assert alike.warnings == forecast.warnings and [mix.name for mix in alike.mixes][2:] == ["add"]

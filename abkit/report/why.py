@@ -44,7 +44,10 @@ def _along(comparison: Comparison) -> Markup:
     arms, runs = comparison.evidence.arms, comparison.evidence.shared
     runs = runs.assign(role=runs["cond"].map(dict(zip(arms, ("baseline", "treatment"), strict=True))))
     figures = []
-    for column, subject, unit in (("context", "the context reaches", " tokens"), ("cost_usd", "a run costs", "")):
+    for column, subject, unit in (
+        ("context", "the mean context reaches", " tokens"),
+        ("cost_usd", "the mean run costs", ""),
+    ):
         means = along_conversations(runs, column).groupby(["prompt", "cond"])[column].mean().unstack()
         means = means.reindex(columns=arms).dropna().map(metric_of(column).show)
         words = {

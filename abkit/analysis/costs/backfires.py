@@ -105,7 +105,7 @@ def _fixed_cost(pairs: list[AccountPair]) -> Finding:
     added = fmean(pair.added_prompt_tokens for pair in pairs)
     per_run = added * fmean(pair.treatment.prompt_rate for pair in pairs)
     found = added >= LEAST_ADDED_TOKENS
-    note = "Tokens in a run's first request."
+    note = "Tokens in a conversation's first request."
     output_rate = fmean(pair.treatment.output_rate for pair in pairs)
     if found and output_rate:
         note += (

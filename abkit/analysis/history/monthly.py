@@ -114,7 +114,7 @@ def _with_bill(comparison: Comparison, accounts: Mapping[Key, Account], bill: Bi
             f"{dollars(bill.monthly_usd)} a month {change} {tested.words}"
         )
     elif tested.share:
-        part = f"the tested {dollars(tested.monthly_usd)}"
+        part = f"the tested {dollars(tested.monthly_usd)} a month"
         note = f"{tested.words} Using {comparison.treatment} would change {part} {change}"
     else:
         note = tested.words

@@ -42,11 +42,13 @@ def with_bill(
     """
     if bill is None:
         return outlook
-    worth = _worth(outlook, part_tested(bill, baseline_runs, accounts))
+    tested = part_tested(bill, baseline_runs, accounts)
+    worth = _worth(outlook, tested)
     outlook = replace(outlook, basis=f"{outlook.basis} {worth}", warnings=outlook.warnings + bill.cautions)
     if bill.spend is None:
         return outlook
-    outlook = replace(outlook, basis=f"{outlook.basis} {_length(bill.spend.prompts_in_conversation, conversations)}")
+    length = _length(bill.spend.prompts_in_conversation, conversations, tested)
+    outlook = replace(outlook, basis=f"{outlook.basis} {length}")
     by_task = defaultdict(list)
     for key in baseline_runs[["task", "rep", "cond"]].itertuples(index=False, name=None):
         if key in accounts and accounts[key].total > 0:
@@ -75,13 +77,18 @@ def _worth(outlook: Outlook, tested: Tested) -> str:
     return f"{tested.words} On the tested part, {worth}"
 
 
-def _length(prompts: int | None, conversations: Sequence[str]) -> str:
+def _length(prompts: int | None, conversations: Sequence[str], tested: Tested) -> str:
     """Return how many prompts to a conversation would match the team's work, and how to get them."""
     if prompts is None:
         return "Your history does not count its prompts, so it cannot say how long a conversation should be."
     lengths = Counter(conversations)
     planned = median_high(lengths[name] for name in conversations)
     yours = f"Your median dollar is spent in a conversation of {count(prompts, 'prompt')}"
+    if planned >= prompts and tested.share is not None and tested.share < 0.5:
+        return (
+            f"{yours}, but your prompts fill more context than these tasks do. To test more of your bill, write larger "
+            f"tasks, or give `abkit tasks mine --prompts` more than {planned}."
+        )
     if planned == prompts:
         return f"{yours}, as these tasks have."
     limit = f" --limit {CONVERSATIONS * prompts}" if prompts > 3 else ""

@@ -86,7 +86,7 @@ def test_a_step_after_a_missing_transcript_is_not_split(tmp_path):
 
 def test_the_report_draws_conversations_only_where_there_are_some(tmp_path):
     page = abkit.Report(write_experiment(tmp_path, between="/compact")).why().body
-    assert "At prompt 3 of a conversation, the context reaches 34,260 tokens with A and 19,020 with B" in page
+    assert "At prompt 3 of a conversation, the mean context reaches 34,260 tokens with A and 19,020 with B" in page
     assert "0 times with A and 8 times with B" in page and "Compaction" in page and "prices.toml" not in page
     table = pd.read_csv(tmp_path / "results.csv")
     table.assign(conversation=table["task"], step=1).to_csv(tmp_path / "results.csv", index=False)

@@ -66,7 +66,7 @@ def test_the_change_applies_only_to_the_dollars_at_context_sizes_that_were_teste
         assert (found.monthly_usd.tested_share, found.monthly_usd.estimate) == pytest.approx((0.25, -12.5), rel=1e-4)
         assert (
             "up to 50,000 tokens, at which you spend 25% of your $100.00 a month. The rest is untested. "
-            "Using B would change the tested $25.00 by −$12.50" in found.next_step
+            "Using B would change the tested $25.00 a month by −$12.50" in found.next_step
         )
     none = judged(runs.assign(context=5000), long_history)
     assert none.monthly_usd.estimate == 0 and "repay" not in none.next_step
@@ -105,7 +105,10 @@ def test_a_plan_values_the_tested_part_and_says_how_many_prompts_would_match(pro
         return task_mix.with_bill(forecast, runs, {}, conversations, read_bill(long_history, 100)).basis
 
     assert "20% of $25.00 a month is $5.00" in basis("abc")
-    assert "`abkit tasks mine --prompts 6 --limit 72`" in basis("abc") and "tasks mine" not in basis("aaaaaab")
+    assert "`abkit tasks mine --prompts 6 --limit 72`" in basis("abc")
+    assert "`abkit tasks mine --prompts` more than 8" in basis("a" * 8)  # shorter ones would test even less
+    runs[["context", "cache_read"]] *= 10
+    assert "tasks mine" not in basis("aaaaaab") and "--prompts 6" in basis("a" * 8)
 
 
 def test_only_a_keep_repays_the_experiment_and_unsound_evidence_gives_no_dollars(judged):

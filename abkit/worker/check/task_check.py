@@ -50,11 +50,17 @@ def trial(lane: Lane, start: Start, solved: bool) -> Exit:
 
 def timed_trial(lane: Lane, start: Start, solved: bool, limit_s: float) -> tuple[Exit, float]:
     """Run a trial in which verify has this time limit, and also return the seconds that verify took."""
+    when = "with the solution" if solved else "at the start"
+    return _verify_with(lane, start, start.fix if solved else {}, when, limit_s)
+
+
+def _verify_with(
+    lane: Lane, start: Start, work: dict[str, tree.Blob | None], when: str, limit_s: float
+) -> tuple[Exit, float]:
     lane.prepare(start)
-    if solved:
-        tree.overlay(lane.workspace.path, start.fix)
+    tree.overlay(lane.workspace.path, work)
     lane.workspace.put_back(start)
-    when, started = "with the solution" if solved else "at the start", time.monotonic()
+    started = time.monotonic()
     with with_notices(f"{start.task.name}: verify {when}", limit_s):
         return lane.verify(start, limit_s), time.monotonic() - started
 
@@ -62,6 +68,8 @@ def timed_trial(lane: Lane, start: Start, solved: bool, limit_s: float) -> tuple
 def require_sound(lanes: list[Lane]) -> None:
     """Try each task that is not yet proven, and raise an error that names the unsound ones."""
     first = lanes[0]
+    if misplaced := _misplaced_steps(first):
+        raise AbkitError("\n".join(misplaced.values()))
     # A task's starts follow each other, so that they are likely to share one set-up.
     starts = sorted(first.starts.all, key=lambda start: start.task.name)
     unproven = [start for start in starts if _stored_proof(first, start) is None]
@@ -77,7 +85,8 @@ def check_tasks(lanes: list[Lane]) -> None:
         lane.forget_all()
     if len(unproven) < len(starts):
         say(f"{len(starts) - len(unproven)} of {len(starts)} tasks are proven already, and have not changed since.")
-    faults = _faults(lanes, unproven)
+    faults = _misplaced_steps(lanes[0])
+    faults |= _faults(lanes, [start for start in unproven if start.key not in faults])
     for start in starts:
         if start.key in faults:
             print(f"FAIL {faults[start.key]}")
@@ -116,7 +125,7 @@ def proof_of(lane: Lane, start: Start) -> Proof:
     solved = [trial(lane, start, solved=True)] if start.solution else []
     untouched = trial(lane, start, solved=False)
     proof = proof_from(start, untouched.log, [each.log for each in solved])
-    if not untouched.passed and all(each.passed for each in solved):
+    if not untouched.passed and all(each.passed for each in solved) and not _solved_earlier(lane, start):
         _store(lane, start, proof)
     return proof
 
@@ -146,9 +155,46 @@ def judge(lane: Lane, start: Start, at_start: Exit, with_solution: Exit | None, 
         delay = f"verify hangs at the start, so each run that does not solve the task will wait {limit} for it"
         say(Caution(f"{start.task.path}: {delay}. Lower `verify_timeout_s`, or remove the task.\n{untouched[-1].tail}"))
     fault = _fault_with_solution(lane, solved[0]) if solved else _fault_without_solution(lane, start, at_start)
+    fault = fault or _solved_earlier(lane, start)
     if not fault:
         _store(lane, start, proof_from(start, at_start.log, [each.log for each in solved]))
     return fault
+
+
+def _misplaced_steps(lane: Lane) -> dict[str, str]:
+    """Return what is wrong with each step's place in its conversation, by its start's key. No proof covers that."""
+    faults = {}
+    for start in lane.starts.by_task.values():
+        task, holds = start.task, start.repository.history_holds
+        earlier = [lane.starts.by_task[each.name] for each in lane.experiment.steps_before(task)]
+        if not earlier and not task.front.commit and (task.front.step or 0) > 1:
+            faults[start.key] = (
+                f"{task.path}: step {task.front.step} has no `commit`, so it goes on from the agent's work, but no "
+                f"step of {task.conversation!r} comes before it. Restore that step, or correct `conversation`. If "
+                "this is the first prompt, give it `step: 1`."
+            )
+        elif telling := next((each for each in earlier if holds(each.commit, start.solution)), None):
+            faults[start.key] = (
+                f"{task.path}: its solution is already in the start of an earlier step, {telling.task.path.name}, "
+                "where the agent could read it. Number the steps oldest first, or move one to another conversation."
+            )
+    return faults
+
+
+def _solved_earlier(lane: Lane, start: Start) -> str | None:
+    """Return what is wrong with a step that goes on from the agent's work, if the latest solution leaves it none."""
+    earlier = start.previous
+    while earlier and not earlier.solution:
+        earlier = earlier.previous
+    if earlier is None:
+        return None
+    limit_s, when = lane.experiment.config.verify_timeout_s, f"after {earlier.task.name}"
+    if not _verify_with(lane, start, earlier.fix, when, limit_s)[0].passed:
+        return None
+    return (
+        f"verify already passes with the solution of {earlier.task.path.name}, which this step goes on from, so doing "
+        "nothing would count as a success. Add a test that is red until this step's own work is done."
+    )
 
 
 def _faults(lanes: list[Lane], starts: list[Start]) -> dict[str, str]:

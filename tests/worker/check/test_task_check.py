@@ -5,7 +5,7 @@ import pytest
 from abkit.errors import AbkitError
 from abkit.formats.experiment import read_experiment
 from abkit.harness.free_check import prove_tasks
-from abkit.worker.check.task_check import judge, trial
+from abkit.worker.check.task_check import judge, proof_of, trial
 from abkit.worker.local import open_lanes
 from tests.support import commit, write_files
 
@@ -95,3 +95,41 @@ def test_a_task_that_fails_only_beside_others_is_tried_alone(project, tally, cap
     project.task("other", solution=commit(project.repo, {}))
     prove_tasks(project.folder, jobs=2)
     assert capsys.readouterr().out.count("ok   ") == 2
+
+
+def test_a_start_that_holds_a_later_steps_solution_is_refused_though_both_are_proven(project):
+    project.task("add", solution=project.solution)
+    half = commit(project.repo, {"half.py": ""})
+    project.task("half", commit=project.solution, solution=half, verify="test -f half.py")
+    prove_tasks(project.folder)
+    project.task("add", commit=project.start, solution=project.solution, conversation="sums", step=2)
+    project.task("half", commit=project.solution, solution=half, verify="test -f half.py", conversation="sums", step=1)
+    refusal = pytest.raises(AbkitError, match=r"add\.md: its solution is already in .* half\.md.*oldest first")
+    with open_lanes(read_experiment(project.folder)) as lanes, refusal:
+        lanes.require_sound_tasks()
+    project.task("half", commit=project.solution, solution=half, verify="test -f half.py", conversation="sums", step=3)
+    prove_tasks(project.folder)
+
+
+def test_a_follow_up_whose_first_step_is_gone_is_refused_though_it_is_proven(project, capsys):
+    project.task("add", conversation="sums", step=1)
+    prove_tasks(project.folder)
+    project.task("add", conversation="sums", step=2)
+    with pytest.raises(AbkitError, match="1 of 1 tasks are unsound"):
+        prove_tasks(project.folder)
+    assert "add.md: step 2 has no `commit`" in capsys.readouterr().out
+    project.task("add", conversation="sums", step=2, commit=project.start)
+    prove_tasks(project.folder)
+
+
+def test_a_follow_up_that_the_step_before_has_solved_is_refused_whatever_was_proven(project, capsys):
+    half = commit(project.repo, {"half.py": ""})
+    project.task("add", conversation="sums", step=1, solution=project.solution)
+    project.task("half", conversation="sums", step=2, solution=half, verify="test -f half.py")
+    prove_tasks(project.folder)
+    project.task("add", conversation="sums", step=1, solution=half)
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        proof_of(lanes.lane(), lanes.starts.by_task["half"])  # as a worker does before a run
+    with pytest.raises(AbkitError, match="1 of 2 tasks are unsound"):
+        prove_tasks(project.folder)
+    assert "half.md: verify already passes with the solution of add.md" in capsys.readouterr().out

@@ -73,9 +73,10 @@ def _probes(kept: list[break_even.Family], excluded: dict[str, str]) -> list[str
 
 
 def _tasks_in(experiment: Experiment, scope: list[str], folder: Path) -> list[str]:
-    """Return the paths, from `folder`, of the tasks whose kind is in the scope."""
+    """Return the paths, from `folder`, of the tasks whose kind is in the scope, and of the steps that they need."""
     chosen = [task for task in experiment.tasks if task.front.kind in scope]
-    return [os.path.relpath(task.path, folder) for task in chosen]
+    chosen += [step for task in chosen if not task.front.commit for step in experiment.steps_before(task)]
+    return [os.path.relpath(task.path, folder) for task in experiment.tasks if task in chosen]
 
 
 def _write_restricted_hooks(folder: Path, setup: arm_setup.Setup, prefixes: list[str]) -> None:

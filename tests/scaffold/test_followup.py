@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import read_config
+from abkit.formats.experiment import read_config, read_experiment
 from abkit.harness.free_check import check
-from abkit.scaffold.followup import followup
+from abkit.scaffold.followup import _tasks_in, followup
 from example import demo
 from tests.support import RELEASED_EXAMPLE, hook
 
@@ -74,3 +74,10 @@ def test_a_real_rtk_honours_the_block_that_the_report_offers(example, capsys):
     (restricted / "restricted" / "rtk" / "config.toml").write_text("[hooks\n")
     with pytest.raises(AbkitError, match="still rewrites `cat logs/"):
         check(restricted)
+
+
+def test_a_step_in_the_scope_brings_the_steps_whose_work_it_continues(project):
+    project.task("add", kind="bug", conversation="sums", step=1)
+    project.task("more", kind="logs", conversation="sums", step=2)
+    project.task("last", kind="bug", conversation="sums", step=3)
+    assert _tasks_in(read_experiment(project.folder), ["logs"], project.tasks) == ["add.md", "more.md"]

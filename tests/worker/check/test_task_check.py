@@ -122,6 +122,7 @@ def test_a_follow_up_whose_first_step_is_gone_is_refused_though_it_is_proven(pro
     prove_tasks(project.folder)
 
 
+@pytest.mark.slow
 def test_a_follow_up_that_the_step_before_has_solved_is_refused_whatever_was_proven(project, capsys):
     half = commit(project.repo, {"half.py": ""})
     project.task("add", conversation="sums", step=1, solution=project.solution)

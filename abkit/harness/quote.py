@@ -106,6 +106,7 @@ def _stranded(session: Session, purpose: str, pairs: list[Pair]) -> list[Attempt
     for pair in pairs:
         for arm, next_step in {run.arm: run.task for run in reversed(pair.runs)}.items():
             done = store.steps_done(purpose, pair, arm)
+            done = [each for each in done if each.task not in {run.task for run in pair.runs if run.arm == arm}]
             if done and (next_step, pair.rep, arm) not in awaited and not store.handover(done[-1]):
                 stranded += done
     return stranded

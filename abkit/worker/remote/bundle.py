@@ -56,7 +56,8 @@ def describe(experiment: Experiment, starts: Starts) -> Bundle:
     changes = {"repo": f"../{_REPO}", "tasks": [], "commit": starts.commit, "arms": arms}
     tasks = []
     for start in starts.by_task.values():
-        front = start.task.front.model_copy(update={"commit": start.commit, "solution": start.solution})
+        commit = start.task.front.commit and start.commit  # a step with none goes on from the agent's work
+        front = start.task.front.model_copy(update={"commit": commit, "solution": start.solution})
         tasks.append(replace(start.task, front=front, path=Path(start.task.path.name)))
     key = digest(_commits(starts), deny_rules([experiment.repo]), list(files), *files.values())
     described = Experiment(Path(), experiment.config.model_copy(update=changes), tasks)

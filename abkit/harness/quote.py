@@ -66,8 +66,9 @@ def cautions(experiment: Experiment, plan: Plan) -> Iterator[Caution]:
     needed = pairs_to_keep(config.decision.success_margin, alpha_per_treatment(len(config.arms) - 1))
     if pairs < needed:
         yield Caution(f"keep needs {needed} pairs even when every run passes, and this plan has {pairs}. Add tasks.")
-    elif len(plan.tasks) < MIN_TASKS:
-        yield Caution(f"keep needs {MIN_TASKS} tasks, since a saving must hold for new ones. Add tasks.")
+    elif len(set(map(plan.conversation_of, plan.tasks))) < MIN_TASKS:
+        unit = "conversations" if plan.conversations else "tasks"
+        yield Caution(f"keep needs {MIN_TASKS} {unit}, since a saving must hold for new ones. Add {unit}.")
     elif config.stop_early and len(plan.looks) == 1 and not plan.extensions:
         yield Caution(f"stop_early has no effect on {pairs} pairs: it takes nearly that many to keep a tool.")
     if config.decision.max_cost_rise:

@@ -104,13 +104,14 @@ def _with_bill(comparison: Comparison, accounts: Mapping[Key, Account], bill: Bi
         return replace(comparison, monthly_usd=MonthlyChange(), next_step=f"{comparison.next_step} {note}")
     tested = part_tested(bill, comparison.evidence.baseline_runs, accounts)
     estimate, low, high = (tested.monthly_usd * (bound - 1) for bound in (ratio.estimate, ratio.low, ratio.high))
+    use = "clearing between them" if comparison.limit else f"using {comparison.treatment} everywhere"
     change = f"by {dollars(estimate, True)} ({dollars(low, True)} to {dollars(high, True)})."
     if comparison.verdict == "keep" and estimate < 0:
         at_worst = f"at worst, in {in_months(spent / -high)}" if high < 0 else "at worst, it never would"
         change += f" That would repay the experiment's {dollars(spent)} in {in_months(spent / -estimate)}; {at_worst}."
     if tested.share is None:
         note = (
-            f"If your work is like these tasks, using {comparison.treatment} everywhere would change a bill of "
+            f"If your work is like these tasks, {use} would change a bill of "
             f"{dollars(bill.monthly_usd)} a month {change} {tested.words}"
         )
     elif tested.share:

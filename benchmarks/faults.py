@@ -1,28 +1,33 @@
 """Kill collection at 50 seeded moments, with 429s, 529s and cut streams mixed in, and resume each time.
 
-The tasks write binary and ignored files that verify needs. After a kill, the cache folder may be deleted, and an older
-results.csv saved over the current one.
+Each collection has a task that stands alone, and a conversation of three whose second step goes on from the first's
+work. The tasks write binary and ignored files that verify needs. After a kill, the cache folder may be deleted, and
+an older results.csv saved over the current one.
 """
 
 import fcntl
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
 import time
 from collections import Counter
+from dataclasses import replace
 
 from abkit.loopback.server import Reply
 from abkit.worker.folders import cache_folder
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
-from tests.support import ABKIT_NO_BACK_OFF, FIX, Project, agent, is_task, wait_for
+from tests.support import ABKIT_NO_BACK_OFF, FIX, SUMMARY, Project, agent_by_step, asks_for_summary, wait_for
 
 KILLS = 50
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 BUILD = r"mkdir dist && printf '\0\377' > dist/app && printf '\0\376' > logo.png"
 VERIFY = "sleep 0.4; [ -s dist/app -a -s logo.png ] && bin/verify"
+COMMANDS = {"alone": [BUILD, FIX], "one": [BUILD, FIX], "two": ["touch two", "true"], "three": [BUILD, FIX]}
+EARLIER = {"alone": [], "one": [], "two": ["one"], "three": ["one", "two"]}  # the prompts that each must find
 
 
 def is_unlocked(cache):
@@ -51,28 +56,32 @@ def meddle(project, chance, tally):
 
 
 def trial(seed):
-    chance, weather, model, tally = (
-        random.Random(seed),
-        random.Random(-seed),
-        agent(BUILD, FIX, delay_s=0.05),
-        Counter(),
-    )
+    chance, weather, model, tally = random.Random(seed), random.Random(-seed), agent_by_step(**COMMANDS), Counter()
+    between = chance.choice([None, None, "/compact", "/clear"])
 
     def unreliable(conversation):
         if (luck := weather.random()) < 0.15:
             tally["API faults"] += 1
             return Reply("x", cut=True) if luck < 0.05 else Reply("Busy", status=429 if luck < 0.1 else 529)
-        tally["last replies"] += is_task(conversation) and len(conversation.results) == 2
-        return model(conversation)
+        reply, prompts = model(conversation), re.findall(r"Fix add \((\w+)\)", conversation.text)
+        if prompts and not asks_for_summary(conversation):
+            tally["last replies"] += not reply.calls
+            does = between if "Be terse." in conversation.text and EARLIER[prompts[-1]] else None
+            is_right = prompts[:-1] == ([] if does else EARLIER[prompts[-1]])
+            tally["wrong contexts"] += not is_right or (SUMMARY in conversation.text) != (does == "/compact")
+        return replace(reply, delay_s=0.05)
 
     with scratch(unreliable) as (root, stand_in):
         project, jobs = Project(root, {".gitignore": "dist/\n"}), str(chance.choice([1, 2]))
-        project.task("sum")
+        project.converse("sums", "one", "two", "three")
+        project.task("two", conversation="sums", step=2, verify=f"test -e two || exit 1; {VERIFY}")
+        project.task("alone")
+        project.treat(append_system_prompt="Be terse.", **({"between": between} if between else {}))
         project.set(verify=VERIFY, sandbox={"mode": chance.choice(["auto", "off"])})
         os.environ["CLAUDE_CODE_MAX_RETRIES"] = str(chance.choice([0, 1]))
         command = [*ABKIT_NO_BACK_OFF, "collect", project.folder, "--yes", "--jobs", jobs]
         collector = subprocess.Popen(command, stderr=subprocess.DEVNULL, start_new_session=True)
-        attempts = chance.randint(1, 6)
+        attempts = chance.randint(1, 10)
         wait_for(lambda: len(project.attempts) >= attempts)
         time.sleep(chance.uniform(0, 0.8))
         os.killpg(collector.pid, chance.choice(SIGNALS))
@@ -81,6 +90,7 @@ def trial(seed):
         wait_for(lambda: not project.processes(), seconds=10)
         wait_for(lambda: is_unlocked(cache_folder()), seconds=30)
         tally["finished but not yet graded"] += any(project.folder.glob("pending/*.tar"))
+        tally["conversations left half done"] += any(project.folder.glob("pending/after-*"))
         meddle(project, chance, tally)
         subprocess.run(command, check=True, capture_output=True)
 
@@ -95,10 +105,10 @@ def trial(seed):
         ]
         tally["void attempts"] += sum(bool(attempt.void) for attempt in booked)
         tally["wrong rows"] += sorted((r["task"], r["cond"], r["ok"]) for r in rows) != [
-            (t, a, True) for t in ("add", "sum") for a in "AB"
+            (t, a, True) for t in sorted(COMMANDS) for a in "AB"
         ]
         tally["finished runs lost or paid twice"] += (
-            rows[: len(before)] != before or bool(finished) or tally["last replies"] > 4 + len(stopped)
+            rows[: len(before)] != before or bool(finished) or tally["last replies"] > 8 + len(stopped)
         )
         tally["spend astray"] += not -1e-6 <= unbooked <= in_flight + 1e-6
         tally["exact to the cent's thousandth"] += abs(unbooked) < 1e-5
@@ -112,7 +122,7 @@ def main():
     for seed in range(1, KILLS + 1):
         total.update(trial(seed))
     table([f"Over {KILLS} trials", "Count"], *total.items())
-    faults = ("wrong rows", "finished runs lost or paid twice", "spend astray", "processes left")
+    faults = ("wrong rows", "wrong contexts", "finished runs lost or paid twice", "spend astray", "processes left")
     target(
         "every trial ends with the planned rows, the served spend and no process",
         not any(total[name] for name in faults),

@@ -164,7 +164,7 @@ def agent_by_step(**steps):
 
 
 def asks_for_summary(conversation):
-    return "<analysis>" in json.dumps(conversation.body["messages"][-2:])
+    return "Respond with TEXT ONLY" in json.dumps(conversation.body["messages"][-2:])
 
 
 def is_task(conversation):

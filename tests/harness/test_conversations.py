@@ -17,6 +17,7 @@ from abkit.loopback.server import Reply
 from abkit.worker import conversation
 from abkit.worker.conversation import CODE_HAS_MOVED
 from abkit.worker.folders import cache_folder
+from benchmarks.conversations import saving
 from tests.harness.fake_site import Run
 from tests.made_up_secrets import SHAPED
 from tests.support import FIX, SUMMARY, agent_by_step, asks_for_summary, commit, contents, wait_for
@@ -255,3 +256,8 @@ def test_an_extension_adds_whole_conversations_and_no_step_to_one_that_has_ended
     abkit.collect(project.folder, spend=True)
     assert [job.task for job in site.runs[4:]] == ["four", "five"] * 2
     assert read_plan(project.folder).conversations == {"one": "sums", "two": "sums", "four": "more", "five": "more"}
+
+
+@pytest.mark.slow
+def test_a_filter_saves_more_on_a_conversation_than_on_its_tasks_alone(machine):
+    assert saving(as_conversation=True) > saving(as_conversation=False) + 0.05 > 0.1

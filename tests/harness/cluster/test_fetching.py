@@ -11,7 +11,7 @@ import pytest
 
 import abkit
 from abkit.formats.ledger import RUN, STAYED_AWAY
-from tests.support import FIX, agent, wait_for
+from tests.support import FIX, agent, agent_by_step, wait_for
 from tests.support import abkit as run_abkit
 
 pytestmark = pytest.mark.slow
@@ -53,6 +53,30 @@ def test_a_worker_that_comes_back_brings_its_finished_run(project, cluster, api,
         assert collector.wait(120) == 0
     assert [row["ok"] for row in project.rows] == [True, True] and len(api.starts) == len(runs(project)) == 2
     assert "No finished run was paid for again" in abkit.Report(project.folder).checks().body
+
+
+def test_a_conversation_goes_on_elsewhere_when_its_worker_stays_away(project, cluster, api):
+    project.converse("sums", "one")
+    project.task("two", conversation="sums", step=2, verify="test -e two && bin/verify")
+    project.set(cluster={"grace_s": 10})
+    seen, model = [], agent_by_step(one=[f"pwd; {FIX}"], two=["touch two"])
+    api.model = lambda request: seen.append(request) or model(request)
+    api.hold_when = lambda request: "(two)" in request.text
+    cluster.start_workers("first")
+    command = [sys.executable, "-m", "abkit", "collect", project.folder, "--yes", "--cluster", cluster.address]
+    with subprocess.Popen(command) as collector:
+        assert api.is_holding.wait(120)
+        cluster.start_workers("second")
+        cluster.kill("first")
+        assert collector.wait(180) == 0
+    assert [(row["task"], row["worker"], row["ok"]) for row in project.rows] == [
+        ("one", "first", True),
+        ("two", "second", True),
+        ("one", "second", True),
+        ("two", "second", True),
+    ]
+    resumed = next(request for request in seen if "(two)" in request.text)
+    assert "home-second" in resumed.results[0].text and "home-first" not in resumed.text and len(api.starts) == 2
 
 
 @pytest.mark.parametrize("victim", ["harness", "scheduler"])

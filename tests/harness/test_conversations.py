@@ -69,6 +69,11 @@ def test_a_step_holds_the_earlier_ones_unless_they_are_cleared_or_compacted(proj
     assert paid_usd(project) == pytest.approx(sum(stand_in.served_usd))
     assert not (project.folder / "pending").exists()
 
+    runs = abkit.load(project.folder).set_index(["cond", "step"])
+    assert (runs["unexplained_usd"].abs() < 0.05 * runs["cost_usd"]).all()
+    assert runs["prompt_usd"]["A", 3] == pytest.approx(runs["prompt_usd"]["A", 2], rel=0.2)
+    assert (runs["compaction_usd"] > 0).tolist() == (runs["compactions"] > 0).tolist()
+
 
 def follow_up(project):
     """Step one fixes add(). Step two has no commit, and its solution brings double() with a test."""

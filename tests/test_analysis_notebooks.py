@@ -49,7 +49,7 @@ def test_explore_makes_one_comparison_throughout_and_draws_every_task(tmp_path, 
     runs.loc[runs["cond"] == "C", "cost_usd"] *= 0.5
     runs.to_csv(tmp_path / "runs.csv", index=False)
     variables = run_cells("explore", tmp_path / "runs.csv", baseline=baseline)
-    by_task, overall, _ = variables["figures"]
+    by_task, overall, *_ = variables["figures"]
     controls, view = variables["explorer"].figures().children
     assert f"compares {arms[1]} with {arms[0]}" in capsys.readouterr().out
     assert "against" not in repr(variables["results"])

@@ -1,5 +1,6 @@
 """How often the interval for new tasks covers the truth, and how often each verdict is given: 1,000 draws a cell."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Case(NamedTuple):
     stop_early: bool = False
     steps: int = 1  # of a conversation, whose effect they share
     share_runs: bool = False  # and its noise and failures too
+    follow_ups: bool = False  # each later step goes on from the agent's work
     ignored: bool = False  # the steps are judged as tasks that stand alone
 
     def __str__(self):
@@ -36,6 +38,7 @@ class Case(NamedTuple):
         notes = {
             f"conversations of {self.steps}": self.steps > 1,
             "sharing noise and failures": self.share_runs,
+            "as follow-ups": self.follow_ups,
             "judged as single tasks": self.ignored,
             "on every task": self.effect == "none",
             "equal success": self.success == "same" and not self.drop,
@@ -75,6 +78,7 @@ CONVERSATIONS_SMALL_SAVING = [case._replace(ratio=0.85) for case in CONVERSATION
 CONVERSATIONS_DROP = [DROP[0]._replace(tasks=36, reps=1, steps=3, share_runs=shared) for shared in (False, True)]
 CASES = [*NO_EFFECT, *SAME_SUCCESS, *NO_EFFECT_ANYWHERE, *SMALL_SAVING, *SAVING, Case(36, 1, 0.6), *DROP, TWO_KINDS]
 CASES += [*CONVERSATIONS, *(case._replace(ignored=True) for case in CONVERSATIONS[::2]), *CONVERSATIONS_SAVING]
+CONVERSATIONS_DROP += [CONVERSATIONS_DROP[1]._replace(tasks=tasks, follow_ups=True) for tasks in (36, 72)]
 CASES += [*CONVERSATIONS_SMALL_SAVING, *CONVERSATIONS_DROP]
 
 
@@ -89,6 +93,8 @@ def rates_of(name, case):
     for _ in range(DRAWS):
         count = case.tasks // case.steps
         sample = draw_conversations(tasks, count, case.steps, case.reps, random, ratio * kept, kept, case.share_runs)
+        if case.follow_ups:
+            sample = replace(sample, follow_ups=tuple(task for task in range(case.tasks) if task % case.steps))
         if case.ignored:
             sample = sample.apart()
         ruling, _ = simulate_looks(sample, kind, Decision(), looks)

@@ -160,7 +160,8 @@ class Evidence:
         cost[cells] = values
         ok[cells] = runs["ok"].fillna(0)
         ran[cells] = 1
-        return Sample(keys[:, 0], keys[:, 1], cost, ok, ran, self.conversations)
+        follow_ups = tuple(np.flatnonzero(np.isin(self.tasks, self.plan.continuing)).tolist()) if self.plan else ()
+        return Sample(keys[:, 0], keys[:, 1], cost, ok, ran, self.conversations, follow_ups)
 
     @cached_property
     def flags(self) -> set[str]:

@@ -1,6 +1,6 @@
 """Estimate each task's cost, noise and success from baseline runs, to plan an experiment with."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -17,7 +17,9 @@ PAUSE = 10  # times the usual time between two runs; after more than that, colle
 MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
 
 
-def noise_of(runs: pd.DataFrame, conversations: list[list[str]], seconds: float | None = None) -> Noise:
+def noise_of(
+    runs: pd.DataFrame, conversations: list[list[str]], seconds: float | None = None, follow_ups: Container[str] = ()
+) -> Noise:
     """Return what the runs tell about these conversations' tasks. Those with no runs take after the others, in turn."""
     tasks = [task for steps in conversations for task in steps]
     known = measured(runs, "cost_usd")
@@ -40,6 +42,7 @@ def noise_of(runs: pd.DataFrame, conversations: list[list[str]], seconds: float 
         seconds=seconds,
         df=df,
         steps=np.array([len(steps) for steps in conversations]),
+        follow_ups=tuple(number for number, task in enumerate(tasks) if task in follow_ups),
     )
 
 

@@ -238,6 +238,11 @@ class Experiment:
         """Whether any conversation has more than one step."""
         return len(self.conversations) < len(self.tasks)
 
+    @property
+    def follow_ups(self) -> list[str]:
+        """The names of the steps that go on from the agent's own work."""
+        return [task.name for steps in self.conversations.values() for task in steps[1:] if not task.front.commit]
+
     def steps_before(self, task: Task) -> list[Task]:
         """Return the tasks that come before this one in its conversation."""
         steps = self.conversations.get(task.conversation, [])

@@ -135,7 +135,8 @@ def _forecast(session: Session, source: Source, effect: float | None, bill: Bill
         )
     is_own = source.places[0] == session.store.home(PILOT)
     attempts = session.store.attempts() if is_own else read_ledger(source.folder).values() if source.folder else ()
-    noise = noise_of(runs, shuffled_conversations(session.experiment.tasks), seconds_per_run(attempts))
+    in_order = shuffled_conversations(session.experiment.tasks)
+    noise = noise_of(runs, in_order, seconds_per_run(attempts), session.experiment.follow_ups)
     accounts = [(task, account) for (task, _, its_arm), account in source.accounts.items() if its_arm == arm]
     most_saved = ceiling([account for _, account in accounts])
     basis = _basis(runs, arm, tasks, has_repeats=bool(noise.df))

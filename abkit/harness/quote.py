@@ -62,10 +62,11 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
 
 def cautions(experiment: Experiment, plan: Plan) -> Iterator[Caution]:
     """Yield a warning for each way in which this design cannot give the answer that the user expects."""
-    config, pairs = experiment.config, plan.target
+    config, pairs = experiment.config, sum(task not in plan.continuing for task, _ in plan.order[: plan.target])
     needed = pairs_to_keep(config.decision.success_margin, alpha_per_treatment(len(config.arms) - 1))
     if pairs < needed:
-        yield Caution(f"keep needs {needed} pairs even when every run passes, and this plan has {pairs}. Add tasks.")
+        has = f"{pairs} that are no follow-ups" if plan.continuing else pairs
+        yield Caution(f"keep needs {needed} pairs even when every run passes, and this plan has {has}. Add tasks.")
     elif len(set(map(plan.conversation_of, plan.tasks))) < MIN_TASKS:
         unit = "conversations" if plan.conversations else "tasks"
         yield Caution(f"keep needs {MIN_TASKS} {unit}, since a saving must hold for new ones. Add {unit}.")

@@ -81,13 +81,15 @@ class Sample:
     ok: Array  # [arm, column]
     ran: Array  # [arm, column]
     conversation: Array  # [task] 0 … conversations − 1
+    follow_ups: tuple[int, ...] = ()  # the tasks that go on from the agent's work, and so fail with the step before
 
     def where(self, columns: Array) -> "Sample":
         """Return the sample of these columns, with its tasks and conversations numbered from 0 again."""
         kept, task = np.unique(self.task[columns], return_inverse=True)
         conversation = np.unique(self.conversation[kept], return_inverse=True)[1]
         runs = self.cost[:, columns], self.ok[:, columns], self.ran[:, columns]
-        return Sample(task, self.rep[columns], *runs, conversation)
+        follow_ups = tuple(np.flatnonzero(np.isin(kept, self.follow_ups)).tolist()) if self.follow_ups else ()
+        return Sample(task, self.rep[columns], *runs, conversation, follow_ups)
 
     def apart(self) -> "Sample":
         """Return the sample with each task as a conversation of its own."""
@@ -247,7 +249,10 @@ def success_delta(sample: Sample, alpha: float, on_these_tasks: bool = False) ->
         terms = sample.spread_within(_success_gap(sample.shifts) / tasks)
         variance = float(np.where(sample.lone, when_dropped**2, terms).sum())
     z_squared = float(ndtri(1 - alpha / 2)) ** 2
-    floor = z_squared / (sample.pairs + z_squared)  # keeps 48 of 48 against 48 of 48 from reading as certainty
+    pairs = sample.pairs - (
+        sample.ran.all(axis=0)[np.isin(sample.task, sample.follow_ups)].sum() if sample.follow_ups else 0
+    )
+    floor = z_squared / (pairs + z_squared)  # keeps 48 of 48 against 48 of 48 from reading as certainty
     half = math.sqrt(z_squared * variance + floor**2)
     return Interval(delta, max(delta - half, -1.0), min(delta + half, 1.0))
 

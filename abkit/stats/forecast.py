@@ -31,6 +31,7 @@ class Noise:
     seconds: float | None  # of a mean run, with its set-up and verify
     df: int  # the degrees of freedom behind `sd`
     steps: Array  # how many of the tasks each conversation has
+    follow_ups: tuple[int, ...] = ()  # the tasks that go on from the agent's work
 
     def steps_for(self, tasks: int) -> Array:
         """Return the lengths of the first conversations that hold this many tasks. Further ones repeat these."""
@@ -119,6 +120,10 @@ def chance_with_more(sample: Sample, conversations: int, decision: Decision, alp
             sample.ok[:, columns],
             sample.ran[:, columns],
             np.r_[sample.conversation, len(sample.steps) + np.repeat(np.arange(conversations), lengths[drawn])],
+            (
+                *sample.follow_ups,
+                *len(sample.conversation) + np.flatnonzero(np.isin(sample.task[added], sample.follow_ups)),
+            ),
         )
         decided += rule(extended, None, decision, alpha).decisive
     return decided / draws
@@ -144,4 +149,5 @@ def _draw(noise: Noise, steps: Array, reps: int, saving: float, random: np.rando
     mean, sd = np.vstack([noise.cost[like], noise.cost[like] * effect[task]]), noise.sd[like]
     cost = mean * np.exp(sd * random.standard_normal(mean.shape) - sd**2 / 2)
     ok = (random.random(mean.shape) < noise.success[like]).astype(float)
-    return Sample(task, rep, cost, ok, np.ones(mean.shape), conversation)
+    follow_ups = tuple(np.flatnonzero(np.isin(like[::reps], noise.follow_ups)).tolist())
+    return Sample(task, rep, cost, ok, np.ones(mean.shape), conversation, follow_ups)

@@ -266,3 +266,12 @@ def test_an_extension_adds_whole_conversations_and_no_step_to_one_that_has_ended
 @pytest.mark.slow
 def test_a_filter_saves_more_on_a_conversation_than_on_its_tasks_alone(machine):
     assert saving(as_conversation=True) > saving(as_conversation=False) + 0.05 > 0.1
+
+
+@pytest.mark.parametrize(("commit", "reason"), [("start", "saves"), (None, "success_unproven")])
+def test_follow_ups_fail_together_so_they_do_not_prove_that_success_holds(project, site, commit, reason):
+    for name in "abcdefgh":
+        project.converse(name, f"{name}1", f"{name}2", f"{name}3", commit=commit)
+    site.agent = lambda job: Run(usd=(1 if job.arm == "A" else 0.5) + ord(job.task[0]) / 1000)
+    abkit.collect(project.folder, spend=True)
+    assert abkit.compare(abkit.load(project.folder)).reason == reason

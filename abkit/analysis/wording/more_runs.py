@@ -38,6 +38,7 @@ def to_settle(comparison: Comparison) -> str:
     elif to_mine <= 0 and plan.target < len(plan.order):
         pairs, step = len(left), f"Set `reps = {plan.most_reps}` and collect again"
     else:
-        to_mine, prompts = max(to_mine, 1), f" --prompts {round(length)}" if grouped else ""
-        pairs, step = len(left) + to_mine, f"Add {to_mine} with `abkit tasks mine{prompts}`, and collect again"
+        to_mine = max(to_mine, 1)
+        command = f"abkit tasks mine --limit {to_mine} --prompts {round(length)}"
+        pairs, step = len(left) + to_mine, f"Add {to_mine} with `{command}`, and collect again"
     return f"{said}. {step}, which runs {count(pairs, 'pair')} for about {dollars(pairs * pair_usd)}."

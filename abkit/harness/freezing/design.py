@@ -74,7 +74,7 @@ class Design:
         steps = [task for task in self.experiment.tasks if task.name in names and task.front.conversation]
         return {
             "conversations": {task.name: task.conversation for task in steps},
-            "continuing": [task.name for task in steps if self.experiment.steps_before(task) and not task.front.commit],
+            "continuing": [name for name in self.experiment.follow_ups if name in names],
         }
 
     def resized(self, plan: Plan, reps: int, pairs: int) -> Plan:

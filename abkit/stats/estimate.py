@@ -249,9 +249,9 @@ def success_delta(sample: Sample, alpha: float, on_these_tasks: bool = False) ->
         terms = sample.spread_within(_success_gap(sample.shifts) / tasks)
         variance = float(np.where(sample.lone, when_dropped**2, terms).sum())
     z_squared = float(ndtri(1 - alpha / 2)) ** 2
-    pairs = sample.pairs - (
-        sample.ran.all(axis=0)[np.isin(sample.task, sample.follow_ups)].sum() if sample.follow_ups else 0
-    )
+    pairs = sample.pairs
+    if sample.follow_ups:
+        pairs -= int(sample.ran[:, np.isin(sample.task, sample.follow_ups)].all(axis=0).sum())
     floor = z_squared / (pairs + z_squared)  # keeps 48 of 48 against 48 of 48 from reading as certainty
     half = math.sqrt(z_squared * variance + floor**2)
     return Interval(delta, max(delta - half, -1.0), min(delta + half, 1.0))

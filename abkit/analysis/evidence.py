@@ -41,6 +41,7 @@ class Evidence:
         runs = self.recorded
         set_aside = runs["outcome"] == "infrastructure"
         errored_for_free = (runs["is_error"] == 1) & (runs["cost_usd"] == 0)
+        errored_for_free &= runs["position"].isna() | ~(runs["step"] > 1)  # a step can be refused for its own context
         if errored_for_free.any():
             used = runs[["input", "output", "cache_read", "cache_create", "tools"]].sum(axis=1, min_count=1)
             set_aside |= errored_for_free & (used == 0) & (runs["ok"] != 1)

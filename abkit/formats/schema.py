@@ -122,6 +122,8 @@ def _explain(model: type[BaseModel], problem: Any, path: Path | str, text: str) 
     if problem["type"] == "missing":
         return f"{path}: {name} is missing. Add it."
     rule = problem["msg"].removeprefix("Value error, ").replace("Input should", "It should")
+    if problem["type"] == "int_parsing":
+        rule = "It should be a whole number"
     if problem["type"] == "string_type":
         rule = "It should be text: put it in quotes"
     if not name:

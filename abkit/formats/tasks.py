@@ -74,7 +74,10 @@ def conversations_of(tasks: list[Task]) -> dict[str, list[Task]]:
         if bool(task.front.conversation) != (task.front.step is not None):
             raise AbkitError(f"{task.path}: conversation and step go together. Give both, or neither.")
         conversations.setdefault(task.conversation, []).append(task)
+    spellings = {name.casefold(): name for name, steps in conversations.items() if steps[0].front.conversation}
     for name, steps in conversations.items():
+        if steps[0].front.conversation and (other := spellings[name.casefold()]) != name:
+            raise AbkitError(f"{steps[0].path}: the conversation is spelt {name!r} and {other!r}. Spell it one way.")
         steps.sort(key=lambda task: task.front.step or 0)
         for earlier, task in pairwise(steps):
             if alone := next((each for each in (earlier, task) if not each.front.conversation), None):

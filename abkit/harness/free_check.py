@@ -8,7 +8,7 @@ from pathlib import Path
 from abkit.analysis.baseline import choose_baseline
 from abkit.analysis.loading.source import Source
 from abkit.claude.arm_setup import compaction_threshold
-from abkit.display import listing
+from abkit.display import count, listing, tasks_in
 from abkit.errors import AbkitError, Stale
 from abkit.formats import dated
 from abkit.formats.experiment import Experiment
@@ -101,6 +101,9 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
         require_able_to_act(session, known_context(session) or None)
         found = passed_check(session, show=print)
         print(f"Tasks: all {len(design.tasks)} fail at the start, and pass with their solution where they have one.")
+        if session.experiment.has_conversations:
+            grouped = tasks_in(len(design.tasks), len(session.experiment.conversations))
+            print(f"Conversations: {grouped}, with {count(len(session.experiment.follow_ups), 'follow-up')}.")
         sandbox = "on" if design.installation.sandboxed else "off, so the agent runs with your rights"
         print(f"Sandbox: {sandbox}. Who pays: {found.payer}")
         if found.sandbox_problem:

@@ -109,7 +109,11 @@ def _stranded(session: Session, purpose: str, pairs: list[Pair]) -> list[Attempt
         for arm, next_step in {run.arm: run.task for run in reversed(pair.runs)}.items():
             done = store.steps_done(purpose, pair, arm)
             done = [each for each in done if each.task not in {run.task for run in pair.runs if run.arm == arm}]
-            if done and (next_step, pair.rep, arm) not in awaited and not store.handover(done[-1]):
+            if not done or (next_step, pair.rep, arm) in awaited:
+                continue
+            left = store.handover(done[-1])
+            # A pilot's commit is not frozen, and work that was done on another cannot be laid on it.
+            if not left or (left.commit and left.commit != session.design.site.inputs().starts[next_step]):
                 stranded += done
     return stranded
 

@@ -20,9 +20,8 @@ from abkit.harness.pauses import Pauses
 from abkit.harness.session import Session
 from abkit.harness.store import job_of
 from abkit.progress import Caution, RunsBar, say
-from abkit.worker.conversation import Handover
 from abkit.worker.ending import Away, Ending, Halted
-from abkit.worker.protocol import Check, Worker
+from abkit.worker.protocol import Check, Handover, Worker
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
 RATE_LIMIT_FACTOR = 20  # on those pauses: the CLI gives up on a rate limit only if it is to last over a minute

@@ -31,9 +31,8 @@ from abkit.formats.table import results
 from abkit.formats.table.columns import Row
 from abkit.formats.text import write_bytes, write_text
 from abkit.harness.order import Pair, PlannedRun
-from abkit.worker.conversation import Handover
 from abkit.worker.outbox import Outbox
-from abkit.worker.protocol import Finished, Graded, Job, Worker
+from abkit.worker.protocol import Finished, Graded, Handover, Job, Worker
 
 
 class Store:

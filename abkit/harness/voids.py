@@ -53,9 +53,9 @@ def outcome_of(run: Transcript, finished: Finished, arm: Arm) -> str:
 def is_arms_failure(run: Transcript, finished: Finished, arm: Arm) -> bool:
     """Return whether the arm's proxy or wrapper broke a run. That must not be tried again until it passes."""
     broke_a_call = run.cause and run.cause not in _CURES and run.error_status not in (0, *_ONLY_FROM_THE_API)
-    return bool(run.requests) and (
-        finished.ending is Ending.PROXY_CRASHED or bool(broke_a_call and (arm.proxy or arm.command))
-    )
+    if broke_a_call and (arm.proxy or arm.command):
+        return bool(run.requests) or finished.was_resumed  # the earlier steps show that the way to the API works
+    return bool(run.requests) and finished.ending is Ending.PROXY_CRASHED
 
 
 def find_void(run: Transcript, finished: Finished, arm: Arm, checked_version: str) -> Void | None:
@@ -78,7 +78,9 @@ def find_void(run: Transcript, finished: Finished, arm: Arm, checked_version: st
         return Void(run.cause)
     if _waited_out_its_time(run, finished):
         return Void("its time went on waiting for the API")
-    if not run.requests and (run.compactions or not run.cost_usd):
+    if finished.was_resumed and run.outcome == "limit":  # its context is refused, as it would be at every try
+        return None
+    if not run.requests and (was_cut_off or not run.cost_usd):
         return Void(f"{UNANSWERED}: {finished.log.strip()[-200:]}")
     return None
 

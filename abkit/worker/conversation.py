@@ -8,24 +8,13 @@ context that differs in one word is no longer in the cache.
 import json
 import re
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 
-from abkit.formats.text import FORMAT
 from abkit.worker.files import tree
+from abkit.worker.protocol import Handover
 
 CODE_HAS_MOVED = "The workspace has moved to another commit, so the files may differ from what you last saw or wrote."
 _SCRUBBED_LANE = re.compile(rb"/abkit/lane-\d+\b")
-
-
-@dataclass(frozen=True)
-class Handover:
-    """What one step leaves for the next. Each part is empty if that step does without it."""
-
-    booking: str
-    context: bytes = b""  # the session's log, without secrets
-    work: bytes = b""  # a snapshot of the workspace
-    format: int = FORMAT
 
 
 class SessionLog:

@@ -21,7 +21,7 @@ from abkit.formats.tasks import Task
 from abkit.progress import with_bar
 from abkit.worker import installed, rtk, shell
 from abkit.worker.confinement import Confinement
-from abkit.worker.conversation import Handover, SessionLog, exact_log
+from abkit.worker.conversation import SessionLog, exact_log
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.files import checkout, snapshot, tree
 from abkit.worker.files.starts import Start, Starts
@@ -32,6 +32,7 @@ from abkit.worker.process.command import Command, Exit, SessionOrder, SnapshotOr
 from abkit.worker.process.launcher import Launcher, Running
 from abkit.worker.process.sandbox import MountRules
 from abkit.worker.proof import ASK_FOR_NAMES
+from abkit.worker.protocol import Handover
 from abkit.worker.route import Route
 from abkit.worker.waiting import with_notices
 
@@ -245,12 +246,11 @@ class Lane:
             )
 
     def _compact_then(self, command: Command) -> Exit:
-        """Compact the session, and run the command if that worked. One transcript holds both, and so their cost."""
+        """Compact the session and then run the command, unless the API failed. One transcript holds both."""
         ended = self._launcher.run(replace(command, input="/compact", snapshot=None, session=None))
-        has_compacted = (
-            ended.ending in (Ending.BY_ITSELF, Ending.HUNG) and parse(Path(str(command.transcript))).compactions
-        )
-        return self._launcher.run(command) if has_compacted else ended
+        if ended.ending not in (Ending.BY_ITSELF, Ending.HUNG) or parse(Path(str(command.transcript))).cause:
+            return ended
+        return self._launcher.run(command)
 
     def _agent_command(self, run: AgentRun, route: Route, log: SessionLog) -> Command:
         agent, workspace, confinement = self.experiment.config.agent, self.workspace.path, self.confinement

@@ -14,7 +14,7 @@ from abkit.formats.tasks import Task
 from abkit.formats.text import FORMAT, write_text
 from abkit.worker import grading
 from abkit.worker.check.task_check import proof_of
-from abkit.worker.conversation import CODE_HAS_MOVED, Handover, remove_exact_logs
+from abkit.worker.conversation import CODE_HAS_MOVED, remove_exact_logs
 from abkit.worker.ending import Ending
 from abkit.worker.files import snapshot, tree
 from abkit.worker.files.starts import Start
@@ -22,7 +22,7 @@ from abkit.worker.lane import AgentRun, Lane
 from abkit.worker.outbox import Outbox
 from abkit.worker.process.command import SnapshotOrder
 from abkit.worker.proof import Proof
-from abkit.worker.protocol import Finished, Graded, Installation, Job
+from abkit.worker.protocol import Finished, Graded, Handover, Installation, Job
 
 WARM_UP_PROMPT = "Reply with the word OK, and use no tool."
 
@@ -72,7 +72,7 @@ class LaneWorker:
         ended = self._lane.run_agent(run)
         kept = self.recall(job) or Finished(b"", time.time())
         disk_is_full = ended.ending is Ending.DISK_FULL or self._lane.is_full()
-        return Finished(kept.transcript, kept.ended_at, ended.ending, ended.log, disk_is_full)
+        return Finished(kept.transcript, kept.ended_at, ended.ending, ended.log, disk_is_full, self._is_resumed)
 
     def grade(self, job: Job) -> Graded:
         lane, start = self._lane, self._start(job)
@@ -124,6 +124,10 @@ class LaneWorker:
     def _start(self, job: Job) -> Start:
         return self._lane.starts.of(job.task, job.arm)
 
+    @property
+    def _is_resumed(self) -> bool:
+        return bool(self._earlier and self._earlier.context)
+
     def _prompt(self, job: Job) -> str:
         """Return what the agent is told. A warm-up of a resumed step sends that step's very request.
 
@@ -131,7 +135,7 @@ class LaneWorker:
         """
         task = self._start(job).task
         prompt = f"{CODE_HAS_MOVED}\n\n{task.prompt}" if self._earlier and task.front.commit else task.prompt
-        if self._earlier and self._earlier.context:
+        if self._is_resumed:
             return prompt
         return WARM_UP_PROMPT if job.is_warm_up else flags.unshared(prompt, job.booking)
 
@@ -156,7 +160,7 @@ class LaneWorker:
             if not self._secure_work(job):
                 return None
             work = self._outbox.snapshot(job).read_bytes()
-        return Handover(job.booking, context, work)
+        return Handover(job.booking, context, work, self._start(job).commit if work else "")
 
     def _lay_work(self, work: bytes, start: Start, previous: Start) -> None:
         """Repeat the agent's work so far in a workspace that holds the start, and give it this step's new tests."""

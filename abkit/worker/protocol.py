@@ -13,8 +13,8 @@ from abkit.claude.payer import Payer
 from abkit.errors import AbkitError
 from abkit.formats.digest import digest
 from abkit.formats.frozen_plan import ActsBy
+from abkit.formats.text import FORMAT
 from abkit.formats.verify_log import Grade
-from abkit.worker.conversation import Handover
 from abkit.worker.ending import Ending
 
 MAX_LANES = 32  # in one process
@@ -45,11 +45,23 @@ class Finished:
     ending: Ending = Ending.BY_ITSELF
     log: str = ""  # what the CLI wrote to standard error
     disk_is_full: bool = False
+    was_resumed: bool = False  # its first request held the context of earlier steps
 
     @property
     def mentions_full_disk(self) -> bool:
         """Whether the agent's own commands may have failed for lack of space, so that finishing proves nothing."""
         return b"No space left" in self.transcript or b"ENOSPC" in self.transcript
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What one step of a conversation leaves for the next. Each part is empty if that step does without it."""
+
+    booking: str
+    context: bytes = b""  # the session's log, without secrets
+    work: bytes = b""  # a snapshot of the workspace
+    commit: str = ""  # that the work was done on
+    format: int = FORMAT
 
 
 @dataclass(frozen=True)

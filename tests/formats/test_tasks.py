@@ -163,7 +163,13 @@ def test_any_command_that_abkit_writes_reads_back(read, tmp_path):
 def test_the_references_example_is_read_without_its_comments(read):
     example = re.search(r"```markdown\n(.*?)```", (ROOT / "docs" / "reference.md").read_text(), re.S)[1]
     assert read(example).front == FrontMatter(
-        kind="bug", commit="4f2a9c1", solution="9b1d2e7", verify="pytest tests/test_export.py", protect=["tests/**"]
+        kind="bug",
+        conversation="exports",
+        step=2,
+        commit="4f2a9c1",
+        solution="9b1d2e7",
+        verify="pytest tests/test_export.py",
+        protect=["tests/**"],
     )
 
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 from abkit.claude.payer import Payer
 from abkit.formats.verify_log import Grade, log_text
-from abkit.worker.conversation import Handover
-from abkit.worker.protocol import ArmCheck, Check, Finished, Graded, Inputs, Installation
+from abkit.worker.protocol import ArmCheck, Check, Finished, Graded, Handover, Inputs, Installation
 from tests.support import assistant, result
 
 WARM_UP_USD = 0.001
@@ -48,6 +47,7 @@ def across(value):
 class FakeSite:
     agent: object = lambda job: Run()  # may be replaced by a test
     cli_version: str = "1.0"
+    commit: str = "start"
     arm_check: ArmCheck = field(default_factory=lambda: ArmCheck("setup", 1000))
     started: list = field(default_factory=list)  # (worker, job, dollars)
     handed: list = field(default_factory=list)  # (task, arm, what the step before left)
@@ -68,7 +68,7 @@ class FakeSite:
 
     def inputs(self):
         tasks = [task.name for task in self.experiment.tasks]
-        return Inputs("start", dict.fromkeys(tasks, "start"), dict.fromkeys(tasks))
+        return Inputs(self.commit, dict.fromkeys(tasks, self.commit), dict.fromkeys(tasks))
 
     def check_arms(self):
         return across(Check(dict.fromkeys(self.experiment.config.arms, self.arm_check), Payer("a test")))
@@ -107,7 +107,9 @@ class FakeWorker:
     def grade(self, job):
         passes = self.site.kept[job].passes
         is_last = job.task in [steps[-1].name for steps in self.site.experiment.conversations.values()]
-        handover = None if is_last else Handover(job.booking, f"{job.task} in {job.arm}".encode())
+        handover = (
+            None if is_last else Handover(job.booking, f"{job.task} in {job.arm}".encode(), commit=self.site.commit)
+        )
         log = log_text([], "verify", "", int(not passes))
         return across(Graded(Grade(passes, False, False), log, "+work\n", handover=handover))
 

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import abkit
+from abkit.claude.transcript import parse
 from abkit.errors import AbkitError, Stopped
 from abkit.formats.frozen_plan import read_plan
 from abkit.harness import grading, runner
@@ -20,7 +21,18 @@ from abkit.worker.folders import cache_folder
 from benchmarks.conversations import saving
 from tests.harness.fake_site import Run
 from tests.made_up_secrets import SHAPED
-from tests.support import FIX, SUMMARY, agent_by_step, asks_for_summary, commit, contents, wait_for
+from tests.support import (
+    FIX,
+    SUMMARY,
+    agent_by_step,
+    asks_for_summary,
+    assistant,
+    commit,
+    contents,
+    result,
+    wait_for,
+    write_events,
+)
 
 STEPS = ("one", "two", "three")
 LONG = "seq 1000 3000"  # output that dwarfs a prompt
@@ -137,24 +149,64 @@ def test_after_a_kill_a_conversation_goes_on_from_its_last_step_with_a_warm_cach
 
 
 @pytest.mark.slow
-def test_a_failed_compaction_or_step_is_tried_again_from_the_same_context(project, serve):
+def test_a_void_step_is_tried_again_from_the_same_context_and_a_failed_compaction_is_passed_over(project, serve):
     project.converse("sums", "one", "two")
     project.treat(between="/compact", append_system_prompt="Be terse.")
-    failures = {"summary": 1, "A": 1}
+    failures, outages = [Reply("Busy", status=500)], [Reply("Busy", status=529)]
 
     def model(request):
-        kind = "summary" if asks_for_summary(request) else "A" if len(request.results) == 2 else ""
-        if failures.pop(kind, 0):
-            return Reply("Busy", status=500)
-        return EACH_FIXES(request)
+        if asks_for_summary(request):
+            return outages.pop() if outages else Reply("prompt is too long", status=400)
+        return failures.pop() if failures and len(request.results) == 2 else EACH_FIXES(request)
 
     stand_in = serve(model)
     abkit.collect(project.folder, spend=True)
     assert [(attempt.task, attempt.arm) for attempt in project.attempts if attempt.void] == [("two", "A"), ("two", "B")]
     first, _, again, _ = requests_for(stand_in, "two", "A")
     assert blocks(again) == blocks(first)
-    assert [(row["ok"], row["compactions"]) for row in project.rows] == [(True, 0)] * 3 + [(True, 1)]
+    assert [(row["ok"], row["compactions"]) for row in project.rows] == [(True, 0)] * 4
     assert paid_usd(project) == pytest.approx(sum(stand_in.served_usd))
+
+
+def test_a_step_that_is_cut_off_after_its_compaction_has_not_finished(tmp_path):
+    events = [{"type": "system", "subtype": "compact_boundary"}, result(local_command="compact"), assistant()]
+    run = parse(write_events(tmp_path / "run.jsonl", *events))
+    assert (run.outcome, run.compactions, run.cost_usd) == ("interrupted", [0], 0.5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("arm", "refusal"), [({"command": "env claude"}, "invalid"), ({}, "prompt is too long")])
+def test_a_context_that_is_refused_fails_its_later_steps_and_blocks_nothing(project, serve, arm, refusal):
+    project.converse("sums", "one", "two")
+    project.treat(append_system_prompt="Be terse.", **arm)
+    serve(lambda each: Reply(refusal, status=400) if "Be terse." in each.text and each.results else EACH_FIXES(each))
+    abkit.collect(project.folder, spend=True)
+    assert not any(attempt.void for attempt in project.attempts) and not row_of(project, "two", "B")["ok"]
+    assert abkit.compare(abkit.load(project.folder)).arms["B"].runs == 2
+
+
+@pytest.mark.parametrize("change", ["name", "commit"])
+def test_a_pilot_that_was_cut_short_begins_a_changed_conversation_anew(project, site, change):
+    project.converse("sums", *STEPS)
+    stop_at(site, "two", "A")
+    with pytest.raises(Stopped):
+        abkit.plan(project.folder, spend=True)
+    project.converse(*(["renamed", *STEPS] if change == "name" else ["sums", *STEPS]))
+    if change == "commit":
+        project.task("two", conversation="sums", step=2)
+    site.agent, paid = lambda job: Run(), len(site.runs)
+    abkit.plan(project.folder, spend=True)
+    assert [job.task for job in site.runs[paid:]] == [*STEPS, *STEPS]
+
+
+def test_a_pilot_lays_no_work_on_another_commit(project, site):
+    project.converse("sums", "one", "two", commit=None)
+    stop_at(site, "two", "A")
+    with pytest.raises(Stopped):
+        abkit.plan(project.folder, spend=True)
+    site.commit = "later"
+    with pytest.raises(Stopped, match="Nothing was spent"):
+        abkit.plan(project.folder, spend=True)
 
 
 @pytest.mark.slow

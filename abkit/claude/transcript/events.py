@@ -32,7 +32,8 @@ _KEYS = (
     "type subtype uuid session_id parent_tool_use_id error timestamp tool_result_meta rate_limit_info "
     "model claude_code_version tools mcp_servers plugins plugin_errors hook_event outcome exit_code stdout stderr "
     "total_cost_usd cost_usd modelUsage num_turns duration_ms is_error result stop_reason terminal_reason "
-    "api_error_status permission_denials skills agents slash_commands retry_delay_ms subagent_retry summary"
+    "api_error_status permission_denials skills agents slash_commands retry_delay_ms subagent_retry summary "
+    "local_command"
 )
 _USAGE = _object_with("input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens cache_creation")
 _NESTED = {"usage": _USAGE, "message": _object_with("id model content", usage=_USAGE)}

@@ -8,7 +8,15 @@ from abkit.claude.hooks import Hook, text_of
 from abkit.claude.prices import PRICES, Prices, is_priced, price_of
 from abkit.claude.transcript.events import Event, read_events
 from abkit.claude.transcript.hook_effects import PendingHooks, says_it_was_cut
-from abkit.claude.transcript.outcome import Outcome, answer_of, cause_of, outcome_of, reports_error, subagent_failure
+from abkit.claude.transcript.outcome import (
+    Outcome,
+    answer_of,
+    cause_of,
+    met_outage,
+    outcome_of,
+    reports_error,
+    subagent_failure,
+)
 from abkit.claude.transcript.records import SCRIPTED_ID, Call, Request, Transcript
 
 # Each of a Transcript's counts, with its key in a result line's `modelUsage` and in its `usage`.
@@ -200,8 +208,8 @@ class _Reader:
         # The CLI can add an empty error as it shuts down. The result before it then stands.
         was_idle = bool(before) and len(self._requests) == self._billed_requests and not self._api_error
         is_shutdown_error = was_idle and event.get("subtype") == "error_during_execution"
-        if event.get("local_command") == "compact":  # it comes before the prompt, and calls even a failure a success
-            self._result = None if run.compactions else event | {"is_error": True}
+        if event.get("local_command") == "compact":  # the prompt comes after that, unless the API has failed
+            self._result = event | {"is_error": True} if met_outage(event) else None
         elif not is_shutdown_error:
             self._result = event
         self._billed_requests = len(self._requests)

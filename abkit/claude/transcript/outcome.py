@@ -52,6 +52,11 @@ def outcome_of(result: Event, api_error: str) -> Outcome:
     return Outcome.INFRASTRUCTURE
 
 
+def met_outage(compaction: Event) -> bool:
+    """Return whether a /compact failed for a reason that is not its own request. The CLI calls any end a success."""
+    return bool(re.search(r"API Error: (?!400|413|422)", answer_of(compaction)))
+
+
 def subagent_failure(notification: Event) -> tuple[Event, str] | None:
     """Return the API's error that ended a sub-agent, as a result line with the error's name, if one did."""
     said = str(notification.get("summary"))

@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from abkit.errors import AbkitError
-from abkit.worker.conversation import Handover
 from abkit.worker.ending import Away, Ending, Halted
-from abkit.worker.protocol import Finished, Graded, Installation, Job
+from abkit.worker.protocol import Finished, Graded, Handover, Installation, Job
 from abkit.worker.remote import host
 from abkit.worker.remote.bundle import Bundle
 from abkit.worker.remote.disk import lane_of

@@ -107,6 +107,9 @@ def of_pilot(experiment: Experiment, setups: Mapping[str, Setup]) -> Fingerprint
     if between := experiment.config.arms[arm].between:
         shared.append(between)
     prompts = {name: [step.prompt for step in steps] for name, steps in experiment.conversations.items()}
+    for task in experiment.tasks:
+        if task.front.conversation:
+            prompts[task.conversation] += [task.conversation, task.name, str(task.name in experiment.follow_ups)]
     return {task.name: digest(*prompts[task.conversation], *shared) for task in experiment.tasks}
 
 

@@ -15,12 +15,12 @@ from abkit.claude.transcript import Call, Transcript, parse
 from abkit.loopback.server import Conversation, Reply, StandIn, ToolCall
 from abkit.loopback.tap import Tap
 from abkit.worker.check import servers
-from abkit.worker.conversation import Handover
 from abkit.worker.ending import Ending, Halted
 from abkit.worker.files.git import git, names
 from abkit.worker.files.starts import Start
 from abkit.worker.lane import AgentRun, Lane
 from abkit.worker.process.command import Exit
+from abkit.worker.protocol import Handover
 
 PROMPT = "This is a check of the set-up."
 COMMAND_TIMEOUT_S = 20

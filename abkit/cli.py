@@ -238,7 +238,13 @@ def collect(experiment: Path, yes: bool, **where: Any) -> None:
 
 @abkit.command()
 @click.argument("folder", metavar="[DIR]", default="ab", type=PATH)
-@click.option("--tool", "tools", multiple=True, type=click.Choice(PRESETS), help="Add an arm.")
+@click.option(
+    "--tool",
+    "tools",
+    multiple=True,
+    metavar="NAME",
+    help=f"Add an arm, or one with several as A+B: {', '.join(PRESETS)}.",
+)
 @click.option("--install", "installers", multiple=True, metavar="COMMAND", help="Add an arm that this command sets up.")
 @click.option("--model", help="The baseline's model: the one that your team uses today.")
 @click.option("--ci", is_flag=True, help="Also write a GitHub Actions workflow that keeps the answer up to date.")
@@ -266,6 +272,16 @@ def followup(experiment: Path, treatment: str | None) -> None:
     from abkit.scaffold import followup
 
     followup.followup(experiment, treatment)
+
+
+@abkit.command()
+@experiment_argument
+@click.option("--treatment", help="The arm to roll out, if several were kept.")
+def rollout(experiment: Path, treatment: str | None) -> None:
+    """Print the patch that gives everyone a treatment that was kept."""
+    from abkit.scaffold import rollout
+
+    rollout.rollout(experiment, treatment)
 
 
 @abkit.group()

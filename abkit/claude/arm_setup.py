@@ -3,15 +3,16 @@
 import difflib
 import json
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import Arm, Experiment
+from abkit.formats.experiment import STORED, Arm, Experiment
 from abkit.formats.schema import read_json
-from abkit.formats.text import read_text
+from abkit.formats.text import MB, read_text
 
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 COMPACT_WINDOW = "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
@@ -31,6 +32,7 @@ _KEY_FOR_FLAG = {
     "--max-turns": "agent.max_turns",
     "--max-budget-usd": "agent.max_budget_usd",
 }
+_WRITTEN_BY_TOOLS = (".log", ".jsonl", ".db")
 _FIXED_FLAGS = ("--output-format", "--input-format", "--setting-sources", "--fallback-model", "--resume")
 
 
@@ -123,6 +125,40 @@ def _number(value: Any) -> float:
     """Return a number such as 133000 or 133k, or 0 for anything else."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?)([km]?)", str(value).strip().lower())
     return float(found[1]) * {"": 1, "k": 1e3, "m": 1e6}[found[2]] if found else 0
+
+
+def files_used(experiment: Experiment, name: str, with_installer: bool = True) -> dict[str, Path]:
+    """Return the experiment's files that an arm's commands name, and those beside them that these name in turn."""
+    arm, setup, folder = experiment.config.arms[name], read_setup(experiment, name), experiment.folder
+    commands = [setup.settings, setup.mcp, arm.env, arm.args, arm.command, arm.proxy, with_installer and arm.install]
+    text = json.dumps(commands, ensure_ascii=False).replace('\\"', '"')
+    named = re.findall(rf"""(?:\$\{{?ABKIT_EXPERIMENT\}}?"?|{re.escape(str(folder))})/([^\s"';|&<>)\\]+)""", text)
+    found: dict[str, Path] = {}
+    unread = [Path(os.path.normpath(folder / each)) for each in named]
+    while unread:
+        path = unread.pop()
+        is_new = path not in found.values() and path.exists()
+        if is_new and folder in path.parents and path.suffix not in _WRITTEN_BY_TOOLS:
+            found[str(path.relative_to(folder))] = path
+            unread += _named_beside(path) if path.is_file() else []
+    return dict(sorted(found.items()))
+
+
+def _named_beside(script: Path) -> list[Path]:
+    """Return what a script uses of its own folder: the files that it names, and the code that it imports."""
+    text = script.read_bytes()[:MB].decode(errors="replace")
+    others = [path for path in script.parent.glob("[!.]*") if path.name not in STORED]
+    imported = re.findall(r"(?:\bimport |\bfrom \.?|\./)([\w-]+)", text)
+    return [path for path in others if (path.suffix and path.name in text) or path.stem in imported]
+
+
+def merged(base: Any, added: Any) -> Any:
+    """Return settings with others added. Objects are merged, lists gain what they lack, and other values give way."""
+    if isinstance(base, dict) and isinstance(added, dict):
+        return base | {key: value if key == "args" else merged(base.get(key), value) for key, value in added.items()}
+    if isinstance(base, list) and isinstance(added, list):
+        return base + [item for item in added if item not in base]
+    return added
 
 
 def _refuse_own_flags(args: list[str], place: str) -> None:

@@ -108,6 +108,11 @@ def marked_settings(workspace: Path) -> dict[str, str]:
     return {name: marked for name, text in texts.items() if (marked := _COMMAND_VALUE.sub(mark, text)) != text}
 
 
+def unmarked(settings: bytes) -> bytes:
+    """Return a settings file as it was before its hooks were marked."""
+    return settings.replace(_MARKING.encode(), b"")
+
+
 def _discovered(root: Path, servers: dict[str, Any]) -> Discovered:
     skills = _texts(root.glob(".claude/skills/*/SKILL.md"))
     agents = _texts(root.glob(".claude/agents/**/*.md"))

@@ -14,11 +14,12 @@ from abkit.formats.schema import Model, read_toml
 from abkit.formats.tasks import Task, conversations_of, read_tasks
 
 NAME = "experiment.toml"
+STORED = (NAME, "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
 MAX_REPS = 200
 HASH = re.compile("[0-9a-f]{7,64}")  # of a commit
 TTL_SECONDS = {"5m": 300.0, "1h": 3600.0}
 _COLD_PAUSE = 1.03  # times the TTL, so that the cache has surely expired
-_LONGEST_ARM_NAME = 40
+LONGEST_ARM_NAME = 40
 # A run's files are named TASK-REP-ARM, so a number before a hyphen could be taken for the repetition.
 _UNFIT_FOR_FILE_NAME = re.compile(r"[/\\\x00-\x1f]|(^|-)\d+-")
 
@@ -190,9 +191,9 @@ class Config(Table):
     @classmethod
     def _names_fit_in_file_names(cls, arms: dict[str, Arm]) -> dict[str, Arm]:
         for name in arms:
-            if name != name.strip() or not 0 < len(name) <= _LONGEST_ARM_NAME or _UNFIT_FOR_FILE_NAME.search(name):
+            if name != name.strip() or not 0 < len(name) <= LONGEST_ARM_NAME or _UNFIT_FOR_FILE_NAME.search(name):
                 raise ValueError(
-                    f"rename {name!r}: at most {_LONGEST_ARM_NAME} characters, no slash, and no number before a hyphen"
+                    f"rename {name!r}: at most {LONGEST_ARM_NAME} characters, no slash, and no number before a hyphen"
                 )
         if len({name.casefold() for name in arms}) < len(arms):
             raise ValueError("two names differ only by case. Rename one")

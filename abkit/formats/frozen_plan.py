@@ -36,6 +36,7 @@ class PlannedArm(Stored):
     installed: list[str] = []  # the configuration files that its installer wrote
     install_s: float | None = None  # the installer's median time for one task
     between: Between | None = None
+    files: dict[str, str] | None = None  # a hash of each script and plugin that it uses, by its name
 
 
 class Extension(Stored):

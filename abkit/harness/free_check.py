@@ -12,9 +12,8 @@ from abkit.display import count, listing, tasks_in
 from abkit.errors import AbkitError, Stale
 from abkit.formats import dated
 from abkit.formats.experiment import Experiment
-from abkit.formats.frozen_plan import Plan, changes
+from abkit.formats.frozen_plan import Fingerprint, Plan, changes
 from abkit.formats.ledger import PILOT
-from abkit.harness.freezing.design import Design
 from abkit.harness.freezing.fingerprint import newer_set_up
 from abkit.harness.pilot import fitting_runs
 from abkit.harness.session import Session, open_session
@@ -95,7 +94,7 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
     """Check the arms and the tasks, and say whether the stored results still describe them."""
     with open_session(place) as session:
         design, plan = session.design, session.plan if session.has_begun else None
-        stale = _stale(plan, design) if plan else []
+        stale = stale_changes(plan, design.experiment, design.fingerprint()) if plan else []
         for change in stale:
             print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         require_able_to_act(session, known_context(session) or None)
@@ -118,12 +117,12 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
         print("The check passed, and nothing was spent.")
 
 
-def _stale(plan: Plan, design: Design) -> list[str]:
+def stale_changes(plan: Plan, experiment: Experiment, now: Fingerprint) -> list[str]:
     """Return what has changed since a plan's runs. A task that was written or removed since is no change to them."""
-    frozen, now = plan.fingerprint, design.fingerprint()
+    frozen = plan.fingerprint
     other_tasks = {key for key in frozen.keys() ^ now.keys() if key.startswith("task ")}
     frozen, now = ({key: value for key, value in each.items() if key not in other_tasks} for each in (frozen, now))
-    _, files = newer_set_up(design.experiment, plan)
+    _, files = newer_set_up(experiment, plan)
     return changes(frozen, now) + ([f"the project's set-up changed in {listing(files)}"] if files else [])
 
 

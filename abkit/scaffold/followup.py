@@ -17,7 +17,7 @@ from abkit.analysis.verdict import compare
 from abkit.claude import arm_setup
 from abkit.display import listing
 from abkit.errors import AbkitError
-from abkit.formats.experiment import NAME, Experiment, read_experiment
+from abkit.formats.experiment import LONGEST_ARM_NAME, NAME, Experiment, read_experiment
 from abkit.formats.text import read_text, write_text
 from abkit.progress import say
 from abkit.scaffold.copying import copy_without_results
@@ -26,7 +26,6 @@ from abkit.worker import rtk
 
 SETTINGS = "restricted/settings.json"
 _SUFFIX = "-restricted"
-_LONGEST_ARM_NAME = 40
 _MOST_PROBES = 3
 
 
@@ -51,7 +50,7 @@ def followup(place: Path, treatment: str | None) -> None:
     arms = document.unwrap()["arms"]
     arm, name = arms[comparison.treatment], comparison.treatment
     if excluded:
-        name = name[: _LONGEST_ARM_NAME - len(_SUFFIX)] + _SUFFIX
+        name = name[: LONGEST_ARM_NAME - len(_SUFFIX)] + _SUFFIX
         arm |= {"settings": SETTINGS, "probe_excluded": list(excluded.values()), "probe": _probes(kept, excluded)}
         _write_restricted_hooks(folder, setup, list(excluded))
         say(

@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 from string import Template
+from typing import Any
+
+import tomlkit
 
 from abkit.errors import AbkitError
 from abkit.formats import dated, experiment
-from abkit.formats.text import read_text
+from abkit.formats.text import read_text, write_text
+from abkit.scaffold.copying import copy_without_results
 from abkit.scaffold.detect import Project, detect
 from abkit.scaffold.notebooks import packaged
-from abkit.scaffold.presets import CONCISE, TEMPLATES, Preset, installing, preset
+from abkit.scaffold.presets import CONCISE, TEMPLATES, Preset, installing, joined, parts_of, preset
 from abkit.scaffold.workflow import workflow
 from abkit.worker.files.git import top_level
 
@@ -33,7 +37,13 @@ def init(
             _write_workflows(repo, laid)
             return
         tools = ["placebo"]
-    presets = {tool: preset(tool, repo, model) for tool in tools}
+    if len(tools) == 1 and not (installers or model) and (measured := _experiment_with(folder, parts_of(tools[0]))):
+        together = _write_together(measured, tools[0])
+        if ci:
+            _write_workflows(repo, [together])
+        print(f"Next: {shlex.join(_next_command(repo, folder, together))}")
+        return
+    presets = {_arm_name(tool): preset(tool, repo, model) for tool in tools}
     for name, arm in map(installing, installers):
         while name.casefold() in ("concise", *map(str.casefold, presets)):
             name += "_"
@@ -77,6 +87,32 @@ def _experiments_in(kit: Path) -> list[Path]:
     """Return the folders of a kit's experiments, without their dated copies."""
     folders = sorted(file.parent for file in kit.glob(f"data/*/{experiment.NAME}"))
     return [folder for folder in folders if not dated.is_copy(folder)]
+
+
+def _experiment_with(kit: Path, names: list[str]) -> Path | None:
+    """Return the latest of a kit's experiments that has treatments with all of two or more names."""
+    files = sorted(kit.glob(f"data/*/{experiment.NAME}") if len(names) > 1 else (), key=os.path.getmtime, reverse=True)
+    treatments = {file.parent: list(experiment.read_config(file.parent).arms)[1:] for file in files}
+    return next((folder for folder, arms in treatments.items() if set(names) <= set(arms)), None)
+
+
+def _write_together(measured: Path, tool: str) -> Path:
+    """Write an experiment like this one, whose one treatment has the changes of several, as the user has edited them."""
+    earlier, name = experiment.read_experiment(measured), _arm_name(tool)
+    document: Any = tomlkit.parse(read_text(earlier.file))
+    arms = document.unwrap()["arms"]
+    table, files = joined({part: arms[part] for part in parts_of(tool)}, lambda file: read_text(earlier.path(file)))
+    folder = measured.with_name(name)
+    copy_without_results(earlier, folder)
+    document["arms"] = {earlier.baseline: arms[earlier.baseline], name: table}
+    for file, text in (files | {experiment.NAME: tomlkit.dumps(document)}).items():
+        write_text(folder / file, text)
+    print(f"The experiment is {folder / experiment.NAME}. It joins the arms of {measured}.", file=sys.stderr)
+    return folder
+
+
+def _arm_name(tool: str) -> str:
+    return "+".join(parts_of(tool))[: experiment.LONGEST_ARM_NAME]
 
 
 def _write_workflows(repo: Path, experiments: list[Path]) -> None:
@@ -137,7 +173,7 @@ def _experiment_toml(
         settings.append(_setting("exclude", rtk_instructions, "else the baseline would be told to use RTK"))
     tables = [f"[arms.concise]\n{CONCISE}"]
     for tool, arm in presets.items():
-        tables.append("\n".join([f"[arms.{tool}]", *arm.toml]))
+        tables.append("\n".join([f"[arms.{tomlkit.key(tool).as_string()}]", *arm.toml]))
     default = next((arm.baseline_model for arm in presets.values() if arm.baseline_model), experiment.Agent().model)
     return _filled(
         "experiment.toml",

@@ -4,22 +4,28 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from pathlib import Path, PurePath
+from typing import Any
 
 import tomlkit
 
 from abkit.analysis.history.repricing import CHEAPER_MODEL, SHORT_CONTEXT
-from abkit.claude.arm_setup import COMPACT_MARGIN, COMPACT_WINDOW
+from abkit.claude.arm_setup import COMPACT_MARGIN, COMPACT_WINDOW, Setup, merged
 from abkit.claude.environment import KEYS, PROVIDERS, login_folder
 from abkit.claude.prices import plain_model
+from abkit.display import listing
 from abkit.errors import AbkitError
-from abkit.formats.schema import read_json
+from abkit.formats.schema import nearest, read_json
 from abkit.formats.text import read_text
 from abkit.worker import shell
 
 TEMPLATES = Path(__file__).parent / "templates"
 CONCISE = 'append_system_prompt = "Be concise."'
+_JOINED_BY = {"append_system_prompt": "\n\n", "install": " && "}
+_LISTS = ("plugin_dir", "args", "probe", "probe_excluded", "expect")
 _MANIFEST = ".claude-plugin/plugin.json"
 
 
@@ -35,6 +41,15 @@ class Preset:
 
 def preset(tool: str, repo: Path, model: str | None = None) -> Preset:
     """Return the arm for a value of `--tool`. `model` is the one that the team uses today, if that is known."""
+    if "+" in tool:
+        parts = {name: preset(name, repo, model) for name in parts_of(tool)}
+        files = {name: content for part in parts.values() for name, content in part.files.items()}
+        tables = {name: tomlkit.parse("\n".join(part.toml)).unwrap() for name, part in parts.items()}
+        table, joined_files = joined(tables, lambda name: str(files[name]))
+        todo = " ".join(part.todo for part in parts.values() if part.todo)
+        baseline_model = next((part.baseline_model for part in parts.values() if part.baseline_model), None)
+        lines = [f"{key} = {_inline(value)}" for key, value in table.items()]
+        return Preset(lines, files | joined_files, todo or None, baseline_model)
     builders = {
         "rtk": _rtk,
         "caveman": _caveman,
@@ -48,7 +63,76 @@ def preset(tool: str, repo: Path, model: str | None = None) -> Preset:
         "fresh_conversation": lambda: Preset([CONCISE, 'between = "/clear"  # before each prompt but the first']),
         "cheaper_model": lambda: _cheaper_model(model),
     }
+    if tool not in builders:
+        raise AbkitError(f"--tool: there is no preset named {tool!r}. {nearest(tool, builders)}")
     return builders[tool]()
+
+
+def parts_of(tool: str) -> list[str]:
+    """Return the names in a value of `--tool` such as a+b."""
+    names = [name.strip() for name in tool.split("+")]
+    if len(set(names)) < len(names):
+        raise AbkitError(f"--tool {tool} names a change twice. Name each once.")
+    return names
+
+
+def joined(arms: dict[str, dict[str, Any]], read: Callable[[str], str]) -> tuple[dict[str, Any], dict[str, str]]:
+    """Return the table of one arm with all of these changes, and the files that it needs besides theirs.
+
+    `read` gives the text of a file that an arm names. Raises an error if two of them conflict.
+    """
+    table: dict[str, Any] = {}
+    files = {}
+
+    def conflict(why: str) -> AbkitError:
+        return AbkitError(f"{listing(list(arms))} cannot be one arm: {why}. Test them apart, with one --tool each.")
+
+    def both(first: Any, second: Any, key: str) -> Any:
+        if clash := _clash(first, second, key):
+            raise conflict(f"they set {clash} differently")
+        return merged(first, second)
+
+    for key in dict.fromkeys(key for arm in arms.values() for key in arm):
+        values = [arm[key] for arm in arms.values() if key in arm]
+        values = [value for place, value in enumerate(values) if value not in values[:place]]
+        if key == "placebo" and any(values):
+            raise conflict("a placebo is no change")
+        if len(values) == 1:
+            table[key] = values[0]
+        elif key in _JOINED_BY:
+            table[key] = _JOINED_BY[key].join(values)
+        elif key == "version_command":
+            table[key] = "echo " + " ".join(f'"$({command})"' for command in values)
+        elif key == "append_system_prompt_file":
+            if not all(texts := [read(name).strip() for name in values]):
+                raise conflict("the rules of one are still to be written, so write them all there")
+            table[key], files["together.md"] = "together.md", "\n\n".join(texts) + "\n"
+        elif key in ("settings", "mcp_config"):
+            contents = [json.loads(read(name)) for name in values]
+            if sum(bool(Setup("", each, None, []).probed_hooks) for each in contents) > 1:
+                raise conflict("both have a hook on commands, and only one hook's rewrite would run")
+            folder = max(PurePath(name).parent for name in values)  # an RTK config lies beside its settings
+            table[key] = str(folder / f"together-{key}.json")
+            files[table[key]] = json.dumps(reduce(partial(both, key=key), contents), indent=2) + "\n"
+        else:
+            values = [[value] if key in _LISTS and isinstance(value, str) else value for value in values]
+            table[key] = reduce(list.__add__ if key == "args" else partial(both, key=key), values)
+    return table, files
+
+
+def _clash(first: Any, second: Any, key: str) -> str:
+    """Return the key of a value that two settings both give, and that cannot be merged."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return next(filter(None, (_clash(first[name], second[name], name) for name in first.keys() & second)), "")
+    return "" if first == second or (isinstance(first, list) and key != "args") else key
+
+
+def _inline(value: Any) -> str:
+    if not isinstance(value, dict):
+        return tomlkit.item(value).as_string()
+    table = tomlkit.inline_table()
+    table.update(value)
+    return table.as_string()
 
 
 def installing(command: str) -> tuple[str, Preset]:

@@ -167,7 +167,8 @@ class Lane:
         log = SessionLog(self.folder, run.earlier)
         command = self._agent_command(run, replace(route, port=run.tap_port or route.port), log)
         compacts = log.is_resumed and self.experiment.config.arms[run.arm].between == "/compact"
-        run.transcript.write_bytes(b"")
+        run.transcript.unlink(missing_ok=True)
+        run.transcript.touch(0o600)  # in case the agent is never started
         try:
             with self._proxy(route, command.timeout_s * (1 + compacts)) as running:
                 ended = self._compact_then(command) if compacts else self._launcher.run(command)

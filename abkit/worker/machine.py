@@ -108,10 +108,14 @@ class Machine:
         return Installation(
             cli_version=self._cli_version(),
             tool_versions={arm: self._tool_version(arm) for arm in arms},
-            programs={arm: digest(*self._programs(arm)) for arm in arms},
+            programs={arm: self.programs_digest(arm) for arm in arms},
             rtk_configs={arm: digest(config) for arm in arms if (config := self.rtk_config(arm))},
             sandboxed=self.sandboxed,
         )
+
+    def programs_digest(self, arm: str) -> str:
+        """Return a hash of an arm's plugins and programs."""
+        return digest(*self._programs(arm))
 
     def install_terms(self) -> dict[str, str]:
         """Return, for each arm with an installer, a hash of all that could make it write something else."""

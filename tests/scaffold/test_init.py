@@ -7,7 +7,8 @@ import pytest
 import abkit
 from abkit import cli
 from abkit.analysis.history import levers
-from abkit.formats.experiment import read_config
+from abkit.claude.arm_setup import read_setup
+from abkit.formats.experiment import read_config, read_experiment
 from abkit.harness.free_check import check
 from abkit.scaffold.init import init
 from tests.claude.test_login import SUBSCRIPTION
@@ -39,6 +40,51 @@ def test_it_overwrites_nothing_and_prints_the_next_command(project, kit, capsys)
     before = contents(project.repo)
     init(Path("ab"), ["rtk", "rules", "placebo"])
     assert contents(project.repo) == before
+
+
+def test_changes_together_make_one_arm(kit):
+    folder = kit("lower_effort+rtk+terse_prose")
+    baseline, arm = read_config(folder).arms.values()
+    assert (arm.effort, arm.settings, arm.probe, baseline.effort) == ("low", "rtk-hook.json", ["git status"], None)
+    assert (arm.append_system_prompt, arm.append_system_prompt_file) == ("Be concise.", "terse_prose.md")
+    folder = kit("terse_prose+read_reducer+shorter_context")
+    rules = read_setup(read_experiment(folder), folder.name).rules
+    assert all((folder / f"{name}.md").read_text().strip() in rules for name in ("terse_prose", "read_reducer"))
+    assert read_config(folder).arms[folder.name].env == {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "133000"}
+
+
+@pytest.mark.parametrize(
+    ("tool", "why"),
+    [
+        ("rtk+placebo", "a placebo is no change"),
+        ("rules+terse_prose", "still to be written"),
+        ("rtk+rtk", "twice"),
+        ("rtk+lower_efort", "Did you mean 'lower_effort'"),
+        ("rtk+", "no preset named ''"),
+    ],
+)
+def test_presets_that_cannot_be_one_arm_are_refused_before_anything_is_written(kit, tool, why):
+    with pytest.raises(abkit.AbkitError, match=why):
+        kit(tool)
+    assert not Path("ab").exists()
+
+
+def test_arms_that_were_measured_are_joined_as_the_user_edited_them_unless_they_conflict(kit):
+    measured = kit("lower_effort")
+    files = {"a.json": hook("a"), "b.json": hook("b", "", "SessionStart") | {"env": {"X": "1"}}, "c.json": hook("c")}
+    write_files(measured, {name: json.dumps(settings) for name, settings in files.items()})
+    with (measured / "experiment.toml").open("a") as file:
+        file.write("".join(f'[arms.{name}]\nsettings = "{name}.json"\nenv = {{ {name} = "1" }}\n' for name in "abc"))
+        file.write('[arms.high]\neffort = "high"\n')
+    for tool, why in (("a+c", "both have a hook on commands"), ("lower_effort+high", "set effort differently")):
+        with pytest.raises(abkit.AbkitError, match=why):
+            init(Path("ab"), [tool])
+    init(Path("ab"), ["a+b+high"])
+    together = read_experiment("ab/data/a+b+high")
+    arm, settings = together.config.arms["a+b+high"], read_setup(together, "a+b+high").settings
+    assert list(together.config.arms) == ["concise", "a+b+high"] and together.config.reps == 1
+    assert (arm.effort, arm.env) == ("high", {"a": "1", "b": "1"})
+    assert list(settings["hooks"]) == ["PreToolUse", "SessionStart"] and settings["env"] == {"X": "1"}
 
 
 @pytest.mark.slow

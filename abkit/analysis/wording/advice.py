@@ -1,6 +1,7 @@
 """Say why a verdict was given, and what to do next."""
 
 import math
+import shlex
 from typing import NamedTuple
 
 from abkit.analysis.at_date import must_turn_off
@@ -71,9 +72,12 @@ def for_all(ranked: list[Comparison]) -> str:
     best = ranked[0]
     if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
         return f"Turn {listing(turn_off)} off, and go back to {best.baseline}."
-    if sum(each.verdict == "keep" for each in ranked) > 1:
+    if len(kept := [each.treatment for each in ranked if each.verdict == "keep"]) > 1:
         turn_on = f"Use {best.treatment} only to {best.limit}" if best.limit else f"Turn {best.treatment} on"
-        alone = f"{turn_on}, and no other: it saved most, and the tools were not tested together."
+        how = f" with `abkit rollout --treatment {shlex.quote(best.treatment)}`" if best.evidence.plan else ""
+        command = f"`abkit init --tool {shlex.quote('+'.join(kept))}`"
+        together = f"with {command}" if best.evidence.plan else f"in one arm, as {command} does for presets"
+        alone = f"{turn_on}{how}, and no other: it saved most. Savings do not add up, so test them together {together}."
         return f"{alone} {beyond_advice(best)}".strip()
     if best.verdict == "keep" or best.scope:
         return best.next_step
@@ -256,8 +260,9 @@ def _no_interval(comparison: Comparison) -> Advice:
 def _turn_on(comparison: Comparison) -> str:
     again = "Measure again when the model, the CLI or the tool changes."
     if comparison.limit:
-        return f"{comparison.limit.capitalize()}. {_FOLLOW_UPS_UNTESTED} {again}"
-    return f"Turn {comparison.treatment} on. {again}"
+        return f"{comparison.limit.capitalize()}. {_FOLLOW_UPS_UNTESTED} `abkit rollout` says how. {again}"
+    how = ": `abkit rollout` prints the patch that gives it to everyone" if comparison.evidence.plan else ""
+    return f"Turn {comparison.treatment} on{how}. {again}"
 
 
 def _use_in_scope(comparison: Comparison) -> str:

@@ -7,7 +7,8 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from abkit.claude.arm_setup import Setup, read_setup
+from abkit.claude.arm_setup import Setup, files_used, read_setup
+from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.frozen_plan import Fingerprint, Plan, PlannedArm
 from abkit.harness.freezing import fingerprint
@@ -51,6 +52,11 @@ class Design:
             found |= fingerprint.of_installation(self.installation) | fingerprint.of_installed(self.installed)
         return found
 
+    def files_of(self, arm: str) -> dict[str, str]:
+        """Return a hash of each of the experiment's files that an arm uses, and of each of its plugins."""
+        paths = files_used(self.experiment, arm) | {plugin.name: plugin for plugin in self.setups[arm].plugins}
+        return {name: digest(path) for name, path in paths.items()}
+
     def planned_arms(self, check: Check) -> dict[str, PlannedArm]:
         """Return the arms as a plan records them."""
         return {
@@ -65,6 +71,7 @@ class Design:
                 installed=self.installed[name].config_files if arm.install else [],
                 install_s=self.installed[name].median_s if arm.install else None,
                 between=arm.between,
+                files=self.files_of(name),
             )
             for name, arm in self.experiment.config.arms.items()
         }

@@ -21,6 +21,9 @@ from abkit.worker.protocol import Inputs, Installation, Installed
 
 CLI_VERSION = "the version of Claude Code"
 TOOL_VERSION = "arm {arm}: the tool's version"
+PROGRAMS = "arm {arm}: a hook program or plugin"
+RTK_CONFIG = "the RTK config of arm {arm}"
+INSTALLED = "arm {arm}: the configuration that its installer writes"
 SANDBOX = "the sandbox"
 
 
@@ -79,8 +82,8 @@ def of_installation(installed: Installation) -> Fingerprint:
     return {
         CLI_VERSION: installed.cli_version,
         **{TOOL_VERSION.format(arm=arm): version for arm, version in installed.tool_versions.items()},
-        **{f"arm {arm}: a hook program or plugin": hashed for arm, hashed in installed.programs.items()},
-        **{f"the RTK config of arm {arm}": hashed for arm, hashed in installed.rtk_configs.items()},
+        **{PROGRAMS.format(arm=arm): hashed for arm, hashed in installed.programs.items()},
+        **{RTK_CONFIG.format(arm=arm): hashed for arm, hashed in installed.rtk_configs.items()},
         SANDBOX: "on" if installed.sandboxed else "off",
     }
 
@@ -88,8 +91,7 @@ def of_installation(installed: Installation) -> Fingerprint:
 def of_installed(installed: Mapping[str, Installed], tasks: Collection[str] | None = None) -> Fingerprint:
     """Return the part that the arms' installers decide, on these tasks or on all."""
     return {
-        f"arm {arm}: the configuration that its installer writes": each.digest_over(tasks) if tasks else each.digest
-        for arm, each in installed.items()
+        INSTALLED.format(arm=arm): each.digest_over(tasks) if tasks else each.digest for arm, each in installed.items()
     }
 
 

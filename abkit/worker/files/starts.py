@@ -9,14 +9,13 @@ from abkit.errors import AbkitError
 from abkit.formats import cluster_id
 from abkit.formats import experiment as experiment_file
 from abkit.formats.digest import digest
-from abkit.formats.experiment import Experiment
+from abkit.formats.experiment import STORED, Experiment
 from abkit.formats.tasks import Task
 from abkit.worker import outbox
 from abkit.worker.files import protect, tree
 from abkit.worker.files.project_config import ProjectConfig, read_project_config
 from abkit.worker.files.repository import Repository
 
-STORED = ("experiment.toml", "plan.json", "results.csv", "ledger.jsonl", "review.json", "raw", "runs", "void", "pilot")
 NOT_THE_USERS = (*STORED, outbox.FOLDER, cluster_id.NAME)
 
 

@@ -1,0 +1,397 @@
+"""Print the patch that gives a whole team a treatment that was kept, and what each person must do besides.
+
+The repository is only read. Standard output has the patch alone, so that it can be piped to `git apply`.
+"""
+
+import json
+import os
+import re
+import shlex
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from datetime import date
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from abkit.analysis.comparison import Comparison
+from abkit.analysis.loading.source import read_source
+from abkit.analysis.verdict import compare_all
+from abkit.analysis.wording.cautions import scripted
+from abkit.claude import discovery, environment, flags
+from abkit.claude.arm_setup import files_used, merged
+from abkit.display import listing
+from abkit.errors import AbkitError
+from abkit.formats import dated
+from abkit.formats.digest import digest
+from abkit.formats.experiment import Experiment, read_experiment
+from abkit.formats.frozen_plan import Plan, changes
+from abkit.formats.schema import read_json
+from abkit.harness.free_check import stale_changes
+from abkit.harness.freezing import fingerprint
+from abkit.harness.freezing.design import Design
+from abkit.progress import Caution, Facts, say
+from abkit.scrub import REDACTED
+from abkit.stats.verdict_rule import LEAVE_OFF
+from abkit.worker import rtk, shell
+from abkit.worker.files import tree
+from abkit.worker.files.git import git, git_text, top_level
+from abkit.worker.local import LocalLanes, open_lanes
+
+SETTINGS, SERVERS = ".claude/settings.json", ".mcp.json"
+_INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a new CLAUDE.md would hide an AGENTS.md
+_IN_DAILY_USE = {environment.PORT: "8787", environment.UPSTREAM: "https://api.anthropic.com", environment.LANE: "1"}
+_AS_TYPED = {"GIT_LITERAL_PATHSPECS": "0"}  # `git check-ignore` refuses literal paths
+_PLAIN_FILE = stat.S_IFREG | 0o644
+
+
+def rollout(place: Path, treatment: str | None) -> None:
+    """Print the patch for a treatment that was kept, or only instructions for one that has a scope."""
+    experiment = read_experiment(place)
+    comparison = _usable(experiment, treatment)
+    arm, plan = comparison.treatment, comparison.evidence.plan
+    if plan is None or arm not in experiment.config.arms:
+        raise AbkitError(f"{place}: nothing shows what {arm} was when it ran. Restore plan.json and [arms.{arm}].")
+    with open_lanes(experiment, fingerprint.pinned_commit(plan, experiment)) as site:
+        _require_unchanged(site, plan, arm)
+        say(*map(Caution, [*scripted(comparison.evidence), *_staleness(site, plan)]))
+        change = _Change(site, plan, comparison)
+        if comparison.scope:
+            say(*change.for_a_scope())
+            return
+        change.for_all_work()
+    patch = change.patch()
+    sys.stdout.buffer.write(patch)
+    sys.stdout.flush()
+    say(*change.instructions(has_patch=bool(patch)))
+
+
+def _usable(experiment: Experiment, treatment: str | None) -> Comparison:
+    """Return the comparison to roll out. Raises an error unless its verdict, and any later one, is to use the tool."""
+    place = os.path.relpath(experiment.folder)
+    found = compare_all(read_source(experiment.folder).runs, None, treatment, {})
+    usable = [each for each in found if each.verdict == "keep"] or [each for each in found if each.scope]
+    if not usable:
+        reasons = [f"{each.treatment}: {each.title}. {each.why} {each.next_step}" for each in found]
+        raise AbkitError("\n".join([f"{place}: only a treatment that was kept can be rolled out.", *reasons]))
+    if len(usable) > 1:
+        names = [each.treatment for each in usable]
+        raise AbkitError(
+            f"{place}: {listing(names)} each save, and savings do not add up. Name one with --treatment, or test them "
+            f"together with `abkit init --tool {shlex.quote('+'.join(names))}`."
+        )
+    if (later := dated.later_copy(experiment.folder)) and (later / "results.csv").exists():
+        (again,) = compare_all(read_source(later).runs, None, usable[0].treatment, {})
+        if again.reason in LEAVE_OFF or again.scope not in ([], usable[0].scope):
+            raise AbkitError(f"{place}: it was measured again in {later.name}, which says: {again.title}. {again.why}")
+    return usable[0]
+
+
+def _require_unchanged(site: LocalLanes, plan: Plan, arm: str) -> None:
+    """Raise an error if the treatment is not what was run. A newer program on the PATH only makes it stale."""
+    experiment, machine = site.machine.experiment, site.machine
+    design, programs = Design(experiment, site), fingerprint.PROGRAMS.format(arm=arm)
+    of_machine = [programs, *(key.format(arm=arm) for key in (fingerprint.TOOL_VERSION, fingerprint.INSTALLED))]
+    frozen = {key: value for key, value in plan.fingerprint.items() if key not in of_machine}
+    now = design.fingerprint(with_installation=False)
+    if config := machine.rtk_config(arm):
+        now[fingerprint.RTK_CONFIG.format(arm=arm)] = digest(config)
+    if (frozen_files := plan.arms[arm].files) is not None:
+        frozen[f"arm {arm}: a file that it uses"] = digest(frozen_files)
+        now[f"arm {arm}: a file that it uses"] = digest(design.files_of(arm))
+    elif design.files_of(arm):  # this plan has one hash of the arm's files and programs together
+        frozen[programs], now[programs] = plan.fingerprint.get(programs, ""), machine.programs_digest(arm)
+    is_own = re.compile(rf"(^| of )arm {re.escape(arm)}(: |$)").search
+    frozen, now = ({key: each[key] for key in filter(is_own, each)} for each in (frozen, now))
+    if changed := changes(frozen, now):
+        raise AbkitError(
+            f"{experiment.file}: {arm} is no longer what was measured, since {'; '.join(changed)}. Undo that, or "
+            f"measure it as it is with `abkit again {shlex.quote(os.path.relpath(experiment.folder))}`."
+        )
+
+
+def _staleness(site: LocalLanes, plan: Plan) -> Iterator[str]:
+    """Yield a sentence on what else has changed since the runs, without running any installer."""
+    design = Design(site.machine.experiment, site)
+    installed = [fingerprint.INSTALLED.format(arm=arm) for arm in plan.arms]
+    now = {key: value for key, value in plan.fingerprint.items() if key in installed}
+    try:
+        now |= design.fingerprint(with_installation=False) | fingerprint.of_installation(design.installation)
+    except AbkitError as error:
+        yield f"whether these results are stale is not known. {error}"
+        return
+    if stale := stale_changes(plan, design.experiment, now):
+        yield f"since this was measured, {listing(stale)}. `abkit again` shows whether it still holds."
+
+
+class _Change:
+    """A treatment as the files that it changes in the repository, and the steps that each person takes."""
+
+    def __init__(self, site: LocalLanes, plan: Plan, comparison: Comparison) -> None:
+        self._site, self._plan, self._comparison, self._name = site, plan, comparison, comparison.treatment
+        self._experiment, self._setup = site.machine.experiment, site.machine.setups[self._name]
+        self._arm, self._repo = self._experiment.config.arms[self._name], self._experiment.repo
+        self._model, self._effort = self._experiment.model_of(self._name), self._experiment.effort_of(self._name)
+        self._scripts = ".claude/hooks/" + re.sub(r"[^\w.+-]", "_", self._name)  # for the experiment's own files
+        self._files: dict[str, tree.Blob | None] = {}  # as they will be, by their path in the repository
+        self._steps: list[str] = []
+        self._undoing: list[str] = []
+
+    def for_all_work(self) -> None:
+        """Work out the files and the steps."""
+        needs_installer = bool(self._arm.install) and not self._take_over_installer()
+        self._add_settings()
+        self._add_rules()
+        for name, path in files_used(self._experiment, self._name, with_installer=needs_installer).items():
+            self._copy(path, f"{self._scripts}/{name}")
+        for plugin in self._setup.plugins:
+            self._copy(plugin, f".claude/skills/{plugin.name}")
+        if self._setup.plugins or self._setup.mcp:
+            self._steps.append("Trust the folder when Claude Code asks: its plugins and MCP servers wait for that.")
+        self._add_steps(f"$PWD/{self._scripts}", needs_installer)
+
+    def for_a_scope(self) -> list[str | Facts]:
+        """Return how to start Claude Code with the treatment, for the kinds of work on which it saves."""
+        arm, folder = self._arm, os.path.relpath(self._experiment.folder, self._repo)
+        self._add_steps(f"$PWD/{folder}", bool(arm.install))
+        words = ["--model", self._model, "--effort", self._effort]
+        words += ["--append-system-prompt", self._setup.rules] if self._setup.rules else []
+        files = [("--settings", arm.settings), ("--mcp-config", arm.mcp_config)]
+        for flag, path in [*files, *(("--plugin-dir", path) for path in arm.plugin_dir)]:
+            words += [flag, os.path.relpath(self._experiment.path(path), self._repo)] if path else []
+        variables = [f'ABKIT_EXPERIMENT="$PWD/{folder}"'] if arm.settings or arm.mcp_config else []
+        if config := self._site.machine.rtk_config(self._name):
+            variables.append(f'XDG_CONFIG_HOME="$PWD/{os.path.relpath(config.parents[1], self._repo)}"')
+        variables += [self._assignment(*each, f"$PWD/{folder}") for each in arm.env.items() if not self._has_own_route]
+        start = " ".join([*variables, "claude", shlex.join(words)])
+        kinds = listing(self._comparison.scope, len(self._comparison.scope))
+        return [
+            f"{self._name} saves only on work of the kind {kinds}, so there is no patch for all work.",
+            Facts("For that work alone, from the repository's root", [f"Start with: {start}", *self._steps]),
+            *([Facts("For all other work", self._undoing)] if self._undoing else []),
+            f"This scope was chosen from the data. Confirm it with `abkit followup {shlex.quote(folder)}`.",
+        ]
+
+    def patch(self) -> bytes:
+        """Return the patch. Raises an error if it would hold a secret, or a path of this machine or the experiment."""
+        top = top_level(self._repo) or self._repo  # git applies a patch from there
+        files = {str((self._repo / name).relative_to(top)): blob for name, blob in self._files.items()}
+        with tempfile.TemporaryDirectory() as folder:
+            scratch, trees = Path(folder), []
+            git(scratch, "init", "-q")
+            for version in (tree.read(top, list(files)), files):
+                tree.overlay(scratch, version)
+                git(scratch, "add", "--all", "--force")
+                trees.append(git_text(scratch, "write-tree"))
+            patches = []
+            for name in files:
+                # The lines around a change may hold a secret of the repository's own, so fewer are tried too.
+                tries = [git(scratch, "diff", "--binary", f"-U{lines}", *trees, "--", name) for lines in (3, 1)]
+                patches.append(next(filter(self._is_safe, tries), None))
+                if patches[-1] is None:
+                    raise AbkitError(
+                        f"{name}: the patch for this file would hold a secret, a path of this machine or a variable "
+                        f"of abkit's. Take that from a variable of your own, in {self._name}'s files or in this one."
+                    )
+        return b"".join(filter(None, patches))
+
+    def instructions(self, has_patch: bool) -> list[str | Facts]:
+        """Return what to do with the patch, what each person does, and how to undo both."""
+        said: list[str | Facts] = ["The repository has nothing to change."]
+        undoing, file = self._undoing, shlex.quote(f"{Path(self._scripts).name}.patch")
+        if has_patch:
+            place = os.path.relpath(self._experiment.folder, top_level(self._repo) or self._repo)
+            command = shlex.join(["abkit", "rollout", place, "--treatment", self._name])
+            said = [
+                f"The patch makes daily use equal {self._name}, with {self._model} at {self._effort} effort.",
+                Facts("At the repository's root, apply it and commit", [f"{command} > {file}", f"git apply {file}"]),
+            ]
+            if ignored := git_text(self._repo, "check-ignore", *self._files, check=False, env=_AS_TYPED).splitlines():
+                said.append(f"Git ignores {listing(ignored, 3)}, so use `git add --force`.")
+            undoing = [f"Revert that commit, or run `git apply -R {file}`.", *undoing]
+        if excluded := self._experiment.config.exclude:
+            said.append(f"The runs did not have {listing(excluded)}, which the patch leaves as it is.")
+        sections = {"Each person": self._steps, "To undo it": undoing}
+        said += [Facts(title, lines) for title, lines in sections.items() if lines]
+        return [*said, f"In a month, see whether the bill fell: abkit screen --changed-on {date.today()}"]
+
+    @property
+    def _has_own_route(self) -> bool:
+        """Whether each person starts a proxy or a wrapper, which the arm's variables are then for."""
+        return bool(self._arm.proxy or self._arm.command)
+
+    def _take_over_installer(self) -> bool:
+        """Add what the installer writes, and return True, if that is only the project's own set-up."""
+        written = self._plan.arms[self._name].installed
+        if shell.installed_tools(str(self._arm.install), {}) or any(name.startswith("~") for name in written):
+            return False
+        lane, start = self._site.lane(), self._site.starts.of(self._experiment.tasks[0].name, self._name)
+        lane.install(start)
+        if not start.before_install or lane.install_record(start).other_files:
+            return False
+        lane.restore(start.before_install)
+        for name in lane.install_record(start).config_files:
+            old, new = (tree.read(lane.workspace.files_at(at), [name])[name] for at in (start.before_install, start))
+            self._carry_over(name, old, new)
+        return True
+
+    def _carry_over(self, name: str, old: tree.Blob | None, new: tree.Blob | None) -> None:
+        """Make the installer's change to a file in today's version of it, which may have gained lines since."""
+        name = self._real_name(name)
+        today = self._current(name)
+        versions = [discovery.unmarked(blob.data) if blob else b"" for blob in (today, old, new)]
+        if versions[0] in versions[1:]:
+            self._files[name] = new and new._replace(data=versions[2])
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            tree.overlay(Path(folder), {str(at): tree.Blob(_PLAIN_FILE, data) for at, data in enumerate(versions)})
+            both = git(Path(folder), "merge-file", "--stdout", "0", "1", "2", check=False)
+        if not (today and new and both) or re.search(rb"^<{7} ", both, re.M):
+            raise AbkitError(
+                f"{self._repo / name}: it has changed since the runs, in lines that {self._name} changes too. Bring "
+                "the treatment up to date in a copy that `abkit again` makes, and measure that."
+            )
+        self._files[name] = today._replace(data=both)
+
+    def _add_settings(self) -> None:
+        """Merge the model, the effort, the variables, the settings and the MCP servers into the repository's."""
+        settings: dict[str, Any] = self._portable(self._setup.settings or {}, "${CLAUDE_PROJECT_DIR}")
+        variables = {} if self._has_own_route else dict(self._arm.env)
+        variables |= (self._setup.settings or {}).get("env", {})
+        settings |= {"model": self._model, "effortLevel": self._effort, "env": {}}
+        for name, value in variables.items():
+            if "$" in str(value) or environment.is_access(name) or not self._is_safe(f"{name}={value}".encode()):
+                self._steps.append(f"export {self._assignment(name, str(value), f'$PWD/{self._scripts}')}")
+                self._undoing.append(f"unset {name}")
+            else:
+                settings["env"][name] = value
+        overriding = {"ANTHROPIC_MODEL": self._model, "CLAUDE_CODE_EFFORT_LEVEL": self._effort}
+        teams = discovery.in_project(self._repo).env
+        settings["env"] |= {name: value for name, value in overriding.items() if name in teams or value == "max"}
+        if self._effort == "max":  # the setting does not take it
+            del settings["effortLevel"]
+        if not settings["env"]:
+            del settings["env"]
+        if config := self._site.machine.rtk_config(self._name):
+            self._copy(config, f"{self._scripts}/{rtk.CONFIG}")
+            with_config = f'XDG_CONFIG_HOME=\\"${{CLAUDE_PROJECT_DIR}}/{self._scripts}\\" rtk hook'
+            settings = json.loads(json.dumps(settings).replace('"rtk hook', f'"{with_config}'))
+            self._steps.append(f"On macOS, copy {self._scripts}/rtk to ~/Library/Application Support.")
+        if servers := self._portable(self._setup.mcp_servers, "${CLAUDE_PROJECT_DIR:-.}"):
+            self._merge(SERVERS, {"mcpServers": {name: self._without_secrets(each) for name, each in servers.items()}})
+            allowed = [f"mcp__{flags.mcp_name(name)}" for name in servers]
+            settings = merged(settings, {"enabledMcpjsonServers": list(servers), "permissions": {"allow": allowed}})
+        self._merge(SETTINGS, settings)
+
+    def _without_secrets(self, server: dict[str, Any]) -> dict[str, Any]:
+        """Return an MCP server that takes each secret among its variables and headers from each person's own."""
+        for table in (server.get("env", {}), server.get("headers", {})):
+            for name, value in table.items():
+                if not self._is_safe(f"{name}: {value}".encode()):
+                    variable = re.sub(r"\W", "_", name).upper()
+                    table[name] = f"${{{variable}}}"
+                    self._steps.append(f"export {variable}=YOUR_OWN")
+        return server
+
+    def _add_rules(self) -> None:
+        name = self._real_name(
+            next((name for name in _INSTRUCTIONS if self._current(self._real_name(name))), "CLAUDE.md")
+        )
+        before = self._current(name) or tree.Blob(_PLAIN_FILE, b"")
+        newline = b"\r\n" if b"\r\n" in before.data else b"\n"
+        rules = self._setup.rules.encode().replace(b"\n", newline)
+        if rules not in before.data:
+            gap = newline * (1 if before.data.endswith(newline) else 2) if before.data else b""
+            self._files[name] = before._replace(data=before.data + gap + rules + newline)
+
+    def _add_steps(self, folder: str, needs_installer: bool) -> None:
+        """Add what no commit can do for a person. `folder` is where the experiment's own files then are."""
+        arm, planned, steps = self._arm, self._plan.arms[self._name], []
+        programs = [name for command in self._setup.commands for name in shell.tools(command, {}) if "/" not in name]
+        if needed := list(dict.fromkeys(programs)):
+            version = f" It was measured with {planned.tool_version}." if planned.tool_version else ""
+            steps.append(f"Have {listing(needed)} on the PATH.{version}")
+        variables = [self._assignment(*each, folder) for each in arm.env.items()]
+        if needs_installer:
+            steps.append(f"At the repository's root, run: {self._for_a_shell(str(arm.install), folder)}")
+            self._undoing.append(
+                f"Uninstall the tool. It wrote {listing(planned.installed, 12) or 'no configuration'}."
+            )
+        if arm.proxy:
+            address = f"{environment.BASE_URL}=http://127.0.0.1:{_IN_DAILY_USE[environment.PORT]}"
+            steps += [
+                f"Keep this running: {' '.join([*variables, self._for_a_shell(arm.proxy, folder)])}",
+                f"export {address}",
+            ]
+            self._undoing.append(f"Stop the proxy, and unset {environment.BASE_URL}.")
+        if arm.command or arm.args:
+            words = [*variables, self._for_a_shell(arm.command, folder)] if arm.command else ["claude"]
+            steps.append(
+                f"Start Claude Code as: {' '.join([*words, self._for_a_shell(shlex.join(arm.args), folder)])}".strip()
+            )
+            self._undoing.append("Start plain `claude` again.")
+        if arm.between:
+            when = "between unrelated tasks" if self._comparison.limit else "before each new prompt"
+            steps.append(f"Type {arm.between} {when}.")
+            self._undoing.append(f"Stop typing {arm.between}.")
+        self._steps += steps
+
+    def _assignment(self, name: str, value: str, folder: str) -> str:
+        shown = self._for_a_shell(value, folder)
+        is_secret = REDACTED in shown or not self._is_safe(f"{name}={shown}".encode(), paths_too=False)
+        return f"{name}=YOUR_OWN" if is_secret else f"{name}={json.dumps(shown, ensure_ascii=False)}"
+
+    def _for_a_shell(self, text: str, folder: str) -> str:
+        """Return a command or a value with no secret, and with daily use's values for abkit's variables."""
+        scrubbed = self._site.machine.scrubber.text(text)
+        return Template(scrubbed).safe_substitute(_IN_DAILY_USE, ABKIT_EXPERIMENT=folder)
+
+    def _portable(self, value: Any, project: str) -> Any:
+        """Return a JSON value whose paths hold in any checkout, which goes by the name `project` there."""
+        text, scripts = json.dumps(value, ensure_ascii=False), f"{project}/{self._scripts}"
+        text = re.sub(r"\$ABKIT_EXPERIMENT\b|\$\{ABKIT_EXPERIMENT\}", scripts, text)
+        for path, name in ((self._experiment.folder, scripts), (self._repo, project), (Path.home(), "${HOME}")):
+            text = text.replace(f"{path}/", f"{name}/")
+        return json.loads(text)
+
+    def _is_safe(self, data: bytes, paths_too: bool = True) -> bool:
+        text, scrubber = data.decode(errors="replace"), self._site.machine.scrubber
+        scrubbed = scrubber.text(text)
+        has_secret = scrubbed.count(REDACTED) > text.count(REDACTED)
+        return not has_secret and not (paths_too and (scrubbed != text or re.search(r"ABKIT_(EXPERIMENT|LANE)", text)))
+
+    def _merge(self, name: str, added: dict[str, Any]) -> None:
+        """Add to a JSON file of the repository, in that file's own indentation and line endings."""
+        name = self._real_name(name)
+        before = self._current(name) or tree.Blob(_PLAIN_FILE, b"")
+        if name in self._files:
+            old = json.loads(before.data or "{}")
+        else:
+            old = read_json(self._repo / name) if before.data.strip() else {}
+        if (new := merged(old, added)) != old:
+            indent = re.search(rb"^[ \t]+", before.data, re.M)
+            text = json.dumps(new, indent=indent[0].decode() if indent else 2, ensure_ascii=False) + "\n"
+            self._files[name] = before._replace(
+                data=text.replace("\n", "\r\n" if b"\r\n" in before.data else "\n").encode()
+            )
+
+    def _copy(self, source: Path, target: str) -> None:
+        """Add a file or a folder. In a shell script, $ABKIT_EXPERIMENT becomes the folder that it now lies in."""
+        for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
+            inner = path.relative_to(source)
+            if path.is_file() and {".git", "__pycache__"}.isdisjoint(inner.parts):
+                scripts = f"${{CLAUDE_PROJECT_DIR:-.}}/{self._scripts}".encode()
+                data = re.sub(rb"\$ABKIT_EXPERIMENT\b|\$\{ABKIT_EXPERIMENT\}", scripts, path.read_bytes())
+                self._files[self._real_name(str(target / inner))] = tree.Blob(path.stat().st_mode, data)
+
+    def _current(self, name: str) -> tree.Blob | None:
+        return self._files[name] if name in self._files else tree.read(self._repo, [name])[name]
+
+    def _real_name(self, name: str) -> str:
+        """Return the file that a path of the repository leads to, since a patch does not follow links."""
+        real = (self._repo / name).resolve()
+        if not real.is_relative_to(self._repo):
+            raise AbkitError(f"{self._repo / name}: this leads out of the repository, so no patch can change it.")
+        return str(real.relative_to(self._repo))

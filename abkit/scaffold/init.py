@@ -97,7 +97,7 @@ def _experiment_with(kit: Path, names: list[str]) -> Path | None:
 
 
 def _write_together(measured: Path, tool: str) -> Path:
-    """Write an experiment like this one, whose one treatment has the changes of several, as the user has edited them."""
+    """Write an experiment like this one, whose treatment has the changes of several, as the user has edited them."""
     earlier, name = experiment.read_experiment(measured), _arm_name(tool)
     document: Any = tomlkit.parse(read_text(earlier.file))
     arms = document.unwrap()["arms"]

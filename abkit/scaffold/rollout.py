@@ -136,18 +136,21 @@ class _Change:
         self._model, self._effort = self._experiment.model_of(self._name), self._experiment.effort_of(self._name)
         self._scripts = ".claude/hooks/" + re.sub(r"[^\w.+-]", "_", self._name)  # for the experiment's own files
         self._files: dict[str, tree.Blob | None] = {}  # as they will be, by their path in the repository
+        self._variable = ""  # that names their folder in place of ABKIT_EXPERIMENT, if any of them uses that
         self._steps: list[str] = []
         self._undoing: list[str] = []
 
     def for_all_work(self) -> None:
         """Work out the files and the steps."""
         needs_installer = bool(self._arm.install) and not self._take_over_installer()
-        self._add_settings()
-        self._add_rules()
         for name, path in files_used(self._experiment, self._name, with_installer=needs_installer).items():
             self._copy(path, f"{self._scripts}/{name}")
         for plugin in self._setup.plugins:
             self._copy(plugin, f".claude/skills/{plugin.name}")
+        self._add_settings()
+        self._add_rules()
+        if self._variable and (needs_installer or self._has_own_route):
+            self._steps.append(f'export {self._variable}="$PWD/{self._scripts}"')
         if self._setup.plugins or self._setup.mcp:
             self._steps.append("Trust the folder when Claude Code asks: its plugins and MCP servers wait for that.")
         self._add_steps(f"$PWD/{self._scripts}", needs_installer)
@@ -274,12 +277,25 @@ class _Change:
             del settings["effortLevel"]
         if not settings["env"]:
             del settings["env"]
+        exports = {self._variable: self._scripts} if self._variable else {}
         if config := self._site.machine.rtk_config(self._name):
             self._copy(config, f"{self._scripts}/{rtk.CONFIG}")
-            with_config = f'XDG_CONFIG_HOME=\\"${{CLAUDE_PROJECT_DIR}}/{self._scripts}\\" rtk hook'
-            settings = json.loads(json.dumps(settings).replace('"rtk hook', f'"{with_config}'))
             self._steps.append(f"On macOS, copy {self._scripts}/rtk to ~/Library/Application Support.")
+            exports["XDG_CONFIG_HOME"] = self._scripts
+        lines = [f'export {name}="${{CLAUDE_PROJECT_DIR}}/{folder}"; ' for name, folder in exports.items()]
+        for _, hook in discovery.Discovered([settings]).hooks:
+            if "command" in hook and "args" not in hook:
+                hook["command"] = "".join(lines) + hook["command"]
+        if self._variable:  # a command that a hook has rewritten runs in the agent's shell, which needs it too
+            for_the_shell = {
+                "type": "command",
+                "command": f'{lines[0]}export -p | grep {self._variable} >> "$CLAUDE_ENV_FILE"',
+            }
+            settings = merged(settings, {"hooks": {"SessionStart": [{"hooks": [for_the_shell]}]}})
         if servers := self._portable(self._setup.mcp_servers, "${CLAUDE_PROJECT_DIR:-.}"):
+            for server in servers.values():
+                if self._variable and "command" in server:
+                    server.setdefault("env", {})[self._variable] = f"${{CLAUDE_PROJECT_DIR:-.}}/{self._scripts}"
             self._merge(SERVERS, {"mcpServers": {name: self._without_secrets(each) for name, each in servers.items()}})
             allowed = [f"mcp__{flags.mcp_name(name)}" for name in servers]
             settings = merged(settings, {"enabledMcpjsonServers": list(servers), "permissions": {"allow": allowed}})
@@ -378,12 +394,13 @@ class _Change:
             )
 
     def _copy(self, source: Path, target: str) -> None:
-        """Add a file or a folder. In a shell script, $ABKIT_EXPERIMENT becomes the folder that it now lies in."""
+        """Add a file or a folder. In any language, one variable's name can take the place of another."""
         for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
             inner = path.relative_to(source)
             if path.is_file() and {".git", "__pycache__"}.isdisjoint(inner.parts):
-                scripts = f"${{CLAUDE_PROJECT_DIR:-.}}/{self._scripts}".encode()
-                data = re.sub(rb"\$ABKIT_EXPERIMENT\b|\$\{ABKIT_EXPERIMENT\}", scripts, path.read_bytes())
+                if b"ABKIT_EXPERIMENT" in (data := path.read_bytes()):
+                    self._variable = "HOOKS_OF_" + re.sub(r"\W", "_", self._name, flags=re.ASCII).upper()
+                    data = data.replace(b"ABKIT_EXPERIMENT", self._variable.encode())
                 self._files[self._real_name(str(target / inner))] = tree.Blob(path.stat().st_mode, data)
 
     def _current(self, name: str) -> tree.Blob | None:

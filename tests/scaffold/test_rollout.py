@@ -273,5 +273,5 @@ def test_a_follow_up_that_was_kept_brings_its_excluded_commands(project, measure
     commit(project.repo, {"long.txt": "a line\n" * 500})
     patch, _ = roll(measure())
     assert b"excluded.txt" in patch
-    whole, cut = daily(patch, "cat long.txt", "python3 -m unittest -h").results
+    whole, _, cut = daily(patch, "cat long.txt", "cd tests", "python3 -m unittest -h").results
     assert whole.text.count("a line") == 500 and "lines cut" in cut.text

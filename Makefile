@@ -10,8 +10,8 @@ NOTEBOOK := $(BIN)/abkit notebook $(if $(YES),--yes)
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-14s %s\n", $$1, $$2}' Makefile
 
-screen: .venv/.base ## Write reports/screen.html from your Claude Code logs, for free (HISTORY=folder or summary)
-	@$(NOTEBOOK) notebooks/screen.ipynb $(if $(HISTORY),"places=$(HISTORY)") -o reports/screen.html
+screen: .venv/.base ## Write reports/screen.html from your Claude Code logs, for free (HISTORY=place, CHANGED_ON=date)
+	@$(NOTEBOOK) notebooks/screen.ipynb $(if $(HISTORY),"places=$(HISTORY)") $(if $(CHANGED_ON),"changed_on=$(CHANGED_ON)") -o reports/screen.html
 
 report: .venv/.base ## Write reports/EXPERIMENT.html (EXPERIMENT=name, a folder under data/)
 	@$(NOTEBOOK) notebooks/report.ipynb "source=data/$(EXPERIMENT)" -o "reports/$(EXPERIMENT).html"

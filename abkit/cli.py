@@ -106,23 +106,38 @@ def _transcript_summary(file: str) -> dict[str, Any]:
 @abkit.command()
 @click.argument("places", metavar="[PLACE]...", nargs=-1, type=click.Path())
 @click.option("--since", metavar="DATE", help="Leave out the days before this one, such as 2026-03-31.")
+@click.option("--until", metavar="DATE", help="Leave out the days after this one.")
+@click.option("--changed-on", metavar="DATE", help="Set the days before this one beside those after it.")
+@click.option("--monthly-usd", type=float, help="Scale dollars a month to the team's bill.")
 @click.option("--project", metavar="FOLDER", help="Keep only the work that was done in this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print a summary that is safe to share.")
 @click.option("-o", "--output", type=PATH, help="The page to write.")
-def screen(places: tuple[str, ...], since: str | None, project: str | None, as_json: bool, output: Path | None) -> None:
+def screen(
+    places: tuple[str, ...],
+    since: str | None,
+    until: str | None,
+    changed_on: str | None,
+    monthly_usd: float | None,
+    project: str | None,
+    as_json: bool,
+    output: Path | None,
+) -> None:
     """Say where the money went and what is worth testing, for free.
 
     PLACE is a config folder of Claude Code, any of its logs, or a summary. The default is your own config folder.
     """
     from abkit.analysis.history.screen import Screen
-    from abkit.analysis.history.spend import read_spend
+    from abkit.analysis.history.spend import day_of, read_spend
     from abkit.claude.environment import login_folder
 
+    day = day_of("changed_on", changed_on)
     if output:
         named = list(places) or [str(login_folder())]
-        _write_page("screen", {"places": named, "since": since, "project": project}, output)
+        days = {"since": since, "until": until, "changed_on": changed_on}
+        _write_page("screen", {"places": named, "project": project, "monthly_usd": monthly_usd, **days}, output)
     if as_json or not output:
-        found = Screen(read_spend(places, since, project, may_start_processes=True))
+        spend = read_spend(places, since, project, may_start_processes=True, until=until)
+        found = Screen(spend.scaled_to(monthly_usd), day)
         print(json.dumps(found.to_dict(), allow_nan=False) if as_json else found)
 
 

@@ -9,7 +9,7 @@ os.environ["OMP_NUM_THREADS"] = "1"  # the simulations use one process for each 
 from benchmarks.table import MISSED
 
 NAMES = ["calibration", "spend", "planning", "drift", "reruns", "faults", "overhead", "lanes", "speed", "screen"]
-NAMES += ["conversations", "disk", "cluster_faults", "cluster_speed", "cluster_scale"]
+NAMES += ["change", "conversations", "disk", "cluster_faults", "cluster_speed", "cluster_scale"]
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(NAMES):

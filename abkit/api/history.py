@@ -10,7 +10,7 @@ import pandas as pd
 
 from abkit.analysis.history import tables
 from abkit.analysis.history.screen import Screen
-from abkit.analysis.history.spend import NoHistory, Places, Spend, read_spend
+from abkit.analysis.history.spend import NoHistory, Places, Spend, day_of, read_spend
 from abkit.claude.history.made_up import write_made_up
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ class History:
             overlaps counts once. The default is your own config folder.
         since: Leave out the days before this one, such as "2026-03-31". Days are in UTC.
         project: Keep only the work that was done in this folder, or below it.
+        until: Leave out the days after this one.
+        changed_on: The day on which a change was rolled out. The findings then start with before beside after.
+        monthly_usd: The team's bill, to which all dollars a month are scaled. Logged dollars stay as they are.
         or_made_up: If no place is given and you have no history, use a small made-up one, which says that it is.
 
     Returns:
@@ -45,15 +48,20 @@ class History:
         since: date | str | None = None,
         project: str | Path | None = None,
         *,
+        until: date | str | None = None,
+        changed_on: date | str | None = None,
+        monthly_usd: float | None = None,
         or_made_up: bool = False,
     ) -> None:
+        day = day_of("changed_on", changed_on)
         try:
-            self._spend = read_spend(places, since, project)
+            spend = read_spend(places, since, project, until=until)
         except NoHistory:
-            if places or since or project or not or_made_up:
+            if places or since or until or project or not or_made_up:
                 raise
-            self._spend = _made_up()
-        self._screen = Screen(self._spend)
+            spend = _made_up()
+        self._spend = spend.scaled_to(monthly_usd)
+        self._screen = Screen(self._spend, day)
 
     @property
     def total_usd(self) -> float:
@@ -62,7 +70,7 @@ class History:
 
     @property
     def monthly_usd(self) -> float:
-        """The bill for 30 days, which is the sum of each person's own rate."""
+        """The bill for 30 days, which is the sum of each person's own rate, unless you gave it."""
         return self._spend.monthly_usd
 
     @property

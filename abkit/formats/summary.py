@@ -18,6 +18,8 @@ _START_BYTES = 65_536
 BAND = 2 ** (1 / 8)  # the ratio of the largest context in a band of sizes to the smallest
 _BAND_ENDS = [round(1000 * BAND**step) for step in range(128)]
 
+CLI, EFFORT, HOOK = "cli", "effort", "hook"  # the topics of a set-up
+
 Count = Annotated[int, Field(ge=0)]
 Dollars = Annotated[float, Field(ge=0, le=1e9)]
 Tokens = Annotated[float, Field(ge=0, le=1e15)]
@@ -45,6 +47,7 @@ class Slice(Stored):
     """What one conversation paid on one day (in UTC) to one model."""
 
     conversation: str  # a hash of its first message's id, which a fork shares
+    session: str = ""  # a hash that its sub-agents and its continuations after a compaction share
     day: date
     model: str
     project: str  # a hash
@@ -55,6 +58,7 @@ class Slice(Stored):
     is_priced: bool = True  # else the price is a guess
     is_scripted: bool = False  # no model gave its replies
     is_sub_agent: bool = False  # or an advisor; the main conversation's cache lifetime does not reach it
+    setup: dict[str, list[str]] = {}  # by topic: the versions, the levels of effort, and the events of hooks
     usage: list[Usage] = []
     logged_usd: Dollars
     total_usd: Dollars  # with what was estimated

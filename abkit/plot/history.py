@@ -1,5 +1,8 @@
 """A plot of shares of a bill."""
 
+from collections.abc import Sequence
+from datetime import date
+
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -37,4 +40,15 @@ def shares(table: pd.DataFrame, column: str = "share", *, ax: Axes | None = None
     ax.set(xlim=(0, 1.55 * values.max() or 1), xticks=[])
     ax.set_xlabel("At most, as a share of the bill" if column == "at_most" else "Share of the bill", loc="left")
     ax.spines["bottom"].set_visible(False)
+    return ax
+
+
+def mark_change(ax: Axes, mondays: Sequence[date], day: date) -> Axes:
+    """Draw a line above the week of a change, in a plot of weeks. That week is mixed, so it is grey."""
+    ages = [(day - monday).days for monday in mondays]
+    for bar, age in zip(ax.patches, ages, strict=True):
+        bar.set_facecolor(canvas.BASELINE if age >= 7 else canvas.NEUTRAL if age >= 0 else canvas.TREATMENT)
+    above = sum(age >= 7 for age in ages) - 0.5
+    ax.axhline(above, color=canvas.ink(ax), linestyle="--", linewidth=1, clip_on=False)
+    ax.text(1.01, above, f"Changed\n{day}", transform=ax.get_yaxis_transform(), va="center", size="small")
     return ax

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from datetime import date
 
 import pandas as pd
 from markupsafe import Markup
+from matplotlib.axes import Axes
 
 from abkit import plot
 from abkit.analysis.history import tables
@@ -15,16 +17,18 @@ from abkit.display import count, listing, percent, to_the_cent
 from abkit.errors import AbkitError
 from abkit.formats.schema import nearest
 from abkit.plot.canvas import short
+from abkit.plot.history import mark_change
 from abkit.report.figure import figure
 from abkit.report.html import Html, nothing, paragraph, render, table
 
-MOST_ROWS, MOST_WEEKS = 10, 20
+MOST_ROWS, MOST_WEEKS, WEEKS_BEFORE = 10, 20, 5
 
 
 def first_screen(screen: Screen) -> Html:
-    """Return the bill, where it went, and the best next step."""
+    """Return whether the bill fell, if that was asked, and then the bill, where it went, and the best next step."""
     return Html(
         render("parts", "banner", text=MADE_UP if screen.is_made_up else "")
+        + (render("screen", "change", change=screen.change, scaling=screen.scaling) if screen.change else Markup())
         + render(
             "screen",
             "first",
@@ -46,7 +50,7 @@ def section(screen: Screen, name: str) -> Html:
         "commands": lambda: _largest(tables.commands(spend), "The costliest command"),
         "models": lambda: _largest(tables.models(spend), "The costliest model"),
         "projects": lambda: _largest(tables.projects(spend), "The costliest project"),
-        "weeks": lambda: _weeks(spend),
+        "weeks": lambda: _weeks(spend, screen.changed_on),
         "prompt": lambda: _prompt(spend),
         "next_step": lambda: render("screen", "next_step", step=screen.next_step),
     }
@@ -80,18 +84,27 @@ def _largest(rows: pd.DataFrame, superlative: str) -> Markup:
     return body
 
 
-def _bars(title: str, rows: pd.DataFrame) -> Markup:
+def _bars(title: str, rows: pd.DataFrame, finish: Callable[[Axes], Axes] = lambda ax: ax) -> Markup:
     alt = "; ".join(f"{row[0]}: {percent(row.share)}, {to_the_cent(row.usd)}" for row in rows.itertuples(index=False))
-    return figure(title, alt, lambda: plot.shares(rows))
+    return figure(title, alt, lambda: finish(plot.shares(rows)))
 
 
-def _weeks(spend: Spend) -> Markup:
+def _weeks(spend: Spend, changed_on: date | None) -> Markup:
     weeks = tables.weeks(spend)
-    shown = weeks[-MOST_WEEKS:]
+    start = max(len(weeks) - MOST_WEEKS, 0)
+    if changed_on:  # the weeks just before it are shown, however long ago that was
+        start = min(start, max(int((weeks["week"] < str(changed_on)).sum()) - WEEKS_BEFORE, 0))
+    shown = weeks[start:]
     names = [f"{week.week} ({count(week.days, 'day')})" if week.days < 7 else week.week for week in shown.itertuples()]
     top = shown.loc[shown["usd"].idxmax()]
-    body = _bars(f"The costliest of these weeks began on {top['week']}", shown.assign(week=names))
-    if len(earlier := weeks[:-MOST_WEEKS]):
+    title, rows = f"The costliest of these weeks began on {top['week']}", shown.assign(week=names)
+    if changed_on:
+        mondays = [date.fromisoformat(week) for week in shown["week"]]
+        title += f". The line marks the change, on {changed_on}"
+        body = _bars(title, rows, lambda ax: mark_change(ax, mondays, changed_on))
+    else:
+        body = _bars(title, rows)
+    if len(earlier := weeks[:start]):
         body += nothing(f"The {count(len(earlier), 'earlier week')} came to {to_the_cent(earlier['usd'].sum())}.")
     return body
 

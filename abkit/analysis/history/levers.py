@@ -233,8 +233,14 @@ def next_step(spend: Spend, found: list[Lever]) -> NextStep:
     if _gain(best) <= 0:
         text = (
             f"No test would pay for itself at {to_the_cent(spend.monthly_usd)} a month. If others share your set-up, "
-            "have each of them write a summary, and screen those files together."
+            "have each of them write a summary, and screen those files together. Or give the team's bill "
+            "with `--monthly-usd`."
         )
+        if spend.scale != 1:
+            text = (
+                f"No test would pay for itself at {to_the_cent(spend.monthly_usd)} a month, if all work is like this. "
+                "To check that, have each person write a summary, and screen those files together."
+            )
         return NextStep(text, "abkit screen --json > my-summary.json")
     if best.lever == "cache_lifetime":
         text = (

@@ -1,6 +1,5 @@
 """Put an experiment's effect in dollars a month, for a team with a known bill."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,11 +10,10 @@ from abkit.analysis.comparison import Comparison, MonthlyChange
 from abkit.analysis.costs.cost_split import Account
 from abkit.analysis.history.levers import in_months
 from abkit.analysis.history.screen import Screen
-from abkit.analysis.history.spend import Places, Spend, at_share_of_dollars, read_spend
+from abkit.analysis.history.spend import Places, Spend, at_share_of_dollars, checked_bill, read_spend
 from abkit.analysis.loading.source import Source
 from abkit.analysis.tables.ranking import is_sound
 from abkit.display import dollars, percent
-from abkit.errors import AbkitError
 from abkit.formats.ledger import Key, read_ledger
 
 TESTED = 0.9  # context sizes count as tested up to the one below which the baseline spent this share of its dollars
@@ -39,11 +37,9 @@ class Tested(NamedTuple):
 
 def read_bill(history: Places, monthly_usd: float | None) -> Bill | None:
     """Return the bill that the user gave, if any. A number overrides the history's own."""
-    if monthly_usd is not None and not 0 < monthly_usd < math.inf:
-        raise AbkitError(f"monthly_usd is {monthly_usd}. Give what the team spends in a month, as a number above 0.")
     spend = read_spend(history) if history else None
     if monthly_usd is not None:
-        return Bill(monthly_usd, spend, [])
+        return Bill(checked_bill(monthly_usd), spend, [])
     return Bill(spend.monthly_usd, spend, Screen(spend).cautions_on_the_bill) if spend else None
 
 

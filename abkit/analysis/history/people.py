@@ -8,6 +8,7 @@ from typing import NamedTuple
 from abkit.formats.summary import Period, Person, Slice
 
 DAYS_IN_MONTH = 30
+FEW_DAYS = 7  # with fewer, a rate a month is a rough guess
 KEPT_DAYS = 30  # by default, Claude Code deletes a log this long after its last use
 THINNED = 0.5  # of the daily rate since then
 
@@ -26,9 +27,9 @@ def periods_of(slices: Iterable[Slice]) -> list[Period]:
     return periods
 
 
-def from_day(start: date, periods: Iterable[Period]) -> list[Period]:
-    """Return what is left of some periods without the days before `start`."""
-    return [(max(first, start), last) for first, last in periods if last >= start]
+def from_day(start: date, periods: Iterable[Period], end: date = date.max) -> list[Period]:
+    """Return what is left of some periods without the days before `start` and after `end`."""
+    return [(max(first, start), min(last, end)) for first, last in periods if last >= start and first <= end]
 
 
 def whole_periods(slices: Sequence[Slice], periods: list[Period], first_end: date = date.min) -> list[Period]:
@@ -46,11 +47,11 @@ def whole_periods(slices: Sequence[Slice], periods: list[Period], first_end: dat
     return from_day(kept_from, periods) if older_usd < THINNED * daily_usd * len(older) else periods
 
 
-def times_a_month(people: Sequence[Person], slices: Iterable[Slice]) -> list[float]:
-    """Return each slice's weight in a month: 30 over the whole days of its person, or 0 if its day is not whole."""
+def times_a_month(people: Sequence[Person], slices: Iterable[Slice], counted: Iterable[set[date]]) -> list[float]:
+    """Return each slice's weight in a month: 30 over the days that count for its person, or 0 on any other day."""
     days_of: dict[str, set[date]] = {}
-    for person in people:
-        days_of |= dict.fromkeys(person.conversations, days_in(person.periods))
+    for person, own in zip(people, counted, strict=True):
+        days_of |= dict.fromkeys(person.conversations, own)
     return [DAYS_IN_MONTH / len(days) if each.day in (days := days_of[each.conversation]) else 0 for each in slices]
 
 

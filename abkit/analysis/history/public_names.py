@@ -1,10 +1,14 @@
 """Name tools, commands and models with words that are safe to share. Any other name could hold a secret."""
 
+import re
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import PurePosixPath
 
 from abkit.analysis.costs.commands import prefix
+from abkit.claude.history.fold import Setup
 from abkit.claude.prices import plain_model
+from abkit.formats.summary import CLI, EFFORT, HOOK
 
 OTHER = "other"
 _TOOLS = set(
@@ -24,6 +28,9 @@ _SUBCOMMANDS = set(
     "install issue lint list log logs merge mod pr ps pull push rebase run show stash status test update vet".split()
 )
 _MODULES = {"mypy", "pip", "pytest", "ruff", "unittest"}  # of Python
+_EFFORTS = {"low", "medium", "high", "xhigh", "max"}
+_EVENTS = {"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"}
+_VERSION = re.compile(r"\d{1,4}\.\d{1,4}\.\d{1,4}")
 
 
 @lru_cache(maxsize=256)
@@ -50,3 +57,13 @@ def command(line: str) -> str:
 def model(name: str) -> str:
     """Return a model's plain name, which has no account's id in it."""
     return plain_model(name)[:60] or "unnamed"
+
+
+def setup(setups: Collection[Setup]) -> dict[str, list[str]]:
+    """Return the plain versions, the well-known levels of effort and the well-known events of hooks, by topic."""
+    found = {
+        CLI: {each.version for each in setups if _VERSION.fullmatch(each.version)},
+        EFFORT: {each.effort for each in setups} & _EFFORTS,
+        HOOK: {event for each in setups for event in each.hooks} & _EVENTS,
+    }
+    return {topic: sorted(names) for topic, names in found.items() if names}

@@ -2,24 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from datetime import date
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from abkit.analysis.costs.tracing import PARTS
 from abkit.analysis.history.levers import Lever, NextStep, assumptions, levers, next_step
-from abkit.analysis.history.people import days_in
+from abkit.analysis.history.people import FEW_DAYS, days_in
 from abkit.analysis.history.spend import Spend
 from abkit.claude import prices
 from abkit.display import count, listing, percent, printable, to_the_cent
 from abkit.formats import price_list
 from abkit.formats.text import FORMAT
 
+if TYPE_CHECKING:
+    from abkit.analysis.history.change import Change
+
 MADE_UP = "This history is made up: these figures say nothing of any real team."
 CEILINGS = (
     "These are ceilings, not promises: what would go if a part vanished and nothing else changed. A real tool saves "
     "less, and can cost more if it adds turns. The levers overlap, so they do not add up."
 )
-FEW_DAYS = 7
 LARGE_UNEXPLAINED = 0.1
 
 
@@ -28,6 +31,15 @@ class Screen:
     """What a history says about saving."""
 
     spend: Spend
+    changed_on: date | None = None
+
+    @cached_property
+    def change(self) -> "Change | None":
+        if self.changed_on is None:
+            return None
+        from abkit.analysis.history.change import Change  # only this should wait for scipy
+
+        return Change(self.spend, self.changed_on)
 
     @cached_property
     def levers(self) -> list[Lever]:
@@ -46,22 +58,33 @@ class Screen:
         """What weakens the figures. They name no log and no folder, since they go into the summary."""
         own = f", but for those in {price_list.NAME}" if self.spend.has_own_prices else ""
         basis = f"Dollars are list prices of {prices.DATE}{own}. On a subscription they are not your bill."
-        return [*self.cautions_on_the_bill, *_cautions(self.spend), *_gaps(self.spend), basis]
+        on_change = self.change.cautions() if self.change else ()
+        return [*self.cautions_on_the_bill, *on_change, *_cautions(self.spend), *_gaps(self.spend), basis]
 
     @property
     def cautions_on_the_bill(self) -> list[str]:
         """What could make the dollars a month far off."""
-        return [*([MADE_UP] if self.is_made_up else []), *_doubts(self.spend)]
+        return [*([MADE_UP] if self.is_made_up else []), *filter(None, [self.scaling]), *_doubts(self.spend)]
 
     @property
     def extent(self) -> str:
         """How much history there is."""
         spend, periods = self.spend, self.spend.summary.periods
         dates = " to ".join(dict.fromkeys([str(periods[0][0]), str(max(last for _, last in periods))]))
-        requests = count(spend.sum("requests"), "request")
-        if (people := len(spend.summary.people)) > 1:
-            requests += f" by {people} people"
+        people = len(spend.summary.people)
+        requests = f"{count(spend.sum('requests'), 'request')} by {people} {'person' if people == 1 else 'people'}"
         return f"{to_the_cent(spend.total_usd)} for {requests} in {count(spend.days, 'day')}, {dates}"
+
+    @property
+    def scaling(self) -> str:
+        """How the dollars a month were scaled, if they were."""
+        if (spend := self.spend).scale == 1:
+            return ""
+        return (
+            f"Dollars a month are scaled from these logs' own {to_the_cent(spend.monthly_usd / spend.scale)} to the "
+            f"{to_the_cent(spend.monthly_usd)} that you gave{', over both sides together' if self.change else ''}. "
+            "They hold only if the team works like this."
+        )
 
     @property
     def ceilings(self) -> str:
@@ -80,6 +103,7 @@ class Screen:
             "logged_usd": round(spend.sum("logged_usd"), 9),
             "total_usd": round(spend.total_usd, 9),
             "monthly_usd": spend.monthly_usd,
+            **({"change": self.change.to_dict()} if self.change else {}),
             "parts": spend.shares,
             "levers": [asdict(lever) for lever in self.levers],
             "next_step": self.next_step._asdict(),
@@ -89,7 +113,9 @@ class Screen:
 
     def __repr__(self) -> str:
         shares = sorted(self.spend.shares.items(), key=lambda item: -item[1])
-        lines = [f"About {to_the_cent(self.spend.monthly_usd)} a month: {self.extent}.", "", "Where it went:"]
+        lines = list(_before_and_after(self.change)) if self.change else []
+        scaled = ", scaled from" if self.scaling else ":"
+        lines += [f"About {to_the_cent(self.spend.monthly_usd)} a month{scaled} {self.extent}.", "", "Where it went:"]
         lines += [f"  {percent(share):>5}  {PARTS[part]}" for part, share in shares]
         lines += ["", "What each lever could save at most:"]
         for lever in self.levers:
@@ -103,6 +129,16 @@ class Screen:
             *(f"Note: {printable(text)}" for text in self.warnings),
         ]
         return "\n".join([*lines, "", f"Next: {self.next_step.text}", f"  {self.next_step.command}"])
+
+
+def _before_and_after(change: "Change") -> Iterator[str]:
+    yield from (f"{change.answer.title}: before and after {change.day}.", change.answer.why, "")
+    for rows, note in change.tables:
+        cells = [[printable(cell) for cell in row] for row in rows]
+        name, before, after = (max(map(len, column)) for column in zip(*cells, strict=True))
+        yield from (f"  {row[0]:<{name}}  {row[1]:>{before}}  {row[2]:>{after}}" for row in cells)
+        yield from ("", note, "")
+    yield "Both sides together:"
 
 
 def _doubts(spend: Spend) -> Iterator[str]:

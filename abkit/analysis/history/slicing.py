@@ -16,7 +16,7 @@ from abkit.analysis.history.repricing import DIGITS
 from abkit.analysis.history.rtk_reach import CommandSample
 from abkit.claude.history import files
 from abkit.claude.history.attachments import base_name
-from abkit.claude.history.fold import ADVISOR, COMPACT, Log, read_log
+from abkit.claude.history.fold import ADVISOR, COMPACT, Log, Setup, read_log
 from abkit.claude.prices import SEARCH_USD, Price, Prices, is_priced, names_fast_mode, price_of, with_premiums
 from abkit.claude.transcript import SCRIPTED_ID, Call
 from abkit.claude.turns import PromptItem, Turn
@@ -35,7 +35,11 @@ class Wanted(NamedTuple):
     """The days and the work that the user asked about."""
 
     since: date
+    until: date
     folders: set[str]  # the hashes that stand for the project; none for all projects
+
+    def covers(self, day: date) -> bool:
+        return self.since <= day <= self.until
 
     def has(self, project: str, folders: list[str]) -> bool:
         """Return whether some work was done in the project, or below it."""
@@ -48,6 +52,7 @@ class _Tally:
 
     facts: dict[str, Any]  # the fields that are no sums
     is_wanted: bool
+    setups: set[Setup] = field(default_factory=set)
     sums: _Sums = field(default_factory=partial(defaultdict, int))
     usage: dict[tuple[Price, bool, bool], _Sums] = field(default_factory=dict)  # by price, fast mode and US-only
     parts: dict[str, float] = field(default_factory=partial(defaultdict, float))
@@ -92,7 +97,8 @@ class Slicer:
         if self._wanted.has(project, folders):
             self._counts.update(broken_lines=log.broken_lines, unfinished_files=log.is_unfinished)
             self.names.used |= log.used
-            self._compactions |= {id for id, at in log.compactions.items() if at >= str(self._wanted.since)}
+            since, until = str(self._wanted.since), str(self._wanted.until)
+            self._compactions |= {id for id, at in log.compactions.items() if since <= at[:10] <= until}
         if log.working_folder and (project not in self.names.projects or files.slug(log.working_folder) == slug):
             self.names.projects[project] = base_name(log.working_folder)
         if log.turns and files.is_session(path):
@@ -166,17 +172,20 @@ class Slicer:
             key = conversation, time.date(), public_names.model(request.model)
             if (tally := self._tallies.get(key)) is None:
                 facts = {
+                    "session": hashed(f"session {log.session}"),
                     "project": project,
                     "folders": folders,
                     "is_priced": is_priced(request.model, self._prices),
                     "is_scripted": step.turn.id.startswith(SCRIPTED_ID),
                     "is_sub_agent": bool(request.thread),
                 }
-                is_wanted = time.date() >= self._wanted.since and self._wanted.has(project, folders)
+                is_wanted = self._wanted.covers(time.date()) and self._wanted.has(project, folders)
                 tally = self._tallies[key] = _Tally(facts, is_wanted)
             usage = self._add_usage(tally, step, log, lasts_an_hour[step.previous or step])
             self._counted[identity] = tally, usage, seconds, request.output, step.output
             self._add_reply(tally, step)
+            if setup := log.setups.get(step.turn):
+                tally.setups.add(setup)
             tally.sums["earlier_prompts_usd"] += earlier_prompts_usd[step]
             if not step.turn.side_call:
                 paying[key].add(step)
@@ -215,8 +224,8 @@ class Slicer:
         tally.sums["estimated_requests"] += step.output > step.turn.request.output
         tally.sums["long_context_usd"] += repricing.long_context_usd(step)
         tally.by_context[band_of(step.turn.request.context)] += step.usd
+        tally.sums["prompts"] += step.turn.added.user_chars > 0 and not (side_call or tally.facts["is_sub_agent"])
         if not side_call:
-            tally.sums["prompts"] += step.turn.added.user_chars > 0 and not tally.facts["is_sub_agent"]
             for piece in step.written:
                 self._add_piece(tally, piece, piece.tokens * step.price.output / 1e6)
         elif side_call == COMPACT:
@@ -272,6 +281,7 @@ def _slice(key: _Key, tally: _Tally, rtk_share: float | None) -> Slice:
         conversation=conversation,
         day=day,
         model=model,
+        setup=public_names.setup(tally.setups),
         usage=[usage for usage, _ in priced],
         parts=_rounded(tally.parts),
         tools=_rounded(tally.tools),

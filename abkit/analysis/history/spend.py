@@ -5,7 +5,7 @@ import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, partial
 from itertools import accumulate
@@ -41,6 +41,7 @@ class Spend:
     prices: Prices
     owner: Owner
     empty_files: list[str]  # the names of summaries that were skipped
+    scale: float = 1  # the team's bill over these logs' own; it touches dollars a month, and never a slice
 
     def sum(self, name: str) -> float:
         """Return the sum of one of the slices' numbers."""
@@ -113,15 +114,29 @@ class Spend:
 
     def monthly(self, usd_of: Callable[[Slice], float]) -> float:
         """Return what some of each slice's dollars come to in a month, with each person at their own rate."""
-        return sum(usd_of(each) * weight for each, weight in zip(self.summary.slices, self._weights, strict=True))
+        weighted = zip(self.summary.slices, self._weights, strict=True)
+        return self.scale * sum(usd_of(each) * weight for each, weight in weighted)
+
+    def scaled_to(self, monthly_usd: float | None) -> "Spend":
+        """Return the spend of a team that has this bill, if one is given, and whose work is like this."""
+        if monthly_usd is None:
+            return self
+        return replace(self, scale=self.scale * checked_bill(monthly_usd) / self.monthly_usd)
 
     @cached_property
     def _weights(self) -> list[float]:
-        slices = self.summary.slices
-        weights = people.times_a_month(self.summary.people, slices)
+        slices, everyone = self.summary.slices, self.summary.people
+        weights = people.times_a_month(everyone, slices, [people.days_in(person.periods) for person in everyone])
         if any(each.total_usd * weight for each, weight in zip(slices, weights, strict=True)):
             return weights
         return [people.DAYS_IN_MONTH / self.days] * len(slices)  # all that was asked about lies on thinned days
+
+
+def checked_bill(monthly_usd: float) -> float:
+    """Return a bill that the user gave, or refuse it."""
+    if not 0 < monthly_usd < 1e12:
+        raise AbkitError(f"monthly_usd is {monthly_usd}. Give what the team spends in a month, as a number above 0.")
+    return monthly_usd
 
 
 def at_share_of_dollars(share: float, sizes: Sequence[tuple[float, float]]) -> float:
@@ -136,13 +151,16 @@ def read_spend(
     since: date | str | None = None,
     project: str | Path | None = None,
     may_start_processes: bool = False,
+    until: date | str | None = None,
 ) -> Spend:
     """Return the spend in these logs and summaries. With no place, it is the user's own history.
 
     Only the command line may start processes: on macOS, they would run a user's own script again.
     """
     paths, prices, owner = _paths(places), read_prices(Path()), read_owner()
-    wanted = Wanted(_day(since), _hashes_of(project, owner))
+    wanted = Wanted(day_of("since", since) or date.min, day_of("until", until) or date.max, _hashes_of(project, owner))
+    if wanted.until < wanted.since:
+        raise AbkitError(f"until is {wanted.until}, which is before since, {wanted.since}. Swap them.")
     found = [path for place in paths for path in _summaries_in(place)]
     empty = [path for path in found if path not in paths and path.is_file() and not path.stat().st_size]
     summaries = {path: _read(path, owner, wanted) for path in found if path not in empty}
@@ -153,7 +171,7 @@ def read_spend(
     summary = _joined(dict([(None, slicer.finish()), *summaries.items()]), wanted, prices)
     spend = Spend(summary, slicer.names, prices, owner, [path.name for path in empty if not _is_output(path)])
     if spend.total_usd <= 0:
-        raise NoHistory(_why_empty(paths, bool(since or project), spend))
+        raise NoHistory(_why_empty(paths, bool(since or until or project), spend))
     return spend
 
 
@@ -167,11 +185,12 @@ def _paths(places: Places) -> list[Path]:
     return paths
 
 
-def _day(since: date | str | None) -> date:
+def day_of(option: str, given: date | str | None) -> date | None:
+    """Return the day that the user gave for an option, if any."""
     try:
-        return date.fromisoformat(str(since)[:10]) if since else date.min
+        return date.fromisoformat(str(given)[:10]) if given else None
     except ValueError:
-        raise AbkitError(f"since is {since!r}, which is not a date. Write it as 2026-03-31.") from None
+        raise AbkitError(f"{option} is {given!r}, which is not a date. Write it as 2026-03-31.") from None
 
 
 def _hashes_of(project: str | Path | None, owner: Owner) -> set[str]:
@@ -231,7 +250,7 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
         gaps |= Counter(summary.gaps.model_dump())  # the largest, since the same lines may be counted in several
         days = defaultdict(list)
         for each in summary.slices:
-            if each.day >= wanted.since and wanted.has(each.project, each.folders):
+            if wanted.covers(each.day) and wanted.has(each.project, each.folders):
                 days[each.key].append(each)
         for key, day in days.items():
             copies[key].append((path, day))
@@ -244,19 +263,20 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
         [person for summary in summaries.values() for person in summary.people],
         [each for summary in summaries.values() for each in summary.slices],
     )
+    wanted_of = partial(people.from_day, wanted.since, end=wanted.until)
     kept = {each.conversation for each in slices}
     persons = [
-        Person(ids=person.ids, periods=people.from_day(wanted.since, person.periods), conversations=sorted(own))
+        Person(ids=person.ids, periods=wanted_of(person.periods), conversations=sorted(own))
         for person in everyone
         if (own := kept.intersection(person.conversations))
     ]
     sources = {path for day in copies.values() for path, _ in day}
-    periods = {period for path in sources for period in people.from_day(wanted.since, summaries[path].periods)}
+    periods = {period for path in sources for period in wanted_of(summaries[path].periods)}
     return Summary(periods=sorted(periods), people=persons, gaps=Gaps(**gaps), slices=slices)
 
 
-def _fullness(day: list[Slice]) -> tuple[int, bool, bool]:
-    return sum(each.requests for each in day), bool(day[0].usage), day[0].by_context is not None
+def _fullness(day: list[Slice]) -> tuple[int, bool, bool, bool]:
+    return sum(each.requests for each in day), bool(day[0].usage), day[0].by_context is not None, bool(day[0].session)
 
 
 def _at_own_prices(each: Slice, summary: Path | None, prices: Prices) -> Slice:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -20,12 +21,22 @@ _SIDE_CALLS = {"advisor_message": ADVISOR, "compaction": COMPACT}  # the iterati
 _SUB_AGENT = "sub-agent"  # a log does not say which call started one
 
 
+class Setup(NamedTuple):
+    """What a log shows of how a request was made. What it does not show is empty."""
+
+    version: str
+    effort: str
+    hooks: tuple[str, ...]  # the events of those that answered since the request before
+
+
 @dataclass
 class Log:
     """What one log holds. Each turn comes after the one that it continues."""
 
     turns: list[Turn] = field(default_factory=list)
     working_folder: str = ""
+    session: str = ""  # a sub-agent's log has its parent's
+    setups: dict[Turn, Setup] = field(default_factory=dict)
     compactions: dict[str, str] = field(default_factory=dict)  # the time of each, by its id
     used: set[tuple[str, str]] = field(default_factory=set)  # the kind and name of each MCP server or skill called
     us_only: set[Turn] = field(default_factory=set)  # those whose inference was kept in the US
@@ -77,6 +88,7 @@ class _Reader:
         self._latest: dict[object, _Place] = {}  # by thread
         self._defined_tools: tuple[PromptItem, ...] = ()
         self._side_call_model = ""
+        self._hooks: tuple[str, ...] = ()
 
     def take(self, line: Line) -> None:
         """Add one line. One of the wrong shape raises whatever error reading it gives."""
@@ -151,6 +163,8 @@ class _Reader:
             request = Request(_SUB_AGENT if self._is_sidechain or line.is_sidechain else "", model, at=at)
             turn = Turn(request, place.previous, place.compacted, added, message_id, side_call=self._side_call)
             self.log.turns.append(turn)
+            self.log.session = str(line.session_id or self.log.session or message_id)
+            self.log.setups[turn], self._hooks = Setup(str(line.version or ""), str(line.effort or ""), self._hooks), ()
         if context:
             self._turns[message_id, context] = turn
         self._last_with_id[message_id] = self._turn_on_line[line.uuid or ""] = turn
@@ -216,6 +230,8 @@ class _Reader:
         if attachment.get("type") == "model_call":
             self._take_side_call(line, attachment)
             return place
+        if attachment.get("type") in ("hook_success", "hook_additional_context"):
+            self._hooks += (str(attachment.get("hookEvent")),)
         items = tuple(attachments.prompt_items(attachment))
         shown = len(line.rendered) or attachments.is_shown(attachment) * len(line.attachment)
         injected = place.added.injected_chars + max(shown - sum(item.chars for item in items), 0)

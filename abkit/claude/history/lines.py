@@ -77,6 +77,9 @@ class Line(Struct, gc=False, rename="camel"):
     parent_uuid: str | None = None
     timestamp: str | None = None
     cwd: str | None = None
+    session_id: object = None  # a request is counted whatever these three hold
+    version: object = None
+    effort: object = None
     is_sidechain: bool | None = False
     is_meta: bool | None = False
     is_compact_summary: bool | None = False

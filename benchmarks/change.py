@@ -1,11 +1,13 @@
-"""Split real histories at dates on which nothing was changed, and again with all later work made 30% cheaper."""
+"""Split real histories at every date, and again with later work made 30% cheaper. HISTORY=place adds your own."""
 
+import os
 import random
 import statistics
 import tarfile
 from dataclasses import replace
 
 from abkit.analysis.history.change import Change
+from abkit.analysis.history.people import FEW_DAYS
 from abkit.analysis.history.spend import read_spend
 from abkit.display import change, percent, span
 from benchmarks.machine import scratch
@@ -47,29 +49,29 @@ def row(name, splits):
     return [name, len(splits), len(answered), percent(alarms), percent(found), percent(bill)], alarms
 
 
-def main():
-    archives = {name: SHARED / "history" / f"{name}.tar.xz" for name in ("cclog", "authgo", "spotter")}
-    if not all(path.exists() for path in archives.values()):
-        print(f"Skipped: the public histories are not in {SHARED}.")
-        return
-    with scratch() as (root, _):
-        for name, path in archives.items():
-            with tarfile.open(path) as archive:
-                archive.extractall(root / name, filter="data")
-        spends = {name: read_spend(root / name) for name in archives}
-    days, chance = sorted(spends["cclog"].covered_days), random.Random(0)
+def measure(name, spend):
+    days, chance = sorted(spend.covered_days), random.Random(0)
     middle = days[len(days) // 2]
-    own, cheaper = Change(spends["cclog"], middle), cheaper_after(spends["cclog"], middle)
-    for name, each in {"as it is": own, "30% cheaper": cheaper}.items():
-        print(f"cclog at {middle}, {name}: a prompt {change(each.ratio.estimate)} ({span(each.ratio)}),", end=" ")
-        print(f"the bill {change(each.bill_ratio)}")
-    dated = [row(name, [Change(spend, day) for day in sorted(spend.covered_days)]) for name, spend in spends.items()]
-    mixed = [
-        row(f"{name}, shuffled", [Change(shuffled(spend, days, chance), middle) for _ in range(SHUFFLES)])
-        for name, spend in spends.items()
-    ]
-    head = ["History", "Splits", "Answered", "False alarms", "30% is found", "The bill's median move"]
-    table(head, *(cells for cells, _ in dated + mixed))
-    read = cheaper.ratio.estimate / own.ratio.estimate
-    target(f"30% cheaper reads as that, against the unchanged reading: {change(read)}", abs(read - CHEAPER) < 0.02)
-    target("with no drift, at most 8% of the splits are false alarms", max(alarms for _, alarms in mixed) <= 0.08)
+    dated, _ = row(name, [Change(spend, day) for day in days])
+    mixed, alarms = row("shuffled", [Change(shuffled(spend, days, chance), middle) for _ in range(SHUFFLES)])
+    table(["History", "Splits", "Answered", "False alarms", "30% is found", "The bill's median move"], dated, mixed)
+    own, cheaper = Change(spend, middle), cheaper_after(spend, middle)
+    if own.ratio.estimate:
+        for state, each in {"as it is": own, "30% cheaper": cheaper}.items():
+            prompt = f"{change(each.ratio.estimate)} ({span(each.ratio)})"
+            print(f"At {middle}, {state}: a prompt {prompt}, the bill {change(each.bill_ratio)}")
+        read = cheaper.ratio.estimate / own.ratio.estimate
+        target(f"30% cheaper reads as that, against the unchanged reading: {change(read)}", abs(read - CHEAPER) < 0.02)
+        target("with no drift, at most 8% of the splits are false alarms", alarms <= 0.08)
+
+
+def main():
+    for path in sorted(SHARED.glob("history/*.tar.xz")):
+        with scratch() as (root, _), tarfile.open(path) as archive:
+            archive.extractall(root / "logs", filter="data")
+            if len((spend := read_spend(root / "logs")).covered_days) > 2 * FEW_DAYS:
+                measure(path.name.split(".")[0], spend)
+    if place := os.environ.get("HISTORY"):
+        measure(place, read_spend(place))
+    elif not SHARED.exists():
+        print("Skipped: give a history with HISTORY=place.")

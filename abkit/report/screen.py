@@ -26,16 +26,17 @@ MOST_ROWS, MOST_WEEKS, WEEKS_BEFORE = 10, 20, 5
 
 def first_screen(screen: Screen) -> Html:
     """Return whether the bill fell, if that was asked, and then the bill, where it went, and the best next step."""
+    cautions = [caution for caution in screen.cautions_on_the_bill if screen.change and caution != MADE_UP]
     return Html(
         render("parts", "banner", text=MADE_UP if screen.is_made_up else "")
-        + (render("screen", "change", change=screen.change, scaling=screen.scaling) if screen.change else Markup())
+        + (render("screen", "change", screen=screen, cautions=cautions) if screen.change else Markup())
         + render(
             "screen",
             "first",
             screen=screen,
             worth=[lever.name for lever in screen.levers if lever.worth_testing],
             split=_parts(screen.spend),
-            warnings=[warning for warning in screen.warnings if warning != MADE_UP],
+            warnings=[warning for warning in screen.warnings if warning not in (MADE_UP, *cautions)],
         )
     )
 

@@ -14,18 +14,19 @@ from scipy.special import stdtrit
 
 from abkit.analysis.history.people import FEW_DAYS, days_in, times_a_month
 from abkit.analysis.history.spend import Spend
-from abkit.display import change, count, listing, percent, span, to_the_cent
+from abkit.display import change, count, in_sentence, listing, percent, span, to_the_cent
 from abkit.formats.summary import CLI, EFFORT, HOOK, Person, Slice
 from abkit.stats.estimate import Interval
 
 FEW_CONVERSATIONS = 5
 LEVEL = 0.95
-MOVED = 0.15  # a share of the conversations that changes by less is not shown
+MOVED = 0.15  # a share of the conversations that changes by less is shown only for a new set-up
 MOST_MOVES = 3  # of one topic
-NO_EXPERIMENT = (
-    "This is no experiment. The work changes too, so a prompt's cost can move this way with no change at all, and "
-    "nothing here shows the cause, or whether the work still succeeds."
+NO_EXPERIMENT = (  # the rate is that of benchmarks/change.py
+    "This is no experiment, so it does not show the cause. Work drifts: in one real team's history, 3 dates in 10 "
+    "showed a clear change in a prompt's cost, with no rollout known. The bill also follows the amount of work."
 )
+TOO_FEW = "Wait for more days, or add older summaries. Even then, before and after is no experiment."
 WHAT_LOGS_SHOW = (
     "If your change is in this table, its row gives the share of conversations that had it. Logs show the model and "
     "MCP calls, and newer ones the effort and the hooks that answered. A rule in CLAUDE.md or a proxy is not counted."
@@ -82,7 +83,6 @@ class Answer(NamedTuple):
 
     title: str
     why: str
-    tone: str = "unknown"  # the colour of a verdict
 
 
 @dataclass(frozen=True)
@@ -146,49 +146,40 @@ class Change:
 
     @cached_property
     def answer(self) -> Answer:
+        """Whether the bill fell. If people came or went, it is about the others, since a newcomer is no rise."""
         if self.bill_ratio is None:
             return Answer("Too little history to tell", f"Too few {self.too_few}.")
-        size = percent(abs(self.bill_ratio - 1))
-        bill = f"The bill {'fell' if self.bill_ratio < 1 else 'rose'} {size}"
+        summary, ratio = self.spend.summary, self.ratio
+        bill = f"The bill {'fell' if self.bill_ratio < 1 else 'rose'} {percent(abs(self.bill_ratio - 1))}"
         bill = "The bill held level" if abs(self.bill_ratio - 1) < 0.01 else bill
-        everyone, ratio = self.spend.summary.people, self.ratio
+        why = f"Dollars for a prompt changed by {change(ratio.estimate)} ({percent(LEVEL)} interval: {span(ratio)})."
         steady = [
             person
-            for person, *days in zip(everyone, *(side.days for side in self.sides), strict=True)
+            for person, *days in zip(summary.people, *(side.days for side in self.sides), strict=True)
             if min(map(len, days)) >= FEW_DAYS
         ]
-        if len(steady) < len(everyone):
-            return Answer(f"{bill}, but the people differ", self._like_for_like(steady))
+        if len(steady) < len(summary.people):
+            who = f"{len(steady)} of the {len(summary.people)} people"
+            if (theirs := self._of(steady)).too_few:
+                why = f"Only {who} had {FEW_DAYS} days of logs on each side, with too little work to compare."
+                return Answer(f"{bill}, but the people differ", why)
+            whole = f"The others lack {FEW_DAYS} days of logs on one side. With them, as below, {in_sentence(bill)}."
+            return Answer(f"For {who}, {in_sentence(theirs.answer.title)}", f"{theirs.answer.why} {whole}")
         if ratio.estimate is None:
             why = "These summaries count no prompts, so less work and cheaper work look alike. Have them written again."
             return Answer(f"{bill}, but a prompt's cost is unknown", why)
-        why = f"Dollars for a prompt changed by {change(ratio.estimate)} ({percent(LEVEL)} interval: {span(ratio)})."
         if not ratio.below(1) and not ratio.above(1):
-            return Answer(
-                f"{bill}, with no clear change in a prompt's cost",
-                f"{why} That could be chance, and the bill also moves with the amount of work.",
-            )
+            return Answer(f"{bill}, with no clear change in a prompt's cost", f"{why} That could be chance.")
         is_cheaper = ratio.estimate < 1
-        agrees = is_cheaper == (self.bill_ratio < 1)
         prompt = f"a prompt costs {percent(abs(ratio.estimate - 1))} {'less' if is_cheaper else 'more'}"
-        if not agrees:
-            return Answer(
-                f"{bill}, but {prompt}", f"{why} {'More' if is_cheaper else 'Fewer'} prompts were sent a day."
-            )
-        return Answer(f"{bill}, and {prompt}", why, "keep" if is_cheaper else "restrict")
+        return Answer(f"{bill}, {'and' if is_cheaper == (self.bill_ratio < 1) else 'but'} {prompt}", why)
 
-    def _like_for_like(self, steady: list[Person]) -> str:
-        """Return the change for the people who have enough days on both sides."""
-        summary = self.spend.summary
-        who = f"{len(steady)} of the {len(summary.people)} people had {FEW_DAYS} days of logs on each side."
-        own = {name for person in steady for name in person.conversations}
-        slices = [each for each in summary.slices if each.conversation in own]
-        summary = summary.model_copy(update={"people": steady, "slices": slices})
-        theirs = Change(replace(self.spend, summary=summary), self.day)
-        if theirs.too_few:
-            return f"{who} That leaves too little to compare like with like."
-        prompt = f", and dollars for a prompt by {change(theirs.ratio.estimate)} ({span(theirs.ratio)})"
-        return f"{who} Their own bill changed by {change(theirs.bill_ratio)}{prompt if theirs.ratio.estimate else ''}."
+    def _of(self, people: list[Person]) -> "Change":
+        """Return the change for only these people."""
+        own = {name for person in people for name in person.conversations}
+        slices = [each for each in self.spend.summary.slices if each.conversation in own]
+        summary = self.spend.summary.model_copy(update={"people": people, "slices": slices})
+        return Change(replace(self.spend, summary=summary), self.day)
 
     @property
     def figures(self) -> list[list[str]]:
@@ -219,7 +210,8 @@ class Change:
         shares = {sign: (before[sign] / len(signs[0]), after[sign] / len(signs[1])) for sign in sorted(before | after)}
         shown: Counter[str] = Counter()
         for (topic, name), (was, now) in sorted(shares.items(), key=lambda item: -abs(item[1][1] - item[1][0])):
-            if topic != CLI and abs(now - was) >= MOVED and shown[topic] < MOST_MOVES:
+            is_new_setup = not was and topic in ("model", "tools", EFFORT, HOOK)  # even if few took it up
+            if topic != CLI and (is_new_setup or abs(now - was) >= MOVED) and shown[topic] < MOST_MOVES:
                 shown[topic] += 1
                 rows.append([f"{topic.capitalize()}: {name}", percent(was), percent(now)])
         rows[1:] = sorted(rows[1:])
@@ -242,7 +234,7 @@ class Change:
     def tables(self) -> list[tuple[list[list[str]], str]]:
         """Each table, with the words that go under it."""
         if not self.moves:
-            return [(self.figures, NO_EXPERIMENT)]
+            return [(self.figures, TOO_FEW if self.too_few else NO_EXPERIMENT)]
         return [(self.figures, f"{NO_EXPERIMENT} {self.also_moved}"), (self.moves, WHAT_LOGS_SHOW)]
 
     def _signs(self, side: Side) -> list[set[tuple[str, str]]]:
@@ -261,15 +253,13 @@ class Change:
                 if not each.is_sub_agent:
                     signs |= {(topic, name) for topic, names in each.setup.items() for name in names}
                     signs.add(("project", projects.get(each.project, each.project)))
-                    signs.add(("person", f"{person_of[each.conversation]} of {len(people)}"))
+                    signs.add(("person", f"no. {person_of[each.conversation]}"))
             if any(each.prompts != 0 and not each.is_sub_agent for each in slices):
                 found.append(signs if any(topic == EFFORT for topic, _ in signs) else {*signs, (EFFORT, "not logged")})
         return found
 
     def cautions(self) -> Iterator[str]:
         """Yield what weakens the comparison. They name no folder, since they go into the summary."""
-        if self.too_few:
-            yield self.answer.why
         slices = [each for side in self.sides for its in side.conversations.values() for each in its]
         if self.ratio.estimate and (usd := sum(each.total_usd for each in slices if each.prompts is None)):
             yield f"Older summaries count no prompts, so their {to_the_cent(usd)} is left out of a prompt's cost."

@@ -58,13 +58,18 @@ class Screen:
         """What weakens the figures. They name no log and no folder, since they go into the summary."""
         own = f", but for those in {price_list.NAME}" if self.spend.has_own_prices else ""
         basis = f"Dollars are list prices of {prices.DATE}{own}. On a subscription they are not your bill."
-        on_change = self.change.cautions() if self.change else ()
-        return [*self.cautions_on_the_bill, *on_change, *_cautions(self.spend), *_gaps(self.spend), basis]
+        return [*self.cautions_on_the_bill, *_cautions(self.spend), *_gaps(self.spend), basis]
 
     @property
     def cautions_on_the_bill(self) -> list[str]:
         """What could make the dollars a month far off."""
-        return [*([MADE_UP] if self.is_made_up else []), *filter(None, [self.scaling]), *_doubts(self.spend)]
+        on_change = self.change.cautions() if self.change else ()
+        return [
+            *([MADE_UP] if self.is_made_up else []),
+            *filter(None, [self.scaling]),
+            *_doubts(self.spend),
+            *on_change,
+        ]
 
     @property
     def extent(self) -> str:
@@ -107,7 +112,7 @@ class Screen:
             "parts": spend.shares,
             "levers": [asdict(lever) for lever in self.levers],
             "next_step": self.next_step._asdict(),
-            "warnings": self.warnings,
+            "warnings": [*([self.change.answer.why] if self.change and self.change.too_few else []), *self.warnings],
             **spend.summary.model_dump(mode="json"),
         }
 
@@ -138,7 +143,7 @@ def _before_and_after(change: "Change") -> Iterator[str]:
         name, before, after = (max(map(len, column)) for column in zip(*cells, strict=True))
         yield from (f"  {row[0]:<{name}}  {row[1]:>{before}}  {row[2]:>{after}}" for row in cells)
         yield from ("", note, "")
-    yield "Both sides together:"
+    yield f"Both sides together (for advice on today's set-up alone, give --since {change.day}):"
 
 
 def _doubts(spend: Spend) -> Iterator[str]:

@@ -38,6 +38,7 @@ def change_of(places):
     return abkit.History(places, changed_on=CHANGED).to_dict()["change"]
 
 
+@pytest.mark.slow
 def test_a_fall_is_the_first_thing_said_and_the_mixed_day_is_on_neither_side(tmp_path):
     logs = work(tmp_path / "ana")
     change = json.loads(support.abkit("screen", logs, "--changed-on", CHANGED, "--json").stdout)["change"]
@@ -98,7 +99,9 @@ def test_a_newcomer_counts_at_their_own_rate_and_is_not_taken_for_the_change(tmp
     places = [work(tmp_path / "ana"), work(tmp_path / "bo", range(13, 21))]
     assert change_of(places)["after"]["monthly_usd"] == pytest.approx(42)
     shown = repr(abkit.History(places, changed_on=CHANGED))
-    assert shown.startswith("The bill rose 40%, but the people differ") and "own bill changed by −30%" in shown
+    assert shown.startswith("For 1 of the 2 people, the bill fell 30%") and "as below, the bill rose 40%" in shown
+    places[0] = work(tmp_path / "cy", range(9))
+    assert repr(abkit.History(places, changed_on=CHANGED)).startswith("The bill fell 29%, but the people differ")
 
 
 def test_summaries_that_count_no_prompts_give_only_the_bill(tmp_path):

@@ -3,8 +3,8 @@
 import difflib
 import json
 import math
-import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,17 +131,35 @@ def files_used(experiment: Experiment, name: str, with_installer: bool = True) -
     """Return the experiment's files that an arm's commands name, and those beside them that these name in turn."""
     arm, setup, folder = experiment.config.arms[name], read_setup(experiment, name), experiment.folder
     commands = [setup.settings, setup.mcp, arm.env, arm.args, arm.command, arm.proxy, with_installer and arm.install]
-    text = json.dumps(commands, ensure_ascii=False).replace('\\"', '"')
-    named = re.findall(rf"""(?:\$\{{?ABKIT_EXPERIMENT\}}?"?|{re.escape(str(folder))})/([^\s"';|&<>)\\]+)""", text)
+    text = json.dumps(commands, ensure_ascii=False)
     found: dict[str, Path] = {}
-    unread = [Path(os.path.normpath(folder / each)) for each in named]
+    unread = list(_named_in(text, folder, folder)) if "ABKIT_EXPERIMENT" in text or str(folder) in text else []
     while unread:
         path = unread.pop()
-        is_new = path not in found.values() and path.exists()
-        if is_new and folder in path.parents and path.suffix not in _WRITTEN_BY_TOOLS:
+        if path.is_dir():
+            unread += files_in(path)
+        elif path not in found.values() and path.suffix not in _WRITTEN_BY_TOOLS:
             found[str(path.relative_to(folder))] = path
-            unread += _named_beside(path) if path.is_file() else []
+            unread += _named_beside(path)
     return dict(sorted(found.items()))
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Return the files of a tool's folder, without what git, Python or the tool itself has left there."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.suffix not in _WRITTEN_BY_TOOLS]
+    return sorted(path for path in files if {".git", "__pycache__"}.isdisjoint(path.relative_to(folder).parts))
+
+
+def _named_in(text: str, folder: Path, root: Path) -> Iterator[Path]:
+    """Yield what a folder has whose path from the root stands in the text, however that is quoted."""
+    for path in folder.iterdir():
+        name = re.escape(str(path.relative_to(root)))
+        if path.name in STORED:
+            continue
+        if re.search(rf"(?<![\w.-]){name}/?(?![\w./-])", text):
+            yield path
+        elif path.is_dir() and re.search(rf"{name}/", text):
+            yield from _named_in(text, path, root)
 
 
 def _named_beside(script: Path) -> list[Path]:

@@ -12,6 +12,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from datetime import date
+from itertools import pairwise
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -21,7 +22,7 @@ from abkit.analysis.loading.source import read_source
 from abkit.analysis.verdict import compare_all
 from abkit.analysis.wording.cautions import scripted
 from abkit.claude import discovery, environment, flags
-from abkit.claude.arm_setup import files_used, merged
+from abkit.claude.arm_setup import commands_in, files_in, files_used, merged
 from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.formats import dated
@@ -29,6 +30,7 @@ from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment, read_experiment
 from abkit.formats.frozen_plan import Plan, changes
 from abkit.formats.schema import read_json
+from abkit.formats.text import decode
 from abkit.harness.free_check import stale_changes
 from abkit.harness.freezing import fingerprint
 from abkit.harness.freezing.design import Design
@@ -44,6 +46,7 @@ SETTINGS, SERVERS = ".claude/settings.json", ".mcp.json"
 _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a new CLAUDE.md would hide an AGENTS.md
 _IN_DAILY_USE = {environment.PORT: "8787", environment.UPSTREAM: "https://api.anthropic.com", environment.LANE: "1"}
 _AS_TYPED = {"GIT_LITERAL_PATHSPECS": "0"}  # `git check-ignore` refuses literal paths
+_SECRET_OPTION = re.compile(r"""((?<![\w-])--[\w-]*(?:key|token|secret|password)[= ]["']?)(?=\S*\d)[\w+/.~-]{12,}""")
 _PLAIN_FILE = stat.S_IFREG | 0o644
 
 
@@ -99,8 +102,12 @@ def _require_unchanged(site: LocalLanes, plan: Plan, arm: str) -> None:
     if config := machine.rtk_config(arm):
         now[fingerprint.RTK_CONFIG.format(arm=arm)] = digest(config)
     if (frozen_files := plan.arms[arm].files) is not None:
-        frozen[f"arm {arm}: a file that it uses"] = digest(frozen_files)
-        now[f"arm {arm}: a file that it uses"] = digest(design.files_of(arm))
+        files = design.files_of(arm)
+        for name in frozen_files | files:
+            frozen[f"arm {arm}: {name}"], now[f"arm {arm}: {name}"] = (
+                digest(frozen_files.get(name)),
+                digest(files.get(name)),
+            )
     elif design.files_of(arm):  # this plan has one hash of the arm's files and programs together
         frozen[programs], now[programs] = plan.fingerprint.get(programs, ""), machine.programs_digest(arm)
     is_own = re.compile(rf"(^| of )arm {re.escape(arm)}(: |$)").search
@@ -143,10 +150,17 @@ class _Change:
     def for_all_work(self) -> None:
         """Work out the files and the steps."""
         needs_installer = bool(self._arm.install) and not self._take_over_installer()
-        for name, path in files_used(self._experiment, self._name, with_installer=needs_installer).items():
+        used = files_used(self._experiment, self._name, with_installer=needs_installer)
+        for name, path in used.items():
             self._copy(path, f"{self._scripts}/{name}")
+        if "ABKIT_EXPERIMENT" in json.dumps([self._setup.settings, self._setup.mcp]) and not used:
+            raise AbkitError(
+                f"{self._experiment.file}: {self._name} uses $ABKIT_EXPERIMENT, and abkit cannot tell for which files. "
+                "Copy them, and the arm's settings, into the repository by hand."
+            )
         for plugin in self._setup.plugins:
-            self._copy(plugin, f".claude/skills/{plugin.name}")
+            for path in files_in(plugin):
+                self._copy(path, f".claude/skills/{plugin.name}/{path.relative_to(plugin)}")
         self._add_settings()
         self._add_rules()
         if self._variable and (needs_installer or self._has_own_route):
@@ -178,7 +192,7 @@ class _Change:
         ]
 
     def patch(self) -> bytes:
-        """Return the patch. Raises an error if it would hold a secret, or a path of this machine or the experiment."""
+        """Return the patch. Raises an error if it would show a secret of the repository's own."""
         top = top_level(self._repo) or self._repo  # git applies a patch from there
         files = {str((self._repo / name).relative_to(top)): blob for name, blob in self._files.items()}
         with tempfile.TemporaryDirectory() as folder:
@@ -188,17 +202,14 @@ class _Change:
                 tree.overlay(scratch, version)
                 git(scratch, "add", "--all", "--force")
                 trees.append(git_text(scratch, "write-tree"))
-            patches = []
-            for name in files:
-                # The lines around a change may hold a secret of the repository's own, so fewer are tried too.
-                tries = [git(scratch, "diff", "--binary", f"-U{lines}", *trees, "--", name) for lines in (3, 1)]
-                patches.append(next(filter(self._is_safe, tries), None))
-                if patches[-1] is None:
-                    raise AbkitError(
-                        f"{name}: the patch for this file would hold a secret, a path of this machine or a variable "
-                        f"of abkit's. Take that from a variable of your own, in {self._name}'s files or in this one."
-                    )
-        return b"".join(filter(None, patches))
+            return b"".join(self._diff_of(name, scratch, trees) for name in files)
+
+    def _diff_of(self, name: str, scratch: Path, trees: list[str]) -> bytes:
+        for lines in (3, 1):  # those around a change may hold a secret of the repository's own
+            diff = git(scratch, "diff", "--binary", f"-U{lines}", *trees, "--", name)
+            if not self._has_secret(diff.decode(errors="replace")):
+                return diff
+        raise AbkitError(f"{name}: a secret stands where the patch changes this file. Take it from a variable instead.")
 
     def instructions(self, has_patch: bool) -> list[str | Facts]:
         """Return what to do with the patch, what each person does, and how to undo both."""
@@ -213,7 +224,9 @@ class _Change:
             ]
             if ignored := git_text(self._repo, "check-ignore", *self._files, check=False, env=_AS_TYPED).splitlines():
                 said.append(f"Git ignores {listing(ignored, 3)}, so use `git add --force`.")
-            undoing = [f"Revert that commit, or run `git apply -R {file}`.", *undoing]
+            undoing = [f"Revert that commit. Or keep {file}, and run `git apply -R {file}`.", *undoing]
+        if dropped := self._only_in_baseline():
+            self._steps.append(f"Remove what only the baseline had, wherever you have it: {listing(dropped, 12)}.")
         if excluded := self._experiment.config.exclude:
             said.append(f"The runs did not have {listing(excluded)}, which the patch leaves as it is.")
         sections = {"Each person": self._steps, "To undo it": undoing}
@@ -224,6 +237,18 @@ class _Change:
     def _has_own_route(self) -> bool:
         """Whether each person starts a proxy or a wrapper, which the arm's variables are then for."""
         return bool(self._arm.proxy or self._arm.command)
+
+    def _only_in_baseline(self) -> list[str]:
+        """Return the names of what the experiment gave the baseline, and not the treatment."""
+
+        def parts(name: str) -> dict[str, None]:
+            arm, setup = self._experiment.config.arms[name], self._site.machine.setups[name]
+            settings = setup.settings or {}
+            named = [*arm.env, *settings.get("env", {}), *(key for key in settings if key not in ("env", "hooks"))]
+            named += [*commands_in(settings), *setup.mcp_servers, *arm.plugin_dir, *arm.args, *arm.tool_commands]
+            return dict.fromkeys(f"`{self._for_a_shell(each, '.')}`" for each in [*named, *filter(None, [arm.between])])
+
+        return [part for part in parts(self._comparison.baseline) if part not in parts(self._name)]
 
     def _take_over_installer(self) -> bool:
         """Add what the installer writes, and return True, if that is only the project's own set-up."""
@@ -242,6 +267,7 @@ class _Change:
 
     def _carry_over(self, name: str, old: tree.Blob | None, new: tree.Blob | None) -> None:
         """Make the installer's change to a file in today's version of it, which may have gained lines since."""
+        self._require_fit_to_share(new.data.decode(errors="replace") if new and not old else "", name)
         name = self._real_name(name)
         today = self._current(name)
         versions = [discovery.unmarked(blob.data) if blob else b"" for blob in (today, old, new)]
@@ -265,13 +291,17 @@ class _Change:
         variables |= (self._setup.settings or {}).get("env", {})
         settings |= {"model": self._model, "effortLevel": self._effort, "env": {}}
         for name, value in variables.items():
-            if "$" in str(value) or environment.is_access(name) or not self._is_safe(f"{name}={value}".encode()):
+            if (
+                "$" in str(value)
+                or environment.is_access(name)
+                or self._scrubbed(f"{name}={value}") != f"{name}={value}"
+            ):
                 self._steps.append(f"export {self._assignment(name, str(value), f'$PWD/{self._scripts}')}")
-                self._undoing.append(f"unset {name}")
+                self._undoing.append(f"Remove the export of {name}, and open a new shell.")
             else:
                 settings["env"][name] = value
         overriding = {"ANTHROPIC_MODEL": self._model, "CLAUDE_CODE_EFFORT_LEVEL": self._effort}
-        teams = discovery.in_project(self._repo).env
+        teams = discovery.Discovered([json.loads(self._text_of(SETTINGS))]).env
         settings["env"] |= {name: value for name, value in overriding.items() if name in teams or value == "max"}
         if self._effort == "max":  # the setting does not take it
             del settings["effortLevel"]
@@ -302,19 +332,29 @@ class _Change:
         self._merge(SETTINGS, settings)
 
     def _without_secrets(self, server: dict[str, Any]) -> dict[str, Any]:
-        """Return an MCP server that takes each secret among its variables and headers from each person's own."""
+        """Return an MCP server that takes each secret in its variables, headers and options from a variable."""
         for table in (server.get("env", {}), server.get("headers", {})):
             for name, value in table.items():
-                if not self._is_safe(f"{name}: {value}".encode()):
-                    variable = re.sub(r"\W", "_", name).upper()
-                    table[name] = f"${{{variable}}}"
-                    self._steps.append(f"export {variable}=YOUR_OWN")
+                if self._has_secret(f"{name}: {value}"):
+                    table[name] = self._own_variable(name)
+        words = server.get("args", [])
+        for place, (flag, word) in enumerate(pairwise(["", *words])):
+            if _SECRET_OPTION.match(f"{flag} {word}"):
+                words[place] = self._own_variable(flag)
+            elif _SECRET_OPTION.match(word) and (name := word.partition("=")[0]) != word:
+                words[place] = f"{name}={self._own_variable(name)}"
         return server
+
+    def _own_variable(self, name: str) -> str:
+        variable = re.sub(r"\W", "_", name).strip("_").upper()
+        self._steps.append(f"export {variable}=YOUR_OWN")
+        return f"${{{variable}}}"
 
     def _add_rules(self) -> None:
         name = self._real_name(
             next((name for name in _INSTRUCTIONS if self._current(self._real_name(name))), "CLAUDE.md")
         )
+        self._require_fit_to_share(self._setup.rules, f"{self._experiment.file}, the rules of arm {self._name}")
         before = self._current(name) or tree.Blob(_PLAIN_FILE, b"")
         newline = b"\r\n" if b"\r\n" in before.data else b"\n"
         rules = self._setup.rules.encode().replace(b"\n", newline)
@@ -355,14 +395,13 @@ class _Change:
         self._steps += steps
 
     def _assignment(self, name: str, value: str, folder: str) -> str:
-        shown = self._for_a_shell(value, folder)
-        is_secret = REDACTED in shown or not self._is_safe(f"{name}={shown}".encode(), paths_too=False)
-        return f"{name}=YOUR_OWN" if is_secret else f"{name}={json.dumps(shown, ensure_ascii=False)}"
+        if self._has_secret(f"{name}={value}"):
+            return f"{name}=YOUR_OWN"
+        return f"{name}={json.dumps(self._for_a_shell(value, folder), ensure_ascii=False)}"
 
     def _for_a_shell(self, text: str, folder: str) -> str:
         """Return a command or a value with no secret, and with daily use's values for abkit's variables."""
-        scrubbed = self._site.machine.scrubber.text(text)
-        return Template(scrubbed).safe_substitute(_IN_DAILY_USE, ABKIT_EXPERIMENT=folder)
+        return Template(self._scrubbed(text)).safe_substitute(_IN_DAILY_USE, ABKIT_EXPERIMENT=folder)
 
     def _portable(self, value: Any, project: str) -> Any:
         """Return a JSON value whose paths hold in any checkout, which goes by the name `project` there."""
@@ -372,36 +411,51 @@ class _Change:
             text = text.replace(f"{path}/", f"{name}/")
         return json.loads(text)
 
-    def _is_safe(self, data: bytes, paths_too: bool = True) -> bool:
-        text, scrubber = data.decode(errors="replace"), self._site.machine.scrubber
-        scrubbed = scrubber.text(text)
-        has_secret = scrubbed.count(REDACTED) > text.count(REDACTED)
-        return not has_secret and not (paths_too and (scrubbed != text or re.search(r"ABKIT_(EXPERIMENT|LANE)", text)))
+    def _scrubbed(self, text: str) -> str:
+        return _SECRET_OPTION.sub(rf"\1{REDACTED}", self._site.machine.scrubber.text(text))
 
-    def _merge(self, name: str, added: dict[str, Any]) -> None:
-        """Add to a JSON file of the repository, in that file's own indentation and line endings."""
-        name = self._real_name(name)
-        before = self._current(name) or tree.Blob(_PLAIN_FILE, b"")
-        if name in self._files:
-            old = json.loads(before.data or "{}")
-        else:
-            old = read_json(self._repo / name) if before.data.strip() else {}
-        if (new := merged(old, added)) != old:
-            indent = re.search(rb"^[ \t]+", before.data, re.M)
-            text = json.dumps(new, indent=indent[0].decode() if indent else 2, ensure_ascii=False) + "\n"
-            self._files[name] = before._replace(
-                data=text.replace("\n", "\r\n" if b"\r\n" in before.data else "\n").encode()
+    def _has_secret(self, text: str) -> bool:
+        return self._scrubbed(text).count(REDACTED) > text.count(REDACTED)
+
+    def _require_fit_to_share(self, text: str, place: Path | str) -> None:
+        if self._scrubbed(text) != text or "ABKIT_LANE" in text:
+            raise AbkitError(
+                f"{place}: the patch would hold a secret, a path of this machine or $ABKIT_LANE from here. Take that "
+                "from a variable of your own, and measure again."
             )
 
-    def _copy(self, source: Path, target: str) -> None:
-        """Add a file or a folder. In any language, one variable's name can take the place of another."""
-        for path in sorted(source.rglob("*")) if source.is_dir() else [source]:
-            inner = path.relative_to(source)
-            if path.is_file() and {".git", "__pycache__"}.isdisjoint(inner.parts):
-                if b"ABKIT_EXPERIMENT" in (data := path.read_bytes()):
-                    self._variable = "HOOKS_OF_" + re.sub(r"\W", "_", self._name, flags=re.ASCII).upper()
-                    data = data.replace(b"ABKIT_EXPERIMENT", self._variable.encode())
-                self._files[self._real_name(str(target / inner))] = tree.Blob(path.stat().st_mode, data)
+    def _text_of(self, name: str) -> str:
+        """Return a JSON file of the repository as text. A missing or empty one is an empty object."""
+        name = self._real_name(name)
+        blob = self._current(name)
+        if not (text := decode(blob.data).lstrip("\ufeff") if blob else "").strip():
+            return "{}\n"
+        if name not in self._files:
+            read_json(self._repo / name)  # for its error
+        return text
+
+    def _merge(self, name: str, added: dict[str, Any]) -> None:
+        """Add to a JSON file of the repository, and leave the rest of its text as it is. A server is replaced whole."""
+        self._require_fit_to_share(json.dumps(added, ensure_ascii=False), f"{self._experiment.file}, arm {self._name}")
+        text, name = self._text_of(name), self._real_name(name)
+        new = merged(json.loads(text), added)
+        if "mcpServers" in added:
+            new["mcpServers"] |= added["mcpServers"]
+        if new != json.loads(text):
+            indent, newline = re.search(r"^[ \t]+", text, re.M), "\r\n" if "\r\n" in text else "\n"
+            edited = _edited(text.strip(), new, indent[0] if indent else "  ", newline) + newline
+            self._files[name] = (self._current(name) or tree.Blob(_PLAIN_FILE, b""))._replace(data=edited.encode())
+
+    def _copy(self, path: Path, target: str) -> None:
+        """Add one of the experiment's files. In any language, one variable's name can take the place of another."""
+        data = path.read_bytes()
+        if re.fullmatch(r"\.env(\.(?!example|sample).+)?", path.name):
+            raise AbkitError(f"{path}: the patch would hold this file of secrets. Move it out of the tool's folder.")
+        self._require_fit_to_share(data.decode(errors="replace"), path)
+        if b"ABKIT_EXPERIMENT" in data:
+            self._variable = "HOOKS_OF_" + re.sub(r"\W", "_", self._name, flags=re.ASCII).upper()
+            data = data.replace(b"ABKIT_EXPERIMENT", self._variable.encode())
+        self._files[self._real_name(target)] = tree.Blob(path.stat().st_mode, data)
 
     def _current(self, name: str) -> tree.Blob | None:
         return self._files[name] if name in self._files else tree.read(self._repo, [name])[name]
@@ -412,3 +466,22 @@ class _Change:
         if not real.is_relative_to(self._repo):
             raise AbkitError(f"{self._repo / name}: this leads out of the repository, so no patch can change it.")
         return str(real.relative_to(self._repo))
+
+
+def _edited(text: str, new: Any, indent: str, newline: str) -> str:
+    """Return the text of a JSON value, changed to `new`. An object keeps its text, and new keys come first in it.
+
+    `newline` ends with the indentation of the line on which the value starts.
+    """
+    old = json.loads(text)
+    if old == new:
+        return text
+    if not (old and isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys()):
+        return json.dumps(new, indent=indent, ensure_ascii=False).replace("\n", newline)
+    inner, decoder, end = newline + indent, json.JSONDecoder(), 1
+    added = {key: _edited("null", value, indent, inner) for key, value in new.items() if key not in old}
+    parts = ["{", *(f"{inner}{json.dumps(key)}: {value}," for key, value in added.items())]
+    while found := re.compile(r'[\s,]*("(?:[^"\\]|\\.)*")\s*:\s*').match(text, end):
+        _, end = decoder.raw_decode(text, found.end())
+        parts += [found[0], _edited(text[found.end() : end], new[json.loads(found[1])], indent, inner)]
+    return "".join([*parts, text[end:]])

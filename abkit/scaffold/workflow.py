@@ -16,7 +16,7 @@ def workflow(repo: Path, experiment: Path, abkit_source: str) -> tuple[Path, str
     if not experiment.resolve().is_relative_to(repo):
         raise AbkitError(f"{experiment}: a workflow sees only the repository. Lay the kit inside {repo}.")
     inside = experiment.resolve().relative_to(repo)
-    if not re.fullmatch(r"[\w./ -]+", str(inside)):
+    if not re.fullmatch(r"[\w+./ -]+", str(inside)):
         raise AbkitError(f"{experiment}: a workflow cannot name this folder. Use letters, digits, spaces, - and _.")
     name = "abkit-" + re.sub(r"[. ]", "-", inside.name)
     values = {

@@ -170,9 +170,51 @@ def test_a_hook_and_a_server_come_with_their_files_and_without_their_secrets(pro
 def test_a_secret_in_a_script_is_refused(project, measure, roll):
     write_files(project.folder, {"hook.sh": f"curl -u me:{TOKEN} localhost\n"})
     project.treat(hook("sh $ABKIT_EXPERIMENT/hook.sh"))
-    with pytest.raises(abkit.AbkitError, match=r"hooks/B/hook.sh: .* would hold a secret") as refusal:
+    with pytest.raises(abkit.AbkitError, match=r"hook.sh: the patch would hold a secret") as refusal:
         roll(measure())
     assert TOKEN not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"), [(".env", b"DB_PASSWORD=Summer!"), ("index.bin", b"\0\377 " + TOKEN.encode())]
+)
+def test_a_secret_in_a_tools_folder_is_refused(project, measure, roll, name, data):
+    write_files(project.folder, {"tool/run.sh": "true"})
+    (project.folder / "tool" / name).write_bytes(data)
+    project.treat(hook('cd "$ABKIT_EXPERIMENT/tool" && sh run.sh'))
+    with pytest.raises(abkit.AbkitError, match=f"{name}: the patch would hold"):
+        roll(measure())
+
+
+@pytest.mark.parametrize(
+    "command", ['cd "$ABKIT_EXPERIMENT" && sh "my hook.sh"', 'sh "$ABKIT_EXPERIMENT/my hook.sh" lib']
+)
+def test_a_script_comes_along_however_it_is_named_and_a_log_does_not(project, measure, roll, command):
+    write_files(project.folder, {"my hook.sh": ". ./lib/part.sh", "lib/part.sh": "true"})
+    project.treat(hook(command))
+    measure()
+    write_files(project.folder, {"lib/state.log": "written since"})
+    patch, _ = roll()
+    assert b"hooks/B/my hook.sh" in patch and b"hooks/B/lib/part.sh" in patch and b"state.log" not in patch
+
+
+def test_the_teams_own_text_stays_and_a_server_of_the_same_name_is_replaced(project, measure, roll):
+    theirs = (
+        '{\r\n\t"mcpServers": {\r\n\t\t"a": {"command": "a", "args": ["1"]},\r\n\t\t"b": {"url": "x"}\r\n\t}\r\n}\r\n'
+    )
+    server = {"command": "b", "args": ["--api-key", "Zx81kQp0aLm3Vb7Ty2Rw"]}
+    write_files(project.folder, {"mcp.json": json.dumps({"mcpServers": {"b": server}})})
+    project.set(arms={"A": {"env": {"MAX_THINKING_TOKENS": "9"}}, "B": {"mcp_config": "mcp.json"}})
+    measure()
+    Path(".mcp.json").write_bytes(theirs.encode("utf-8-sig"))
+    Path(".claude/settings.json").write_text("")
+    patch, said = roll()
+    subprocess.run(["git", "apply"], input=patch, check=True, capture_output=True)
+    assert Path(".mcp.json").read_bytes().startswith(theirs.partition('"b"')[0].encode())
+    assert json.loads(Path(".mcp.json").read_text())["mcpServers"]["b"] == server | {
+        "args": ["--api-key", "${API_KEY}"]
+    }
+    assert "export API_KEY=YOUR_OWN" in said and "only the baseline had, wherever you have it: `MAX_THINKING" in said
 
 
 def test_an_installer_and_a_proxy_are_steps_for_each_person(project, measure, roll):

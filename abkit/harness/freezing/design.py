@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
-from abkit.claude.arm_setup import Setup, files_used, read_setup
+from abkit.claude.arm_setup import Setup, files_in, files_used, read_setup
 from abkit.formats.digest import digest
 from abkit.formats.experiment import Experiment
 from abkit.formats.frozen_plan import Fingerprint, Plan, PlannedArm
@@ -54,8 +54,8 @@ class Design:
 
     def files_of(self, arm: str) -> dict[str, str]:
         """Return a hash of each of the experiment's files that an arm uses, and of each of its plugins."""
-        paths = files_used(self.experiment, arm) | {plugin.name: plugin for plugin in self.setups[arm].plugins}
-        return {name: digest(path) for name, path in paths.items()}
+        hashes = {name: digest(path) for name, path in files_used(self.experiment, arm).items()}
+        return hashes | {plugin.name: digest(*files_in(plugin)) for plugin in self.setups[arm].plugins}
 
     def planned_arms(self, check: Check) -> dict[str, PlannedArm]:
         """Return the arms as a plan records them."""

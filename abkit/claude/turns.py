@@ -18,6 +18,7 @@ class Added(NamedTuple):
     """What entered a conversation between two requests, other than the reply and its tools' results."""
 
     user_chars: int = 0
+    has_prompt: bool = False  # a person typed some of those
     injected_chars: int = 0  # Claude Code's reminders
     summary_chars: int = 0  # a compaction's summary
     images: int = 0

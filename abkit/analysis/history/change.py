@@ -23,7 +23,7 @@ LEVEL = 0.95
 MOVED = 0.15  # a share of the conversations that changes by less is shown only for a new set-up
 MOST_MOVES = 3  # of one topic
 NO_EXPERIMENT = (  # the rate is that of benchmarks/change.py
-    "This is no experiment, so it does not show the cause. Work drifts: in one real team's history, 3 dates in 10 "
+    "This is no experiment, so it does not show the cause. Work drifts: in one real team's history, 1 date in 4 "
     "showed a clear change in a prompt's cost, with no rollout known. The bill also follows the amount of work."
 )
 TOO_FEW = "Wait for more days, or add older summaries. Even then, before and after is no experiment."

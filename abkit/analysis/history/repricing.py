@@ -90,7 +90,7 @@ def earlier_prompts_usd(steps: Sequence[Step]) -> dict[Step, float]:
     tokens: dict[Step | None, float] = {None: 0}
     for step in steps:
         own = max(step.carried - step.prompt, 0)
-        is_new_prompt = step.turn.added.user_chars > 0 and not (step.turn.request.thread or step.turn.side_call)
+        is_new_prompt = step.turn.added.has_prompt and not (step.turn.request.thread or step.turn.side_call)
         tokens[step] = own if is_new_prompt else min(own, tokens[step.previous])
     return {step: step.carried_usd * tokens[step] / max(step.carried, 1) for step in steps}
 

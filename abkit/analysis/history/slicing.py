@@ -224,7 +224,7 @@ class Slicer:
         tally.sums["estimated_requests"] += step.output > step.turn.request.output
         tally.sums["long_context_usd"] += repricing.long_context_usd(step)
         tally.by_context[band_of(step.turn.request.context)] += step.usd
-        tally.sums["prompts"] += step.turn.added.user_chars > 0 and not (side_call or tally.facts["is_sub_agent"])
+        tally.sums["prompts"] += step.turn.added.has_prompt and not (side_call or tally.facts["is_sub_agent"])
         if not side_call:
             for piece in step.written:
                 self._add_piece(tally, piece, piece.tokens * step.price.output / 1e6)

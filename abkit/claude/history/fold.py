@@ -223,7 +223,8 @@ class _Reader:
         added = place.added
         if line.is_compact_summary:
             return replace(place, added=added._replace(summary_chars=added.summary_chars + chars))
-        return replace(place, added=added._replace(user_chars=added.user_chars + chars, images=added.images + images))
+        added = added._replace(user_chars=added.user_chars + chars, images=added.images + images)
+        return replace(place, added=added._replace(has_prompt=added.has_prompt or not line.is_meta))
 
     def _take_attachment(self, line: Line, place: _Place) -> _Place:
         attachment = msgspec.json.decode(line.attachment)

@@ -163,3 +163,9 @@ def test_the_cheaper_model_is_tested_against_the_one_that_was_priced_and_a_newer
     assert step["command"] == "abkit init --tool cheaper_model --model claude-opus-4-7"
     assert "at most 60%" in step["text"] and "The newer Opus alone, claude-opus-5-6, is 20% cheaper" in step["text"]
     assert "newer" not in repr(history_of(reply("a", output=100_000, model="claude-opus-5-5")))
+
+
+def test_what_claude_code_writes_in_the_users_place_is_no_prompt(tmp_path):
+    lines = [says("Fix it"), reply("a", write=20_000), says("The skill's text", isMeta=True), reply("b", write=20_000)]
+    write_log(tmp_path / "a.jsonl", *lines)
+    assert sum(each["prompts"] for each in abkit.History(tmp_path).to_dict()["slices"]) == 1

@@ -19,16 +19,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from abkit import plot
-    from abkit.api.collecting import collect
-    from abkit.api.comparing import compare
-    from abkit.api.explorer import Explorer
-    from abkit.api.history import History
-    from abkit.api.loading import load
-    from abkit.api.planning import plan
-    from abkit.api.report import Report
-    from abkit.api.results import Results
-    from abkit.api.reviewing import review
+    from abkit.api.report import Explorer, Report
+    from abkit.api.results import Results, compare, load
+    from abkit.api.running import collect, plan, review
     from abkit.errors import AbkitError
+    from abkit.screen.history import History
 
 __all__ = [
     "AbkitError",
@@ -47,15 +42,15 @@ __all__ = [
 # Each name is imported on first use, so that `abkit parse` starts without pandas.
 _MODULES = {
     "AbkitError": "abkit.errors",
-    "Explorer": "abkit.api.explorer",
-    "History": "abkit.api.history",
+    "Explorer": "abkit.api.report",
+    "History": "abkit.screen.history",
     "Report": "abkit.api.report",
     "Results": "abkit.api.results",
-    "collect": "abkit.api.collecting",
-    "compare": "abkit.api.comparing",
-    "load": "abkit.api.loading",
-    "plan": "abkit.api.planning",
-    "review": "abkit.api.reviewing",
+    "collect": "abkit.api.running",
+    "compare": "abkit.api.results",
+    "load": "abkit.api.results",
+    "plan": "abkit.api.running",
+    "review": "abkit.api.running",
 }
 
 
@@ -65,7 +60,7 @@ def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'abkit' has no attribute {name!r}")
     if name in ("plan", "collect", "review"):
-        import_module("abkit.api.system").require_unix(f"abkit.{name}")
+        import_module("abkit.errors").require_unix(f"abkit.{name}")
     return getattr(import_module(_MODULES[name]), name)
 
 

@@ -12,9 +12,8 @@ from typing import Any, NoReturn
 
 import click
 
-from abkit.api.system import require_unix
-from abkit.consent import Spend
-from abkit.errors import AbkitError
+from abkit.errors import AbkitError, require_unix
+from abkit.progress import Spend
 
 PRESETS = (
     *("rtk", "caveman", "rules", "placebo"),
@@ -94,7 +93,7 @@ def parse(files: tuple[str, ...]) -> None:
 
 
 def _transcript_summary(file: str) -> dict[str, Any]:
-    from abkit.claude import transcript
+    from abkit.claude import stream as transcript
 
     run = transcript.parse(Path(file), totals_only=True)
     has_known_events = run.turns or run.model or run.cost_usd is not None
@@ -126,9 +125,9 @@ def screen(
 
     PLACE is a config folder of Claude Code, any of its logs, or a summary. The default is your own config folder.
     """
-    from abkit.analysis.history.screen import Screen
-    from abkit.analysis.history.spend import day_of, read_spend
     from abkit.claude.environment import login_folder
+    from abkit.screen.findings import Screen
+    from abkit.screen.spend import day_of, read_spend
 
     day = day_of("changed_on", changed_on)
     if output:
@@ -155,10 +154,10 @@ def verdict(
     **thresholds: Any,
 ) -> None:
     """Say keep, restrict or we don't know."""
-    from abkit.analysis.history.monthly import read_bill, with_bill
-    from abkit.analysis.loading.source import read_source
-    from abkit.analysis.tables.dates import with_dates
+    from abkit.analysis.dates import with_dates
+    from abkit.analysis.source import read_source
     from abkit.analysis.verdict import compare_all
+    from abkit.screen.bill import read_bill, with_bill
 
     results = read_source(source)
     comparisons = compare_all(results.runs, baseline, treatment, thresholds)
@@ -183,7 +182,7 @@ def report(source: tuple[Path, ...], history: tuple[str, ...], output: Path | No
 def _write_page(name: str, parameters: dict[str, Any], output: Path) -> None:
     """Run one of abkit's own notebooks, and export it."""
     from abkit import notebook
-    from abkit.scaffold.notebooks import packaged
+    from abkit.kit import packaged
 
     notebook.require_kind(output, ".html")
     file = packaged(name)
@@ -228,12 +227,12 @@ def check(experiment: Path, fail_if_stale: bool) -> None:
 @yes_option
 def plan(experiment: Path, as_json: bool, yes: bool, **options: Any) -> None:
     """Pilot, show the price of an answer, and freeze the plan."""
-    from abkit.harness import planning
+    from abkit.api import running
 
     # With --from there is no pilot to pay for, so a script gets the forecast unasked, and freezes it only with --yes.
     is_free_in_a_script = bool(options["source"]) and not sys.stdin.isatty()
     spend = yes if is_free_in_a_script else _consent(yes)
-    forecast = planning.plan(experiment, spend=spend, **options)
+    forecast = running.plan(experiment, spend=spend, **options)
     if forecast and as_json:
         print(json.dumps(forecast.to_dict(), allow_nan=False))
 
@@ -246,9 +245,9 @@ def plan(experiment: Path, as_json: bool, yes: bool, **options: Any) -> None:
 @yes_option
 def collect(experiment: Path, yes: bool, **where: Any) -> None:
     """Run the experiment, or resume it. This costs money."""
-    from abkit.harness import collection
+    from abkit.api import running
 
-    collection.collect(experiment, spend=_consent(yes), **where)
+    running.collect(experiment, spend=_consent(yes), **where)
 
 
 @abkit.command()
@@ -265,7 +264,7 @@ def collect(experiment: Path, yes: bool, **where: Any) -> None:
 @click.option("--ci", is_flag=True, help="Also write a GitHub Actions workflow that keeps the answer up to date.")
 def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...], model: str | None, ci: bool) -> None:
     """Lay the kit in a folder of your repository [ab]."""
-    from abkit.scaffold import init
+    from abkit.kit import init as init
 
     init.init(folder, list(dict.fromkeys(tools)), installers, ci, model)
 
@@ -274,9 +273,9 @@ def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...], mode
 @experiment_argument
 def again(experiment: Path) -> None:
     """Write and plan a dated copy, to see if the answer still holds."""
-    from abkit.scaffold import again
+    from abkit.kit import copies
 
-    again.again(experiment)
+    copies.again(experiment)
 
 
 @abkit.command()
@@ -284,9 +283,9 @@ def again(experiment: Path) -> None:
 @click.option("--treatment", help="The arm to restrict, if there are several.")
 def followup(experiment: Path, treatment: str | None) -> None:
     """Write the experiment that tests a "restrict"."""
-    from abkit.scaffold import followup
+    from abkit.kit import copies
 
-    followup.followup(experiment, treatment)
+    copies.followup(experiment, treatment)
 
 
 @abkit.command()
@@ -294,7 +293,7 @@ def followup(experiment: Path, treatment: str | None) -> None:
 @click.option("--treatment", help="The arm to roll out, if several were kept.")
 def rollout(experiment: Path, treatment: str | None) -> None:
     """Print the patch that gives everyone a treatment that was kept."""
-    from abkit.scaffold import rollout
+    from abkit.kit import rollout as rollout
 
     rollout.rollout(experiment, treatment)
 
@@ -313,7 +312,7 @@ def tasks() -> None:
 @click.option("--jobs", type=int, help="Commits to try side by side [one for each core up to 4, or 1 with `reset`].")
 def mine(repo: Path, verify: str | None, out: Path | None, limit: int, prompts: int, jobs: int | None) -> None:
     """Draft tasks from commits that change code and tests together."""
-    from abkit.scaffold import mine
+    from abkit.mining import mine as mine
 
     mine.mine(repo, verify, out, limit, jobs, prompts)
 

@@ -1,5 +1,7 @@
 """The errors that users see: a message and an exit code, never a traceback."""
 
+import signal
+
 INTERRUPTED = "Stopped. Every finished run is kept: run the same command to resume."
 
 
@@ -23,3 +25,15 @@ class Stale(AbkitError):
     """There are no results for the set-up as it is today."""
 
     exit_code = 4
+
+
+# Say what cannot be done on Windows.
+
+
+def require_unix(what: str) -> None:
+    """Refuse work that needs the process groups and file locks of Linux or macOS."""
+    if not hasattr(signal, "SIGHUP"):
+        raise AbkitError(
+            f"{what} needs Linux or macOS. On Windows, run `wsl --install`, and install and run abkit inside WSL. "
+            "`abkit screen`, `abkit verdict` and `abkit report` work without it."
+        )

@@ -19,11 +19,10 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from abkit import kernel
-from abkit.consent import Spend, agrees
 from abkit.errors import INTERRUPTED, AbkitError, Stopped
-from abkit.formats.schema import nearest
-from abkit.formats.text import MB, read_text, write_text
-from abkit.progress import Caution, say
+from abkit.experiment.schema import nearest
+from abkit.experiment.text import MB, read_text, write_text
+from abkit.progress import Caution, Spend, agrees, say
 from abkit.report.export import page
 
 _SIZE_LIMIT = 200 * MB

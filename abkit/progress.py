@@ -12,6 +12,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from abkit.display import duration
+
 # Set in a kernel that `abkit notebook` started. Its user reads the terminal, and not the cells.
 kernel_has_terminal = threading.Event()
 
@@ -203,3 +205,52 @@ def _time_left(seconds: float) -> str:
     if hours:
         return f"at most {hours} h {minutes} min left"
     return f"at most {minutes} min left"
+
+
+# Decide whether the user has agreed to spend.
+
+
+Spend = bool | Callable[[], bool]  # the answer, or a function that asks for it
+
+# Set once a call has stopped because `spend` was not True. `abkit notebook` then asks, and runs the notebook again.
+was_withheld = threading.Event()
+
+
+def agrees(spend: Spend) -> bool:
+    """Return whether the user agreed to spend. Only True agrees: the text "no" would count as true."""
+    if callable(spend):
+        return spend() is True
+    if spend is not True:
+        was_withheld.set()
+        how = " To give it, set spend = True and run the notebook again." if in_notebook() else ""
+        say(f"Going on needs your consent.{how}")
+    return spend is True
+
+
+# Tell the user what a slow step is waiting for, while it runs.
+
+
+FIRST_NOTICE_S = 20.0
+LONGEST_SILENCE_S = 60.0
+
+
+@contextmanager
+def with_notices(step: str, limit_s: float, latest_output: Callable[[], str] = str) -> Iterator[None]:
+    """Say now and then that a slow step still runs, when it will be stopped, and what it has said."""
+    started, done = time.monotonic(), threading.Event()
+
+    def give_notices() -> None:
+        pause_s, shown = FIRST_NOTICE_S, ""
+        while not done.wait(pause_s):
+            say(f"  {step} is still running after {duration(time.monotonic() - started)} (limit {duration(limit_s)})")
+            if (output := latest_output()) != shown:
+                say(shown := output)
+            pause_s = min(2 * pause_s, LONGEST_SILENCE_S)
+
+    thread = threading.Thread(target=give_notices, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abkit.formats.experiment import Decision
+from abkit.experiment.config import Decision
+from abkit.stats.estimate import ALPHA
 from abkit.stats.forecast import simulate_looks
-from abkit.stats.level import ALPHA
 from abkit.stats.sequential import looks_for, with_levels
 from benchmarks.table import table, target
 from benchmarks.worlds import OK, STUDIES, draw_conversations, in_parallel, world

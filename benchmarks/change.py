@@ -6,10 +6,10 @@ import statistics
 import tarfile
 from dataclasses import replace
 
-from abkit.analysis.history.change import Change
-from abkit.analysis.history.people import FEW_DAYS
-from abkit.analysis.history.spend import read_spend
 from abkit.display import change, percent, span
+from abkit.screen.change import Change
+from abkit.screen.spend import read_spend
+from abkit.screen.summary import FEW_DAYS
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import SHARED

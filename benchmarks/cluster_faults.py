@@ -11,13 +11,13 @@ import time
 from collections import Counter
 
 import abkit
-from abkit.formats.ledger import RUN, STAYED_AWAY
+from abkit.experiment.ledger import RUN, STAYED_AWAY
 from benchmarks import network
 from benchmarks.faults import BUILD
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from benchmarks.worlds import in_parallel
-from tests.cluster import Cluster, key_of
+from tests.cluster.processes import Cluster, key_of
 from tests.support import FIX, Project, agent, is_task, wait_for
 
 KILLS, BUDGET_USD, WORKERS = 50, 40, ("one", "two")

@@ -3,10 +3,10 @@
 import resource
 import time
 
-from abkit.worker.remote.host import Host
+from abkit.cluster.host import Host
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
-from tests.cluster import Cluster
+from tests.cluster.processes import Cluster
 from tests.harness.fake_site import FakeSite, Run
 from tests.support import Project, abkit
 

@@ -8,7 +8,7 @@ import sys
 import time
 from dataclasses import dataclass
 
-from abkit.loopback.server import Reply, bash
+from abkit.claude.stand_in import Reply, bash
 from abkit.worker.folders import cache_folder
 from benchmarks.machine import scratch
 from benchmarks.table import table, target

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from abkit.formats.experiment import Decision
-from abkit.stats.drift import level, shift
+from abkit.experiment.config import Decision
+from abkit.stats.estimate import ALPHA, level, shift
 from abkit.stats.forecast import first_pairs, simulate_looks
-from abkit.stats.level import ALPHA
 from abkit.stats.sequential import looks_for, with_levels
 from benchmarks.table import table, target
 from benchmarks.worlds import STUDIES, draw, in_parallel, pick, world

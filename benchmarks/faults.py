@@ -16,7 +16,8 @@ import time
 from collections import Counter
 from dataclasses import replace
 
-from abkit.loopback.server import Reply
+from abkit.claude.stand_in import Reply
+from abkit.claude.stream import parse
 from abkit.worker.folders import cache_folder
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
@@ -98,11 +99,7 @@ def trial(seed):
         stopped = [attempt for attempt in booked if attempt.outcome == "interrupted"]
         unbooked = sum(stand_in.served_usd) - sum(attempt.cost_usd for attempt in booked)
         in_flight = sum(sorted(stand_in.served_usd, reverse=True)[: len(stopped)])
-        finished = [
-            path
-            for path in project.folder.glob("void/*-run.jsonl")
-            if '"terminal_reason":"completed"' in path.read_text()
-        ]
+        finished = [path for path in project.folder.glob("void/*-run.jsonl") if parse(path).outcome == "completed"]
         tally["void attempts"] += sum(bool(attempt.void) for attempt in booked)
         tally["wrong rows"] += sorted((r["task"], r["cond"], r["ok"]) for r in rows) != [
             (t, a, True) for t in sorted(COMMANDS) for a in "AB"

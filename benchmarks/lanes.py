@@ -2,7 +2,7 @@
 
 import time
 
-from abkit.loopback.server import Reply
+from abkit.claude.stand_in import Reply
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import FIX, Project, abkit, agent, is_task

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from abkit.loopback.server import StandIn
+from abkit.claude.stand_in import StandIn
 from example.demo import clean_environment
 
 

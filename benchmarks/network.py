@@ -6,7 +6,7 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from abkit.loopback.server import StandIn
+from abkit.claude.stand_in import StandIn
 
 BRIDGE, HOST = f"abk{os.getpid()}", "10.213.0.1"
 _NEW_NETWORK = 0x40000000

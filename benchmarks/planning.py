@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from abkit.analysis.noise import noise_of
 from abkit.analysis.power import right_chance
-from abkit.formats.experiment import Decision
-from abkit.formats.table.frame import tidy
+from abkit.analysis.sizing import noise_of
+from abkit.experiment.config import Decision
+from abkit.experiment.table import tidy
 from abkit.harness.pilot import SAMPLE
 from abkit.stats.estimate import BASELINE
 from abkit.stats.forecast import chances

@@ -5,10 +5,10 @@ import shutil
 
 import numpy as np
 
-from abkit.analysis.costs.break_even import families
-from abkit.analysis.costs.pairs import pairs_of
-from abkit.analysis.loading.source import read_source
-from abkit.loopback.server import Reply, bash
+from abkit.analysis.backfires import families
+from abkit.analysis.cost_split import pairs_of
+from abkit.analysis.source import read_source
+from abkit.claude.stand_in import Reply, bash
 from benchmarks.machine import scratch
 from benchmarks.table import table, target
 from tests.support import EXAMPLE, FIX, Project, abkit, is_task

@@ -4,8 +4,7 @@ import re
 import shutil
 import tarfile
 
-from abkit.claude.history.files import logs_in
-from abkit.claude.history.made_up import write_made_up
+from abkit.screen.files import logs_in, write_made_up
 from benchmarks.machine import scratch
 from benchmarks.speed import measure, row
 from benchmarks.table import table, target

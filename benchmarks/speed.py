@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import nbformat
 
-from abkit.formats.table.results import read_results, transcript_path, write_results
+from abkit.experiment.results import read_results, transcript_path, write_results
 from benchmarks.table import table, target
 from tests.support import RELEASED_EXAMPLE, ROOT
 

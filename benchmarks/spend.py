@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abkit.formats.experiment import Decision
-from abkit.stats.estimate import BASELINE
+from abkit.experiment.config import Decision
+from abkit.stats.estimate import BASELINE, alpha_per_treatment
 from abkit.stats.forecast import first_pairs, simulate_looks
-from abkit.stats.level import alpha_per_treatment
 from abkit.stats.sequential import looks_for, with_levels
 from benchmarks.table import table, target
 from benchmarks.worlds import STUDIES, draw, in_parallel, is_right, pick, world

@@ -10,7 +10,7 @@ from functools import cache
 
 import numpy as np
 
-from abkit.formats.table.results import read_results
+from abkit.experiment.results import read_results
 from abkit.stats.estimate import BASELINE, TREATMENT, Sample
 from tests.support import SHARED
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from abkit.loopback.server import StandIn
+from abkit.claude.stand_in import StandIn
 from example.model import ScriptedModel
 
 ROOT = Path(__file__).parent.parent

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Generator
 
-from abkit.loopback.server import Conversation, Reply, ToolCall, bash
+from abkit.claude.stand_in import Conversation, Reply, ToolCall, bash
 
 Steps = Generator[Reply, str, None]  # yields a reply, and is sent the result of its last call
 

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from abkit.claude.stand_in import StandIn
 from abkit.harness import runner
-from abkit.loopback.server import StandIn
-from abkit.worker.process.sandbox import bubblewrap
+from abkit.worker.sandbox import bubblewrap
 from example.demo import clean_environment
 from tests.support import SHARED, Project, write_files
 

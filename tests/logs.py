@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from abkit.formats.summary import hashed
+from abkit.screen.summary import hashed
 from tests.support import write_events
 
 SONNET = "claude-sonnet-5-5"  # $2 in, $10 out, $0.10 to read the cache, $2.50 or $4 to write it

@@ -2,10 +2,9 @@
 
 import random
 
-from abkit.analysis.costs.cost_split import accounts
-from abkit.analysis.costs.pairs import AccountPair, UsualSizes
-from abkit.claude.transcript import parse
-from abkit.loopback.server import Reply, StandIn, bash
+from abkit.analysis.cost_split import AccountPair, UsualSizes, accounts
+from abkit.claude.stand_in import Reply, StandIn, bash
+from abkit.claude.stream import parse
 from tests.support import result, write_events
 
 BREAKPOINT = {"cache_control": {"type": "ephemeral"}}

@@ -12,12 +12,11 @@ import pandas as pd
 import psutil
 import tomlkit
 
-from abkit.claude.transcript import parse
-from abkit.formats.experiment import read_experiment
-from abkit.formats.ledger import read_ledger
-from abkit.formats.table.results import read_results
-from abkit.loopback.cache import prompt_blocks
-from abkit.loopback.server import Reply, bash
+from abkit.claude.stand_in import Reply, bash, prompt_blocks
+from abkit.claude.stream import parse
+from abkit.experiment.config import read_experiment
+from abkit.experiment.ledger import read_ledger
+from abkit.experiment.results import read_results
 from abkit.worker.local import open_lanes
 from abkit.worker.protocol import Job
 

@@ -107,7 +107,7 @@ def test_a_report_is_named_after_its_source(run, monkeypatch, source, folders, p
 )
 def test_only_a_yes_agrees_to_spend(run, monkeypatch, answer, code, agreed):
     answers = []
-    monkeypatch.setattr(collection, "collect", lambda experiment, spend, **where: answers.append(spend()))
+    monkeypatch.setattr(collection, "collect", lambda experiment, spend, jobs: answers.append(spend()))
     assert (run("collect", ".", answer=answer).returncode, answers) == (code, agreed)
 
 

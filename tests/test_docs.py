@@ -8,7 +8,7 @@ import pytest
 
 import abkit
 from abkit import cli, notebook
-from abkit.formats.experiment import Agent, Arm, Cache, Cluster, Config, Decision, Sandbox
+from abkit.experiment.config import Agent, Arm, Cache, Cluster, Config, Decision, Sandbox
 from tests.support import EXAMPLE, ROOT
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()

@@ -1,7 +1,7 @@
 import pytest
 
 import abkit
-from abkit.claude.transcript import parse
+from abkit.claude.stream import parse
 from example import demo
 from tests.support import EXAMPLE, ROOT
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from abkit.loopback.server import Reply, bash
+from abkit.claude.stand_in import Reply, bash
 from tests.support import ROOT, commit
 
 UV = str(Path(sys.executable).with_name("uv"))

@@ -9,10 +9,10 @@ import nbformat
 import pytest
 
 from abkit import notebook
+from abkit.claude.stand_in import StandIn
 from abkit.errors import AbkitError
-from abkit.loopback.server import StandIn
+from abkit.kit import packaged
 from abkit.report.export import page
-from abkit.scaffold.notebooks import packaged
 from tests.support import EXAMPLE, FIX, ROOT, abkit, agent, contents, made_up_runs, write_files
 
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))

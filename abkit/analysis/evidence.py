@@ -2,20 +2,120 @@
 
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from abkit.analysis.describe import is_measured
-from abkit.analysis.unknown_costs import extreme_costs, likely_costs, typical_costs
 from abkit.display import count, tasks_in
-from abkit.formats.frozen_plan import Plan
-from abkit.formats.table.frame import conversation_names
+from abkit.experiment.frozen_plan import Plan
+from abkit.experiment.table import conversation_names
 from abkit.stats.estimate import Array, Sample, linked
 from abkit.stats.verdict_rule import NO_KIND
+
+# Describe the runs by any metric. These figures never decide.
+
+
+def is_measured(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """Return whether the metric is known for each run. A cost of 0 is not, nor is an estimated one."""
+    if metric == "cost_usd":
+        return (runs["cost_usd"] > 0) & (runs["cost_estimated"] != 1)
+    return runs[metric].notna()
+
+
+def measured(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Return the runs in which the metric is known."""
+    return runs[is_measured(runs, metric)]
+
+
+def quartiles(values: pd.Series) -> list[float | None]:
+    """Return the lower quartile, the median and the upper quartile, each None if there are no values."""
+    return [None if np.isnan(value) else float(value) for value in values.quantile([0.25, 0.5, 0.75])]
+
+
+def values_by_pair(runs: pd.DataFrame, arms: tuple[str, str], column: str) -> pd.DataFrame:
+    """Return a column's values with one row for each complete pair, as the columns `baseline` and `treatment`."""
+    sides = [runs[runs["cond"] == arm].set_index(["task", "rep"])[column] for arm in arms]
+    return pd.concat(sides, axis=1, keys=["baseline", "treatment"], join="inner").sort_index()
+
+
+def differences_of(runs: pd.DataFrame, arms: tuple[str, str], metric: str = "cost_usd") -> pd.Series:
+    """Return the treatment's metric less the baseline's, for each pair in which both runs succeeded."""
+    pairs = values_by_pair(measured(runs[runs["ok"] == 1], metric), arms, metric)
+    return pairs["treatment"] - pairs["baseline"]
+
+
+def order_effect(runs: pd.DataFrame, arms: tuple[str, str]) -> float | None:
+    """Return the typical ratio of the cost of going second to that of going first, or None without both orders.
+
+    Both orders weigh the same, so the arms' own effect cancels.
+    """
+    known = measured(runs[runs["position"].notna()], "cost_usd")
+    cost, position = values_by_pair(known, arms, "cost_usd"), values_by_pair(known, arms, "position")
+    treatment_went_second = position["treatment"] > position["baseline"]
+    means = np.log(cost["treatment"] / cost["baseline"]).groupby(treatment_went_second).mean()
+    if len(means) < 2:
+        return None
+    return float(np.exp((means[True] - means[False]) / 2))
+
+
+# Give a cost to a run whose own is unknown: a typical one, or the lowest or highest that is plausible.
+
+
+Statistic = Literal["mean", "min", "max"]
+
+
+def typical_costs(runs: pd.DataFrame) -> pd.Series:
+    """Return for each run the mean known cost of its task in its arm, or else of its task, or else of its arm."""
+    own = _known_by(runs, ["task", "cond"], "mean")
+    return own.fillna(_known_by(runs, ["task"], "mean")).fillna(_known_by(runs, ["cond"], "mean"))
+
+
+def extreme_costs(runs: pd.DataFrame, likely: pd.Series, extreme: Literal["min", "max"]) -> pd.Series:
+    """Return for each run the lowest or highest cost that is plausible, given the known ones and its `likely` one."""
+    further = np.fmin if extreme == "min" else np.fmax
+    of_task = _known_by(runs, ["task"], extreme)
+    # With no known run of the task in this arm, the other arm's runs alone would assume that the tool does nothing.
+    has_own = _known_by(runs, ["task", "cond"], extreme).notna()
+    known = of_task.where(has_own, further(of_task, _known_by(runs, ["cond"], extreme)))
+    # If only failures lack a cost, and failures cost more, even the dearest known run can be too low.
+    return further(known, likely)
+
+
+def likely_costs(runs: pd.DataFrame, going_by: pd.DataFrame) -> pd.Series:
+    """Return for each run the mean cost of its task in its arm among `going_by`, adjusted for whether it failed.
+
+    Where that arm has no known cost for the task, the other arm's is used.
+    """
+    known = measured(going_by, "cost_usd")
+    premium = _failure_premium(known)
+    as_success = known["cost_usd"] / np.where(known["ok"] == 0, premium, 1)
+    by_task_and_arm = as_success.groupby([known["task"], known["cond"]]).mean()
+    own = runs[["task", "cond"]].join(by_task_and_arm.rename("mean"), on=["task", "cond"])["mean"]
+    of_task = runs["task"].map(as_success.groupby(known["task"]).mean())
+    return own.fillna(of_task) * np.where(runs["ok"] == 0, premium, 1)
+
+
+def _known_by(runs: pd.DataFrame, keys: list[str], statistic: Statistic) -> pd.Series:
+    """Return for each run a statistic of the known costs of the runs that share these columns with it."""
+    known = runs["cost_usd"].where(is_measured(runs, "cost_usd"))
+    return known.groupby([runs[key] for key in keys]).transform(statistic)
+
+
+def _failure_premium(runs: pd.DataFrame) -> float:
+    """Return how many times more a failure costs than a success of the same task and arm, and at least 1.
+
+    If no task has both in one arm, as with one repetition, runs of the same arm are compared.
+    """
+    failed, passed = runs[runs["ok"] == 0], runs[runs["ok"] == 1]
+    for keys in (["task", "cond"], ["cond"]):
+        premiums = (failed.groupby(keys)["cost_usd"].mean() / passed.groupby(keys)["cost_usd"].mean()).dropna()
+        if len(premiums):
+            return max(float(np.exp(np.log(premiums).mean())), 1.0)
+    return 1.0
+
 
 MAX_UNMATCHED_SHARE = 0.2  # of the baseline's spend, on tasks that the treatment did not run
 
@@ -183,3 +283,112 @@ class Evidence:
         """Return the sample with each unknown cost replaced, but never by less than its recorded lower bound."""
         cost = self.shared["cost_usd"]
         return self.sample_of(cost.where(~self.unknown, np.fmax(cost.fillna(0), stand_ins)))
+
+
+# Find the runs that are lost or in doubt, and count them in the way that is worst for a verdict.
+
+
+# A task that an arm lacks altogether is lost if losing single runs would empty at least this many tasks by chance.
+PLAUSIBLY_EMPTIED = 0.05
+LEAST_RETRIED = 3  # runs of one arm, before its void tries are taken for its own doing
+
+
+@dataclass(frozen=True)
+class Losses:
+    """The gaps in two arms' runs. Ignoring them is fair only if they have nothing to do with success."""
+
+    evidence: Evidence
+
+    @cached_property
+    def lost(self) -> pd.DataFrame:
+        """The names of each run that was set aside, or that should be there and is not."""
+        if self._is_whole:
+            return self._recorded[:0]
+        baseline, treatment = self.evidence.arms
+        found = pd.concat([self._lost_by(baseline, treatment), self._lost_by(treatment, baseline)])
+        return found.sort_values(["task", "rep", "cond"], ignore_index=True)
+
+    @cached_property
+    def extra(self) -> pd.DataFrame:
+        """The runs in a repetition that only one arm has, and only for some tasks, such as second tries."""
+        shared, tasks = self.evidence.shared, self.evidence.tasks
+        if self._is_whole:
+            return shared[:0]
+        by_rep = self._recorded[self._recorded["task"].isin(tasks)].groupby("rep")
+        is_extra = (by_rep["cond"].nunique() == 1) & (by_rep.size() < len(tasks))
+        return shared[shared["rep"].isin(is_extra.index[is_extra])]
+
+    @cached_property
+    def doubted(self) -> pd.DataFrame:
+        """The runs whose grade is in doubt. One that a proxy broke is, if the API also failed the other arm."""
+        broken, runs = self.evidence.flagged("proxy_crashed"), self.evidence.runs
+        had_outage = runs.loc[~runs["cond"].isin(broken["cond"]), "void_usd"].notna().any()
+        return self.evidence.flagged("(?:doubt|proxy_crashed)" if had_outage else "doubt")
+
+    @cached_property
+    def retried(self) -> pd.DataFrame:
+        """The runs that took the place of a void try, in an arm that has over twice as many as the other."""
+        runs = self.evidence.runs
+        retried = runs.dropna(subset="void_usd")
+        for _, in_arm in retried.groupby("cond"):
+            if len(in_arm) >= LEAST_RETRIED and len(in_arm) > 2 * (len(retried) - len(in_arm)):
+                return in_arm
+        return runs[:0]
+
+    @property
+    def exist(self) -> bool:
+        """Whether any run is lost, extra or in doubt."""
+        return not all(runs.empty for runs in (self.lost, self.extra, self.doubted, self.retried))
+
+    def against(self, arm: str) -> Evidence:
+        """Return the evidence with this arm's lost and doubtful runs as failures, the other's as successes.
+
+        Its void tries count as failures too, with their cost, if they fall mostly in it. No extra run counts.
+        """
+        restored = self.lost.assign(ok=(self.lost["cond"] != arm).astype(float))
+        restored["cost_usd"] = likely_costs(restored, going_by=self.evidence.runs)
+        runs = self.evidence.runs.copy()
+        runs.loc[self.doubted.index, "ok"] = (self.doubted["cond"] != arm).astype(float)
+        if len(retried := self.retried[self.retried["cond"] == arm]):
+            runs.loc[retried.index, "cost_usd"] += retried["void_usd"]
+            runs.loc[retried.index, "ok"] = 0.0
+        return replace(self.evidence, recorded=pd.concat([runs.drop(self.extra.index), restored], ignore_index=True))
+
+    @cached_property
+    def _recorded(self) -> pd.DataFrame:
+        return self.evidence.recorded[["task", "kind", "conversation", "rep", "cond"]]
+
+    @property
+    def _is_whole(self) -> bool:
+        """Whether every recorded run counts, and has its partner."""
+        return bool(self.evidence.tasks) and len(self._recorded) == 2 * self.evidence.sample.pairs
+
+    def _lost_by(self, arm: str, other: str) -> pd.DataFrame:
+        counted = self.evidence.runs
+        recorded = self._recorded[self._recorded["task"].isin(counted["task"].unique())]
+        theirs = recorded[recorded["cond"] == other]
+        all_own = recorded[recorded["cond"] == arm]
+        own = all_own[all_own["task"].isin(theirs["task"].unique())]
+        set_aside = own[~own.index.isin(counted.index)]
+
+        # An arm that has no such repetition of any task was only run fewer times.
+        is_expected = theirs["rep"].isin(all_own["rep"].unique())
+        absent = theirs[is_expected & ~_has_partner(theirs, own)].assign(cond=arm)
+        in_own_task = absent["task"].isin(own["task"].unique())
+
+        gaps = in_own_task.sum()
+        loss_rate = (len(set_aside) + gaps) / max(len(own) + gaps, 1)
+        task_size = absent.groupby("task")["rep"].transform("size")
+        emptied_by_chance = theirs["task"].nunique() * loss_rate**task_size
+        could_be_emptied = (task_size == 1) | (emptied_by_chance >= PLAUSIBLY_EMPTIED)
+        return pd.concat([set_aside, absent[in_own_task | could_be_emptied]])
+
+
+def _has_partner(runs: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
+    """Return whether the others have a run of the same task and repetition, for each run."""
+    present = set(_pair_keys(others))
+    return pd.Series([key in present for key in _pair_keys(runs)], index=runs.index, dtype=bool)
+
+
+def _pair_keys(runs: pd.DataFrame) -> list[tuple[str, int]]:
+    return list(zip(runs["task"].tolist(), runs["rep"].tolist(), strict=True))

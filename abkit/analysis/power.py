@@ -3,9 +3,11 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from abkit.analysis.costs.cost_split import Account
+import pandas as pd
+
+from abkit.analysis.cost_split import Account
 from abkit.display import dollars, duration, percent, printable, tasks_in
-from abkit.formats.text import FORMAT
+from abkit.experiment.text import FORMAT
 from abkit.stats.forecast import Chances
 
 
@@ -143,3 +145,25 @@ def _aligned(rows: list[list[str]]) -> list[str]:
     for row in rows:
         lines.append("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
     return lines
+
+
+# The table of a plan's forecast.
+
+
+def by_size(outlook: Outlook) -> pd.DataFrame:
+    """Return one row for each size that was tried."""
+    return pd.DataFrame(
+        {
+            "tasks": option.tasks,
+            "reps": option.reps,
+            "chance": right_chance(option.chances, outlook.effect),
+            "low": option.low,
+            "high": option.high,
+            "usd": option.usd,
+            "most_usd": option.most_usd,
+            "hours": option.hours,
+            **{verdict: getattr(option.chances, verdict) for verdict in ("keep", "restrict", "leave_off", "unknown")},
+            "chosen": option is chosen_option(outlook),
+        }
+        for option in outlook.options
+    )

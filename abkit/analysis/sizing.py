@@ -4,13 +4,22 @@ A repetition tells nothing new about how the tool's effect differs by task, so a
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
+from abkit.analysis.evidence import measured
 from abkit.analysis.power import Ceiling, Option, Outlook, right_chance
+from abkit.analysis.verdict import compare_all
+from abkit.claude.prices import Prices, is_priced, price_of
 from abkit.display import count, dollars, percent, tasks_in
-from abkit.formats.experiment import Config
+from abkit.experiment.config import Config, Experiment
+from abkit.experiment.ledger import WARM_UP, Attempt
 from abkit.stats.forecast import GOOD_CHANCE, Chances, Noise, chances
 
 TASKS = (24, 36, 48, 72, 100, 150, 200, 300, 500, 1000)
@@ -166,3 +175,123 @@ def _trimmed(top: Ceiling, config: Config) -> Iterator[tuple[str, float]]:
         yield "Bash output", top.bash_output
     if has_rules or has_plugin:
         yield "the model's prose", top.prose
+
+
+# Estimate each task's cost, noise and success from baseline runs, to plan an experiment with.
+
+
+TYPICAL_NOISE = 0.3  # the standard deviation of log cost within a task, assumed when no task was run twice
+PRIOR_RUNS = 1  # how many runs' weight the other tasks have in one task's noise
+SUCCESS_PRIOR_RUNS = 0.25  # failures cluster by task, so a task's own record counts for most
+PAUSE = 10  # times the usual time between two runs; after more than that, collection had stopped
+MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
+
+
+def noise_of(
+    runs: pd.DataFrame, conversations: list[list[str]], seconds: float | None = None, follow_ups: Container[str] = ()
+) -> Noise:
+    """Return what the runs tell about these conversations' tasks. Those with no runs take after the others, in turn."""
+    tasks = [task for steps in conversations for task in steps]
+    known = measured(runs, "cost_usd")
+    seen = _by_task(known)
+    if any(task in seen.index for task in tasks):
+        seen = seen[seen.index.isin(tasks)]
+
+    df = int((seen["runs"] - 1).sum())
+    pooled_variance = float(((seen["runs"] - 1) * seen["variance"]).sum() / df) if df else TYPICAL_NOISE**2
+    pooled_success = seen["passes"].sum() / seen["runs"].sum()
+
+    rows = _one_row_for_each(conversations, seen)
+    own_df = rows["runs"] - 1
+    variance = (own_df * rows["variance"] + PRIOR_RUNS * pooled_variance) / (own_df + PRIOR_RUNS)
+    success = (rows["passes"] + SUCCESS_PRIOR_RUNS * pooled_success) / (rows["runs"] + SUCCESS_PRIOR_RUNS)
+    return Noise(
+        cost=rows["cost"].to_numpy(),
+        sd=np.sqrt(variance).to_numpy() + MIN_NOISE,
+        success=success.to_numpy(),
+        seconds=seconds,
+        df=df,
+        steps=np.array([len(steps) for steps in conversations]),
+        follow_ups=tuple(number for number, task in enumerate(tasks) if task in follow_ups),
+    )
+
+
+def seconds_per_run(attempts: Iterable[Attempt]) -> float | None:
+    """Return the mean time from the start of one run to the next in its lane, which takes in set-up and verify."""
+    starts = sorted((attempt.lane, attempt.started) for attempt in attempts if attempt.purpose != WARM_UP)
+    gaps = np.array([later - earlier for (lane, earlier), (next_lane, later) in pairwise(starts) if lane == next_lane])
+    return float(gaps[gaps <= PAUSE * np.median(gaps)].mean()) if len(gaps) else None
+
+
+def _by_task(runs: pd.DataFrame) -> pd.DataFrame:
+    """Return each task's mean cost, variance of log cost, runs and passes. An ungraded run counts as a pass."""
+    by_task = runs.assign(log=np.log(runs["cost_usd"]), ok=runs["ok"].fillna(1)).groupby("task")
+    summary = by_task.agg(
+        cost=("cost_usd", "mean"), variance=("log", "var"), runs=("log", "size"), passes=("ok", "sum")
+    )
+    return summary.fillna(0)
+
+
+def _one_row_for_each(conversations: list[list[str]], seen: pd.DataFrame) -> pd.DataFrame:
+    """Return each task's own row, or else that of the same step elsewhere, since later steps cost more."""
+    whole = [steps for steps in conversations if all(task in seen.index for task in steps)]
+    models = sorted(whole) or [[task] for task in seen.index]
+    shuffled, tasks = np.random.default_rng(0).permutation(len(models)), []
+    for number, steps in enumerate(conversations):
+        model = models[shuffled[number % len(models)]]
+        tasks += [task if task in seen.index else model[min(step, len(model) - 1)] for step, task in enumerate(steps)]
+    return seen.loc[tasks]
+
+
+# Choose the effect that an experiment is planned for, from whatever is known of its tool.
+
+
+USUAL_EFFECT = 0.2
+SMALLEST_EFFECT, LARGEST_EFFECT = 0.01, 0.99
+
+
+class Effect(NamedTuple):
+    """A saving, as a share of the cost per success, and the words for where it comes from."""
+
+    saving: float
+    origin: str
+
+
+def known_effect(
+    experiment: Experiment, runs: pd.DataFrame, prices: Prices, screened: Callable[[str], float | None] | None
+) -> Effect:
+    """Return the treatments' smallest effect, which takes most runs. `runs` are a pilot's, or earlier ones."""
+    found = []
+    for arm in list(experiment.config.arms)[1:]:
+        known = {
+            "which the earlier runs proved": _measured(runs, experiment.baseline, arm),
+            "going by the two models' prices": _by_price(runs, experiment, arm, prices),
+            "as the screen priced it": screened(arm) if screened else None,
+        }
+        effects = [
+            Effect(saving, origin) for origin, saving in known.items() if saving and abs(saving) >= SMALLEST_EFFECT
+        ]
+        found.append(
+            effects[0] if effects else Effect(USUAL_EFFECT, "as nothing is known of it; `effect` sets another")
+        )
+    saving, origin = min(found, key=lambda effect: abs(effect.saving))
+    return Effect(round(min(max(saving, -LARGEST_EFFECT), LARGEST_EFFECT), 2), origin)
+
+
+def _measured(runs: pd.DataFrame, baseline: str, arm: str) -> float | None:
+    if not {baseline, arm} <= set(runs["cond"]):
+        return None
+    (comparison,) = compare_all(runs, baseline, arm, {})
+    return 1 - (comparison.cost_ratio.estimate or 1) if comparison.reason in ("saves", "costs_more") else None
+
+
+def _by_price(runs: pd.DataFrame, experiment: Experiment, arm: str, prices: Prices) -> float | None:
+    """Return what the arm's model would save on the runs' tokens, or on its input alone if they have none."""
+    models = experiment.model_of(experiment.baseline), experiment.model_of(arm)
+    if not all(is_priced(model, prices) for model in models):
+        return None
+    tokens = runs[["input", "output", "cache_read", "cache_create"]].sum().to_numpy()
+    before, after = (price_of(model, prices) for model in models)
+    if not tokens.any():
+        return 1 - after.input / before.input
+    return 1 - float(tokens @ after[:4] / (tokens @ before[:4]))

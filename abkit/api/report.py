@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 
+from ipywidgets import Widget
 from markupsafe import Markup
 
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.dates import with_dates
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.history.monthly import read_bill, with_bill
-from abkit.analysis.history.spend import Places
-from abkit.analysis.loading.source import Place, read_source
-from abkit.analysis.tables.dates import with_dates
-from abkit.analysis.tables.ranking import ranked
+from abkit.analysis.source import Place, read_source
+from abkit.analysis.tables import ranked
 from abkit.analysis.verdict import compare_all
 from abkit.report import facts, spread, totals
-from abkit.report.dates import over_time
+from abkit.report.explore import RunViews
 from abkit.report.html import Html
 from abkit.report.layout import MOST_UNFOLDED, comparing, each
-from abkit.report.verdict import first_screen
+from abkit.report.verdict import first_screen, over_time
 from abkit.report.why import why
+from abkit.screen.bill import read_bill, with_bill
+from abkit.screen.spend import Places
 
 
 class Report:
@@ -114,3 +115,35 @@ class Report:
 
 def _evidence(comparisons: list[Comparison]) -> list[Evidence]:
     return [comparison.evidence for comparison in comparisons]
+
+
+# `abkit.Explorer`: look at the runs under controls.
+
+
+class Explorer:
+    """Widgets that describe an experiment's runs, and give no verdict. They follow one choice of arms and tasks.
+
+    Args:
+        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`.
+        baseline, treatment: The arms to start with, as for `compare` of `abkit.Results`.
+
+    Returns:
+        An object whose methods each return a widget, for a notebook to show.
+
+    Example:
+        >>> explorer = abkit.Explorer("data/example")
+        >>> widget = explorer.figures()
+    """
+
+    def __init__(
+        self, source: Place | Sequence[Place], baseline: str | None = None, treatment: str | None = None
+    ) -> None:
+        self._views = RunViews(read_source(source), baseline, treatment)
+
+    def figures(self) -> Widget:
+        """Return distributions, a forest plot and paired differences, under controls for the metric, arms and tasks."""
+        return self._views.figures()
+
+    def pair(self) -> Widget:
+        """Return one pair's two runs side by side. The pairs whose costs differ most come first."""
+        return self._views.pair()

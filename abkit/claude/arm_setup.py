@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import STORED, Arm, Experiment
-from abkit.formats.schema import read_json
-from abkit.formats.text import MB, read_text
+from abkit.experiment.config import STORED, Arm, Experiment
+from abkit.experiment.schema import read_json
+from abkit.experiment.text import MB, read_text
 
+SHORT_CONTEXT = 100_000  # tokens
 TOOL_EVENTS = ("PreToolUse", "PostToolUse")
 COMPACT_WINDOW = "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
 COMPACT_MARGIN = 33_000  # Claude Code compacts this many tokens before its window is full

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from abkit.claude.arm_setup import commands_in, plugin_tool_servers
-from abkit.claude.hooks import PROJECT_MARK
+from abkit.claude.records import PROJECT_MARK
 from abkit.errors import AbkitError
-from abkit.formats.schema import read_json
+from abkit.experiment.schema import read_json
 
 # The files that it reads, in .gitignore syntax. In a home folder, it keeps its own state beside them.
 INSTRUCTIONS = ["CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"]

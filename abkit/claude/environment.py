@@ -8,8 +8,8 @@ from string import Template
 from typing import Any
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import Experiment
-from abkit.formats.schema import read_json
+from abkit.experiment.config import Experiment
+from abkit.experiment.schema import read_json
 from abkit.scrub import is_secret, looks_random, names_secret, secrets_in
 
 LANE, PORT, UPSTREAM = "ABKIT_LANE", "ABKIT_PORT", "ABKIT_UPSTREAM"

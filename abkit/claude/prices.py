@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+CHEAPER_MODEL = "claude-sonnet-5-5"
 DATE = "2026-12-25"
 
 

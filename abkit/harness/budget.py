@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from abkit.claude.prices import Price
 from abkit.errors import Stopped
-from abkit.formats.experiment import Config
+from abkit.experiment.config import Config
 from abkit.progress import Caution, say
 
 OVERSHOOT = 0.25  # of a run's cap: the CLI stops only after the call that crosses it

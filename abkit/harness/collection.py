@@ -3,58 +3,59 @@
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
 import pandas as pd
 
-from abkit.analysis.progress import final_rulings, undecided_treatments
-from abkit.consent import Spend
+from abkit.analysis.judge import final_rulings, undecided_treatments
 from abkit.display import count, dollars
 from abkit.errors import AbkitError
-from abkit.formats.frozen_plan import Extension, Plan, write_plan
-from abkit.formats.ledger import RUN
-from abkit.formats.table import results
+from abkit.experiment import results
+from abkit.experiment.frozen_plan import Extension, Plan, write_plan
+from abkit.experiment.ledger import RUN
 from abkit.harness.budget import OutOfBudget
-from abkit.harness.cluster.dispatch import ClusterRunner
-from abkit.harness.cluster.session import on_cluster
+from abkit.harness.design import of_installed
 from abkit.harness.free_check import known_context, passed_check, require_able_to_act
-from abkit.harness.freezing.fingerprint import of_installed
 from abkit.harness.order import Pair, pairs_left, runs_in, shuffled
 from abkit.harness.quote import agrees_to_pay, cautions, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session, open_session
-from abkit.progress import say
-from abkit.stats.level import ALPHA
+from abkit.progress import Spend, say
+from abkit.stats.estimate import ALPHA, MIN_PAIRS
 from abkit.stats.sequential import schedule
-from abkit.stats.verdict_rule import MIN_PAIRS, OPEN, pairs_to_keep
+from abkit.stats.verdict_rule import OPEN, pairs_to_keep
 from abkit.worker.protocol import Check, require_jobs
 
 USUAL_PAIRS, MOST_USUAL_REPS = 36, 6  # with no plan and no `reps`, few tasks are repeated to make up the pairs
 _WANT_TASKS = (*OPEN, "too_few_runs", "lost_runs", "missing_costs")
 
 
-def collect(
-    experiment: str | Path, *, spend: Spend = False, jobs: int = 1, cluster: Any = None, insecure: bool = False
-) -> None:
+class RunsPairs(Protocol):
+    """What runs the pairs of one look: on this machine's lanes, or on a cluster."""
+
+    def run(self, pairs: list[Pair], runs_left: int) -> None: ...
+
+
+def collect(experiment: str | Path, spend: Spend = False, jobs: int = 1) -> None:
     """Check the experiment for free and show its price. Then, only if `spend` is or returns True, run or resume it."""
     require_jobs(jobs)
-    if cluster is not None and jobs > 1:
-        raise AbkitError("On a cluster, each worker's --nthreads says how many pairs it runs at once. Leave jobs out.")
-    with open_session(experiment) as local:
-        if (jobs > 1 or cluster is not None) and local.experiment.config.cache.regime == "cold":
-            raise AbkitError(
-                f"{local.experiment.file}: lanes would warm each other's cache. Use one job with a cold regime."
-            )
-        if cluster is None:
-            _collect(local, spend, lambda check: Runner(local, check, local.design.site.start_workers(jobs), RUN), jobs)
-            return
-        with on_cluster(local, cluster, insecure) as (session, site):
-            _collect(session, spend, lambda check: ClusterRunner(session, check, site))
+    with open_session(experiment) as session:
+        if jobs > 1:
+            require_warm_regime(session)
+        site = session.design.site
+        collect_with(session, spend, lambda check: Runner(session, check, site.start_workers(jobs), RUN), jobs)
 
 
-def _collect(
-    session: Session, spend: Spend, make_runner: Callable[[Check], Runner | ClusterRunner], jobs: int = 1
-) -> None:
+def require_warm_regime(session: Session) -> None:
+    """Refuse to run side by side if each run is to find a cold cache."""
+    if session.experiment.config.cache.regime == "cold":
+        raise AbkitError(
+            f"{session.experiment.file}: lanes would warm each other's cache. Use one job with a cold regime."
+        )
+
+
+def collect_with(session: Session, spend: Spend, make_runner: Callable[[Check], RunsPairs], jobs: int = 1) -> None:
+    """Collect at the session's site, with the runner that is made once the check has passed."""
     store, plan = session.store, _plan_in_force(session)
     # The machine that froze a plan need not be like the workers, whose versions are held to it as they are admitted.
     takes_workers_word = session.is_on_cluster and not session.has_begun
@@ -157,7 +158,7 @@ def _show_price(session: Session, check: Check, plan: Plan) -> None:
         say("This extends the experiment. That is recorded, and its intervals will be wider.")
 
 
-def _run_looks(session: Session, runner: Runner | ClusterRunner, plan: Plan) -> None:
+def _run_looks(session: Session, runner: RunsPairs, plan: Plan) -> None:
     site, store = session.design.site, session.store
     write_plan(store.folder, plan)
     try:

@@ -5,16 +5,15 @@ import shlex
 from collections.abc import Callable
 from pathlib import Path
 
-from abkit.analysis.baseline import choose_baseline
-from abkit.analysis.loading.source import Source
+from abkit.analysis.source import Source
+from abkit.analysis.verdict import choose_baseline
 from abkit.claude.arm_setup import compaction_threshold
 from abkit.display import count, listing, tasks_in
 from abkit.errors import AbkitError, Stale
-from abkit.formats import dated
-from abkit.formats.experiment import Experiment
-from abkit.formats.frozen_plan import Fingerprint, Plan, changes
-from abkit.formats.ledger import PILOT
-from abkit.harness.freezing.fingerprint import newer_set_up
+from abkit.experiment.config import Experiment, later_copy
+from abkit.experiment.frozen_plan import Fingerprint, Plan, changes
+from abkit.experiment.ledger import PILOT
+from abkit.harness.design import newer_set_up
 from abkit.harness.pilot import fitting_runs
 from abkit.harness.session import Session, open_session
 from abkit.progress import Caution, Facts, Message, say
@@ -111,7 +110,7 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
             raise Stale(f"{place}: there are no results yet. Run `abkit collect {place}`.")
         if fail_if_stale and stale:
             fix = f"Run `abkit again {place}`."
-            if later := dated.later_copy(session.experiment.folder):
+            if later := later_copy(session.experiment.folder):
                 fix = f"There are later ones. Run `abkit check {os.path.relpath(later)} --fail-if-stale`."
             raise Stale(f"{place}: the results are stale, since {listing(stale)}. {fix}")
         print("The check passed, and nothing was spent.")

@@ -4,9 +4,9 @@ from collections.abc import Container, Iterable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
-from abkit.formats.digest import digest
-from abkit.formats.ledger import Key
-from abkit.formats.tasks import Task
+from abkit.experiment.ledger import Key
+from abkit.experiment.tasks import Task
+from abkit.experiment.text import digest
 
 
 class PlannedRun(NamedTuple):

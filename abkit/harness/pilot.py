@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-from abkit.consent import Spend
 from abkit.display import count, percent
 from abkit.errors import AbkitError
-from abkit.formats.experiment import Experiment
-from abkit.formats.ledger import PILOT, WARM_UP, Key
-from abkit.formats.schema import nearest
+from abkit.experiment.config import Experiment
+from abkit.experiment.ledger import PILOT, WARM_UP, Key
+from abkit.experiment.schema import nearest
 from abkit.harness.budget import Budget, OutOfBudget
 from abkit.harness.order import pairs_left, runs_in, shuffled_conversations
 from abkit.harness.quote import agrees_to_pay, quote
 from abkit.harness.runner import Runner
 from abkit.harness.session import Session
-from abkit.progress import say
+from abkit.progress import Spend, say
 from abkit.worker.protocol import Check
 
 SAMPLE = 8  # tasks, or as many more as end a conversation

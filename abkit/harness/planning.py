@@ -2,37 +2,43 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 import pandas as pd
 
-from abkit.analysis.baseline import choose_baseline
-from abkit.analysis.describe import measured
-from abkit.analysis.effect import SMALLEST_EFFECT, known_effect
-from abkit.analysis.evidence import Evidence
-from abkit.analysis.history import task_mix
-from abkit.analysis.history.monthly import Bill, read_bill
-from abkit.analysis.history.spend import Places
-from abkit.analysis.loading.source import Place, Source, read_source
-from abkit.analysis.noise import noise_of, seconds_per_run
+from abkit.analysis.cost_split import Account
+from abkit.analysis.evidence import Evidence, measured
 from abkit.analysis.power import Outlook, ceiling, chosen_option, right_chance
-from abkit.analysis.sizing import outlook
-from abkit.consent import Spend, agrees
+from abkit.analysis.sizing import SMALLEST_EFFECT, known_effect, noise_of, outlook, seconds_per_run
+from abkit.analysis.source import Place, Source, read_source
+from abkit.analysis.verdict import choose_baseline
 from abkit.display import change, count, percent
 from abkit.errors import AbkitError
-from abkit.formats.frozen_plan import write_plan
-from abkit.formats.ledger import PILOT, read_ledger
-from abkit.formats.table.frame import tidy
+from abkit.experiment.frozen_plan import write_plan
+from abkit.experiment.ledger import PILOT, Key, read_ledger
+from abkit.experiment.table import tidy
 from abkit.harness import pilot
 from abkit.harness.free_check import known_context, passed_check, require_able_to_act
 from abkit.harness.order import shuffled_conversations
-from abkit.harness.recovery import MAX_PILOT_REPS
-from abkit.harness.session import Session, open_session
-from abkit.progress import Caution, Columns, in_notebook, say
+from abkit.harness.session import MAX_PILOT_REPS, Session, open_session
+from abkit.progress import Caution, Columns, Spend, agrees, in_notebook, say
 
 LEAST_CHANCE = 0.5  # a size that would more likely than not fail to answer is never chosen for the user
+
+
+class Team(Protocol):
+    """What is known of the team's own spend."""
+
+    def expected_saving(self, arm: str) -> float | None:
+        """Return the saving that its history suggests for an arm that is named after a preset."""
+
+    def beside(
+        self, forecast: Outlook, runs: pd.DataFrame, accounts: Mapping[Key, Account], conversations: Sequence[str]
+    ) -> Outlook:
+        """Return a forecast with what its effect is worth to the team, given the baseline's runs."""
 
 
 def plan(
@@ -43,8 +49,7 @@ def plan(
     pilot_tasks: str = "",
     pilot_reps: int = 2,
     spend: Spend = False,
-    history: Places = None,
-    monthly_usd: float | None = None,
+    team: Team | None = None,
 ) -> Outlook | None:
     """Forecast each verdict's chance, and freeze the plan if the user agrees. Returns None with no runs to go by."""
     if effect is not None and not SMALLEST_EFFECT <= abs(effect) < 1:
@@ -53,7 +58,6 @@ def plan(
         raise AbkitError(
             f"pilot_reps is {pilot_reps}. Noise shows only between repetitions: give 2 to {MAX_PILOT_REPS}."
         )
-    bill = read_bill(history, monthly_usd)  # before the pilot, so that a mistake in it costs nothing
     with open_session(experiment, replanning=True) as session:
         check = None
         require_able_to_act(session, None)
@@ -63,7 +67,7 @@ def plan(
                 return None
         earlier = read_source(source) if source else _own_runs(session)
         require_able_to_act(session, context := known_context(session, earlier))
-        forecast = _forecast(session, earlier, effect, bill)
+        forecast = _forecast(session, earlier, effect, team)
         if other_model := _other_model(session, earlier):
             forecast = replace(forecast, warnings=[*forecast.warnings, other_model])
         # A notebook draws the forecast that is returned, which is too late for a function that asks.
@@ -124,7 +128,7 @@ def _own_runs(session: Session) -> Source:
     return replace(source, runs=source.runs[fits], accounts=accounts)
 
 
-def _forecast(session: Session, source: Source, effect: float | None, bill: Bill | None) -> Outlook:
+def _forecast(session: Session, source: Source, effect: float | None, team: Team | None) -> Outlook:
     tasks, runs = session.design.tasks, tidy(source.runs)
     declared = [*(source.plan.arms if source.plan else ()), session.experiment.baseline]
     arm = choose_baseline(list(runs["cond"].unique()), declared).arm if len(runs) else ""
@@ -141,11 +145,14 @@ def _forecast(session: Session, source: Source, effect: float | None, bill: Bill
     most_saved = ceiling([account for _, account in accounts])
     basis = _basis(runs, arm, tasks, has_repeats=bool(noise.df))
     if effect is None:
-        effect, origin = known_effect(session.experiment, source.runs, session.store.prices, bill and bill.spend)
+        effect, origin = known_effect(
+            session.experiment, source.runs, session.store.prices, team.expected_saving if team else None
+        )
         basis += f" The effect is taken to be {change(1 - effect)}, {origin}."
     forecast = outlook(noise, session.experiment.config, effect, session.budget.left_usd, most_saved, basis)
     conversations = [task.conversation for task in session.experiment.tasks]
-    forecast = task_mix.with_bill(forecast, runs[runs["task"].isin(tasks)], source.accounts, conversations, bill)
+    if team:
+        forecast = team.beside(forecast, runs[runs["task"].isin(tasks)], source.accounts, conversations)
 
     best = runs.groupby("task")["ok"].max()
     if never_passed := [task for task, ok in best.items() if ok == 0 and task in tasks]:

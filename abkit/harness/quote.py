@@ -5,20 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from statistics import fmean
 
-from abkit.consent import Spend, agrees
 from abkit.display import count, dollars, duration, listing
 from abkit.errors import AbkitError, Stopped
-from abkit.formats.experiment import Experiment
-from abkit.formats.frozen_plan import Plan
-from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt
+from abkit.experiment.config import Experiment
+from abkit.experiment.frozen_plan import Plan
+from abkit.experiment.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.order import Pair
-from abkit.harness.private_files import keep_out_of_git
-from abkit.harness.session import Session
+from abkit.harness.session import Session, keep_out_of_git
 from abkit.harness.store import job_of
-from abkit.progress import Caution, Labelled, Message, say
-from abkit.stats.estimate import MIN_TASKS
-from abkit.stats.level import alpha_per_treatment
+from abkit.progress import Caution, Labelled, Message, Spend, agrees, say
+from abkit.stats.estimate import MIN_TASKS, alpha_per_treatment
 from abkit.stats.verdict_rule import pairs_to_keep
 from abkit.worker.protocol import Check
 

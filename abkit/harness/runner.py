@@ -2,26 +2,71 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 
-from abkit.claude.transcript import Transcript
+from abkit.claude.records import Transcript
+from abkit.display import listing
 from abkit.errors import AbkitError, Stopped
-from abkit.formats import frozen_plan
-from abkit.formats.experiment import TTL_SECONDS
-from abkit.formats.ledger import PILOT, WARM_UP, Attempt
-from abkit.harness import grading, voids
-from abkit.harness.freezing import fingerprint
+from abkit.experiment import frozen_plan
+from abkit.experiment.config import TTL_SECONDS
+from abkit.experiment.frozen_plan import PlannedArm
+from abkit.experiment.ledger import PILOT, WARM_UP, Attempt
+from abkit.experiment.table import Row
+from abkit.harness import recording
+from abkit.harness.design import of_installation
 from abkit.harness.order import Pair, PlannedRun
-from abkit.harness.pauses import Pauses
+from abkit.harness.recording import record_run
 from abkit.harness.session import Session
-from abkit.harness.store import job_of
+from abkit.harness.store import Store, job_of
 from abkit.progress import Caution, RunsBar, say
-from abkit.worker.ending import Away, Ending, Halted
+from abkit.worker.command import Away, Ending, Halted
 from abkit.worker.protocol import Check, Handover, Worker
+
+# Stop a collection, once, where the user should look before paying for more.
+
+
+HOPELESS_RUNS = 20  # that have all failed
+UNUSED_RUNS = 5  # of one treatment, none of which has used its tool
+
+
+class Pauses:
+    """The pauses that lie ahead. One whose runs were already stored has had its turn, so a resume goes on."""
+
+    def __init__(self, store: Store, purpose: str, arms: Mapping[str, PlannedArm], total: int) -> None:
+        self._store, self._purpose, self._total = store, purpose, total
+        self._watches_success = len(store.rows[purpose]) < HOPELESS_RUNS
+        treatments = [name for name, arm in list(arms.items())[1:] if not arm.placebo]
+        self._watched_arms = [arm for arm in treatments if len(self._rows_of(arm)) < UNUSED_RUNS]
+
+    def stop_if_due(self) -> None:
+        """Raise Stopped if more runs are to come, and the first ones have all failed or never used the tool."""
+        rows, home = self._store.rows[self._purpose].values(), self._store.home(self._purpose)
+        if len(rows) >= self._total:
+            return
+        if self._watches_success and len(rows) >= HOPELESS_RUNS and not any(row["ok"] for row in rows):
+            raise Stopped(
+                f"Stopped: none of the first {len(rows)} runs passed. Read the verify logs in {home / 'runs'}. "
+                "If nothing is wrong, run the command again."
+            )
+        self._watched_arms = [arm for arm in self._watched_arms if all(map(_is_unused, self._rows_of(arm)))]
+        if idle := [arm for arm in self._watched_arms if len(self._rows_of(arm)) >= UNUSED_RUNS]:
+            raise Stopped(
+                f"Paused: the tool was not used in any of the first {len(self._rows_of(idle[0]))} runs of "
+                f"{listing(idle)}, so you may be paying to measure noise. Read the transcripts in {home / 'raw'}. "
+                "To go on all the same, run the command again."
+            )
+
+    def _rows_of(self, arm: str) -> list[Row]:
+        return [row for row in self._store.rows[self._purpose].values() if row["cond"] == arm]
+
+
+def _is_unused(row: Row) -> bool:
+    return row.get("acted") is False or "unused" in str(row.get("flags")).split()
+
 
 BACK_OFF_S = (5.0, 20.0, 60.0)
 RATE_LIMIT_FACTOR = 20  # on those pauses: the CLI gives up on a rate limit only if it is to last over a minute
@@ -117,7 +162,7 @@ class PairRunner:
                 attempt = self._run_until_it_counts(worker, pair, pair.runs[done:])
                 with self._lost_if_away(attempt):
                     graded = worker.grade(job_of(attempt))
-                grading.record(self._design, self._store, self.arms, attempt, graded)
+                record_run(self._design, self._store, self.arms, attempt, graded)
                 self.count_run()
                 worker.forget(job_of(attempt))
         finally:
@@ -143,7 +188,7 @@ class PairRunner:
                 raise KeepsFailing(
                     f"{len(BACK_OFF_S) + 1} attempts in a row failed ({ended.failure}). Run the command again later."
                 )
-            pause_s = pauses.pop(0) * (RATE_LIMIT_FACTOR if ended.attempt.void == voids.RATE_LIMIT else 1)
+            pause_s = pauses.pop(0) * (RATE_LIMIT_FACTOR if ended.attempt.void == recording.RATE_LIMIT else 1)
             say(f"An attempt is void ({ended.failure}). Trying again in {pause_s:.0f} s.")
             self._sleep(pause_s)
 
@@ -199,12 +244,12 @@ class PairRunner:
 
         attempt = store.keep_transcript(attempt, finished)
         run = store.transcript(attempt)
-        void = voids.find_void(run, finished, config, self._check.arms[arm].cli_version)
-        attempt = store.settle(attempt, run, voids.outcome_of(run, finished, config), void.reason if void else "")
+        void = recording.find_void(run, finished, config, self._check.arms[arm].cli_version)
+        attempt = store.settle(attempt, run, recording.outcome_of(run, finished, config), void.reason if void else "")
         self._budget.draw(worker.number, attempt.cost_usd or 0)
         if void or purpose == WARM_UP:
             worker.forget(job_of(attempt))
-        if voids.is_arms_failure(run, finished, config) and not void:
+        if recording.is_arms_failure(run, finished, config) and not void:
             cause = (
                 finished.log
                 if finished.ending is Ending.PROXY_CRASHED
@@ -222,8 +267,8 @@ class PairRunner:
 
     def _require_same_installation(self, worker: Worker) -> None:
         checked, now = self._design.installation, worker.installation()
-        if changes := frozen_plan.changes(fingerprint.of_installation(checked), fingerprint.of_installation(now)):
-            raise voids.changed_meanwhile("; ".join(changes))
+        if changes := frozen_plan.changes(of_installation(checked), of_installation(now)):
+            raise recording.changed_meanwhile("; ".join(changes))
 
     def _sleep(self, seconds: float) -> None:
         if self._interrupted.wait(max(seconds, 0)):

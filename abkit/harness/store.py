@@ -9,16 +9,17 @@ from pathlib import Path
 
 import msgspec
 
-from abkit.analysis.loading.graded import graded_runs
-from abkit.claude.transcript import Transcript, parse
+from abkit.analysis.record import graded_runs
+from abkit.claude.records import Transcript
+from abkit.claude.stream import parse
 from abkit.claude.user_prices import read_prices
-from abkit.formats import verify_log
-from abkit.formats.digest import digest
-from abkit.formats.frozen_plan import read_plan
-from abkit.formats.ledger import (
+from abkit.experiment import results
+from abkit.experiment.frozen_plan import read_plan
+from abkit.experiment.ledger import (
     PILOT,
     RUN,
     STAYED_AWAY,
+    VERIFY_LOG,
     WARM_UP,
     Attempt,
     Key,
@@ -27,11 +28,10 @@ from abkit.formats.ledger import (
     read_ledger,
     results_folder,
 )
-from abkit.formats.table import results
-from abkit.formats.table.columns import Row
-from abkit.formats.text import write_bytes, write_text
+from abkit.experiment.table import Row
+from abkit.experiment.text import digest, write_bytes, write_text
 from abkit.harness.order import Pair, PlannedRun
-from abkit.worker.outbox import Outbox
+from abkit.worker.folders import Outbox
 from abkit.worker.protocol import Finished, Graded, Handover, Job, Worker
 
 
@@ -166,7 +166,7 @@ class Store:
         """Store a graded attempt: its files, then its row in the ledger, which is the record, and in results.csv."""
         if not self.artifact_path(attempt, "diff").exists():
             write_text(self.artifact_path(attempt, "diff"), graded.diff)
-        write_text(self.artifact_path(attempt, verify_log.SUFFIX), graded.verify_log)
+        write_text(self.artifact_path(attempt, VERIFY_LOG), graded.verify_log)
         if graded.handover:
             self.outbox.open()
             write_bytes(self._handover_path(attempt), msgspec.msgpack.encode(graded.handover))
@@ -239,7 +239,7 @@ class Store:
 
     def _move_earlier_files_aside(self, attempt: Attempt) -> None:
         """Free the names of the attempt's files, so that an earlier run's are never taken for its own."""
-        paths = [self.artifact_path(attempt, "diff"), self.artifact_path(attempt, verify_log.SUFFIX)]
+        paths = [self.artifact_path(attempt, "diff"), self.artifact_path(attempt, VERIFY_LOG)]
         for path in (self.transcript_path(attempt), *paths):
             if path.exists():
                 _move(path, self.folder / "void" / f"before-{attempt.id:04}{path.suffix}")

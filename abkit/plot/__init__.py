@@ -18,10 +18,7 @@
 | `shares` | Any table of `abkit.History` |
 """
 
-from abkit.plot.curves import by_step, by_turn, power
-from abkit.plot.history import shares
+from abkit.plot.charts import bars, by_step, by_turn, differences, distributions, power, shares, waterfall
 from abkit.plot.intervals import forest
-from abkit.plot.spread import differences, distributions
-from abkit.plot.totals import bars, waterfall
 
 __all__ = ["bars", "by_step", "by_turn", "differences", "distributions", "forest", "power", "shares", "waterfall"]

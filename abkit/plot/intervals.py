@@ -14,8 +14,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import Locator, NullLocator
 from matplotlib.transforms import Bbox, offset_copy
 
-from abkit.analysis.tables.arms import INTERVAL, ONE_RUN
-from abkit.analysis.tables.metrics import COST, metric_of
+from abkit.analysis.tables import COST, INTERVAL, ONE_RUN, metric_of
 from abkit.display import change, in_sentence, percent, printable
 from abkit.plot import canvas
 from abkit.stats.verdict_rule import LEAVE_OFF

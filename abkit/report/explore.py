@@ -1,25 +1,56 @@
 """Widgets for exploring runs: by metric, arms and tasks, and one pair at a time."""
 
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import ipywidgets as widgets
 from markupsafe import Markup
 
-from abkit.analysis import describe
-from abkit.analysis.evidence import Evidence
-from abkit.analysis.loading.source import Source
-from abkit.analysis.tables.metrics import COST, EFFORT
-from abkit.analysis.tables.ranking import ranked
+from abkit.analysis.cautions import before_exploring
+from abkit.analysis.evidence import Evidence, measured, values_by_pair
+from abkit.analysis.source import Source
+from abkit.analysis.tables import COST, EFFORT, ranked
 from abkit.analysis.verdict import compare_all
-from abkit.analysis.wording.cautions import before_exploring
-from abkit.claude.transcript import parse
-from abkit.formats.table.frame import tidy
-from abkit.formats.table.results import artifact_path
+from abkit.claude.stream import parse
+from abkit.errors import AbkitError
+from abkit.experiment.config import Experiment, read_config
+from abkit.experiment.results import artifact_path
+from abkit.experiment.table import tidy
+from abkit.experiment.tasks import read_tasks
+from abkit.experiment.text import digest
 from abkit.report import spread
 from abkit.report.html import Html, nothing, render
-from abkit.report.prompts import read_prompts
-from abkit.stats.level import ALPHA
+from abkit.stats.estimate import ALPHA
+
+# Read the prompts that an experiment's runs were given.
+
+
+class Prompt(NamedTuple):
+    """A task's prompt, as its file has it now."""
+
+    text: str
+    has_changed: bool  # since the plan was frozen
+
+
+def read_prompts(source: Source) -> dict[str, Prompt]:
+    """Return the prompts by task. Results are often shared without their tasks, so a missing file is no error."""
+    if source.folder is None:
+        return {}
+    try:
+        experiment = Experiment(source.folder.resolve(), read_config(source.folder), tasks=[])
+    except AbkitError:
+        return {}
+    frozen = source.plan.fingerprint if source.plan else {}
+    prompts = {}
+    for place in experiment.config.tasks:
+        try:
+            tasks = read_tasks([experiment.path(place)])
+        except AbkitError:
+            continue
+        for task in tasks:
+            planned = frozen.get(f"task {task.name}: the prompt")
+            prompts[task.name] = Prompt(task.prompt, has_changed=planned not in (None, digest(task.prompt)))
+    return prompts
 
 
 class RunViews:
@@ -66,7 +97,7 @@ class RunViews:
             view.value = Html(render("runs", "side_by_side", sides=sides, prompt=prompt))._repr_html_()
 
         def offer(_: Any = None) -> None:
-            costs = describe.by_pair(self._chosen(), self._arms, "cost_usd")
+            costs = values_by_pair(self._chosen(), self._arms, "cost_usd")
             gaps = (costs["treatment"] - costs["baseline"]).abs().sort_values(ascending=False)
             choice.options = [(f"{task}, repetition {rep}", (task, rep)) for task, rep in gaps.index]
             choice.index = 0 if len(gaps) else None
@@ -87,7 +118,7 @@ class RunViews:
 
     def _figures(self) -> Markup:
         metric = self._metric.value
-        evidence = Evidence(describe.measured(self._chosen(), metric.column), self._arms)
+        evidence = Evidence(measured(self._chosen(), metric.column), self._arms)
         if not evidence.tasks:
             return nothing("Choose two different arms, and a task that both ran.")
         by_run, by_pair = spread.distributions([evidence], metric), spread.differences([evidence], metric)

@@ -9,15 +9,14 @@ from pathlib import Path
 import pandas as pd
 from markupsafe import Markup
 
-from abkit.analysis import describe
+from abkit.analysis.cautions import about_flags
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.evidence import Evidence
-from abkit.analysis.loading.source import Source
-from abkit.analysis.wording.cautions import about_flags
+from abkit.analysis.evidence import Evidence, order_effect, values_by_pair
+from abkit.analysis.source import Source
 from abkit.display import change, count, dollars, duration, listing, percent, tasks_in
-from abkit.formats.frozen_plan import Plan
-from abkit.formats.judgements import read_review
-from abkit.formats.ledger import RUN, STAYED_AWAY, Attempt, read_ledger
+from abkit.experiment.frozen_plan import Plan
+from abkit.experiment.judgements import read_review
+from abkit.experiment.ledger import RUN, STAYED_AWAY, Attempt, read_ledger
 from abkit.report.html import render
 
 Fact = tuple[str, str]
@@ -95,10 +94,10 @@ def _cache(runs: pd.DataFrame, plan: Plan | None) -> str:
 
 
 def _order(evidence: Evidence) -> str:
-    effect = describe.order_effect(evidence.runs, evidence.arms)
+    effect = order_effect(evidence.runs, evidence.arms)
     if not effect:
         return UNKNOWN
-    positions = describe.by_pair(evidence.runs, evidence.arms, "position").dropna()
+    positions = values_by_pair(evidence.runs, evidence.arms, "position").dropna()
     led = (positions["baseline"] < positions["treatment"]).sum()
     return (
         f"Going second in a pair changed cost by {change(effect)}; "

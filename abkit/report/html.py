@@ -4,13 +4,25 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from abkit import display
-from abkit.report.stylesheet import TEMPLATES, stylesheet
+
+# Read the one stylesheet that sections in a notebook and the exported page share.
+
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+
+@cache
+def stylesheet() -> str:
+    """Return the CSS. The exported page removes each section's copy by its text, so both must take it from here."""
+    return (TEMPLATES / "style.css").read_text(encoding="utf-8").strip()
+
 
 _SIGNED_NUMBER = re.compile(r"[−+]\$?\d[\d.,]*\d%?|[−+]\$?\d%?")
 

@@ -2,10 +2,10 @@
 
 from abkit import plot
 from abkit.analysis import power
-from abkit.analysis.tables.sizes import by_size
+from abkit.analysis.power import by_size
 from abkit.display import dollars, percent
-from abkit.report.figure import figure
 from abkit.report.html import Html, paragraph, render, table
+from abkit.report.layout import figure
 
 
 def forecast(outlook: power.Outlook) -> Html:

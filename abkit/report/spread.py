@@ -7,17 +7,16 @@ import pandas as pd
 from markupsafe import Markup
 
 from abkit import plot
-from abkit.analysis import describe
-from abkit.analysis.evidence import Evidence
-from abkit.analysis.tables import arms
-from abkit.analysis.tables.metrics import COST, Metric
+from abkit.analysis import tables
+from abkit.analysis.evidence import Evidence, measured, quartiles
+from abkit.analysis.tables import COST, Metric
 from abkit.display import change, count
 from abkit.plot.canvas import short
+from abkit.plot.charts import successful_differences
 from abkit.plot.intervals import single_runs
-from abkit.plot.spread import successful_differences
-from abkit.report.figure import figure, forest
 from abkit.report.html import nothing, paragraph, render, table
-from abkit.stats.paired import Paired, paired
+from abkit.report.layout import figure, forest
+from abkit.stats.estimate import Paired, paired
 
 MOST_TASKS, COSTLIEST = 30, 20  # with more tasks, only the costliest are drawn
 MOST_RUN_ONCE = 12  # more tasks with one run, and so no interval, are drawn as dots without names
@@ -26,7 +25,7 @@ LIST_LIMIT = 200  # tasks, in a table
 
 def tasks(evidence: Evidence, alpha: float, metric: Metric = COST, can_fold: bool = True) -> Markup:
     """Return each task's change, the typical task's, and how much any one task matters."""
-    by_task = arms.by_task(evidence, alpha, metric)
+    by_task = tables.by_task(evidence, alpha, metric)
     is_run_once = (by_task[["baseline_runs", "treatment_runs"]] == 1).all(axis=None)
     has_ratios = (by_task[["baseline", "treatment"]] > 0).all(axis=None)  # a dot cannot show a rise from nothing
     if is_run_once and has_ratios and len(by_task) > MOST_RUN_ONCE:
@@ -116,14 +115,12 @@ def _reach(by_task: pd.DataFrame) -> str:
 def distributions(evidences: list[Evidence], metric: Metric = COST) -> Markup:
     """Return every run of the baseline and of each treatment, and their quartiles."""
     baseline = max((evidence.baseline_runs for evidence in evidences), key=len)
-    sides = [
-        describe.measured(runs, metric.column) for runs in (baseline, *(each.treatment_runs for each in evidences))
-    ]
+    sides = [measured(runs, metric.column) for runs in (baseline, *(each.treatment_runs for each in evidences))]
     if not all(len(side) for side in sides[:2]):
         return nothing(f"{metric.name} is not recorded in both arms.")
     runs = pd.concat(sides)[["cond", "ok", metric.column]]
     by_arm = runs.groupby("cond", sort=False)[metric.column]
-    rows = [[arm, len(values), *map(metric.show, describe.quartiles(values))] for arm, values in by_arm]
+    rows = [[arm, len(values), *map(metric.show, quartiles(values))] for arm, values in by_arm]
     medians = by_arm.median()
     lowest = medians[1:].idxmin()
     title = f"The median run: {rows[0][3]} with {rows[0][0]}, {metric.show(medians[lowest])} with {lowest}"
@@ -138,7 +135,7 @@ def differences(evidences: list[Evidence], metric: Metric = COST) -> Markup:
         return _drawn_differences(evidences[0], metric)
     rows = []
     for evidence in evidences:
-        values = successful_differences(arms.by_pair(evidence, {}, metric))
+        values = successful_differences(tables.by_pair(evidence, {}, metric))
         summary = paired(values.to_numpy())
         lower = f"{(values < 0).sum()}/{len(values)}"
         rows.append([evidence.arms[1], lower, metric.show(summary.median), _bounds(summary, metric), _p_value(summary)])
@@ -148,7 +145,7 @@ def differences(evidences: list[Evidence], metric: Metric = COST) -> Markup:
 def _drawn_differences(evidence: Evidence, metric: Metric) -> Markup:
     if not evidence.is_graded:
         return nothing("Success was not recorded.")
-    by_pair = arms.by_pair(evidence, {}, metric)
+    by_pair = tables.by_pair(evidence, {}, metric)
     values = successful_differences(by_pair)
     summary = paired(values.to_numpy())
     if summary.p is None:

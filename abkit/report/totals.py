@@ -7,12 +7,12 @@ import pandas as pd
 from markupsafe import Markup
 
 from abkit import plot
+from abkit.analysis import tables as arms
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.tables import arms
-from abkit.analysis.tables.metrics import metric_of
+from abkit.analysis.tables import metric_of
 from abkit.display import change, dollars, listing, percent, points
-from abkit.report.figure import figure
 from abkit.report.html import nothing, paragraph, table
+from abkit.report.layout import figure
 
 _NOT_RECORDED = "not recorded"
 

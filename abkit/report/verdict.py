@@ -1,16 +1,26 @@
 """The report's first screen: the verdict on one treatment, or the ranking of several."""
 
+from itertools import pairwise
+
 from markupsafe import Markup
 
-from abkit.analysis.at_date import must_turn_off, verdict_changes
-from abkit.analysis.comparison import Comparison
-from abkit.analysis.tables import arms, ranking
-from abkit.analysis.wording import advice
-from abkit.analysis.wording.cautions import SCRIPTED
-from abkit.display import listing
-from abkit.report import facts, figure, totals
-from abkit.report.html import Html, render
-from abkit.report.layout import MOST_UNFOLDED
+from abkit.analysis import advice, tables
+from abkit.analysis.cautions import SCRIPTED
+from abkit.analysis.comparison import (
+    AtDate,
+    Comparison,
+    must_turn_off,
+    verdict_changes,
+    what_changed,
+    whether_moved,
+    with_span,
+)
+from abkit.analysis.dates import by_date
+from abkit.analysis.tables import ARMS, INTERVAL, is_sound, ranking
+from abkit.display import dollars, listing
+from abkit.report import facts, layout, totals
+from abkit.report.html import Html, paragraph, render, table
+from abkit.report.layout import MOST_UNFOLDED, each
 
 
 def first_screen(comparisons: list[Comparison]) -> Html:
@@ -18,16 +28,16 @@ def first_screen(comparisons: list[Comparison]) -> Html:
     is_scripted = any(SCRIPTED in comparison.warnings for comparison in comparisons)
     banner = render("parts", "banner", text=SCRIPTED if is_scripted else "")
     dates = facts.dates(comparisons[0].evidence.recorded)
-    body = _card(comparisons[0], dates) if len(comparisons) == 1 else _overview(ranking.ranked(comparisons), dates)
+    body = _card(comparisons[0], dates) if len(comparisons) == 1 else _overview(tables.ranked(comparisons), dates)
     return Html(banner + body)
 
 
 def _card(comparison: Comparison, dates: str) -> Markup:
     intervals, tiles = Markup(), []
     if comparison.tasks:
-        tiles = [(arm, totals.is_weighted(arm)) for arm in arms.by_arm(comparison).itertuples()]
+        tiles = [(arm, totals.is_weighted(arm)) for arm in tables.by_arm(comparison).itertuples()]
     if comparison.cost_ratio.estimate:
-        intervals = figure.forest("Change in cost per successful task", arms.deciding(comparison))
+        intervals = layout.forest("Change in cost per successful task", tables.deciding(comparison))
     warnings = _warnings(comparison)
     return render("verdict", "card", c=comparison, dates=dates, intervals=intervals, tiles=tiles, warnings=warnings)
 
@@ -35,8 +45,8 @@ def _card(comparison: Comparison, dates: str) -> Markup:
 def _overview(ranked: list[Comparison], dates: str) -> Markup:
     kept = [comparison for comparison in ranked if comparison.verdict == "keep"]
     title, tone, forest = "We don't know", "unknown", Markup()
-    if any(map(ranking.is_sound, ranked)):
-        forest = figure.forest("Change in cost per successful task, the best first", ranking.ranking(ranked))
+    if any(map(is_sound, ranked)):
+        forest = layout.forest("Change in cost per successful task, the best first", ranking(ranked))
         title = "No tool is proven to be worth keeping everywhere"
     if kept:
         title, tone = f"Keep {kept[0].treatment}" + (f": {kept[0].limit}" if kept[0].limit else ""), "keep"
@@ -69,3 +79,33 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
 
 def _warnings(comparison: Comparison) -> list[str]:
     return [warning for warning in comparison.warnings if warning != SCRIPTED]  # that one is the banner
+
+
+# The section on one design at several dates.
+
+
+def over_time(comparisons: list[Comparison]) -> Markup:
+    """Return the effect at each date and what changed in between, or nothing if there is only one date."""
+    if not comparisons[0].dates:
+        return Markup()
+    is_alone = len(comparisons) == 1
+    return render("verdict", "over_time", body=each(comparisons, lambda found: _dates(found, is_alone)))
+
+
+def _dates(comparison: Comparison, is_alone: bool) -> Markup:
+    dates, shown = comparison.dates, by_date(comparison)[["date", *INTERVAL, *ARMS]]
+    parts = []
+    if shown["estimate"].notna().any():
+        parts.append(layout.forest(f"Change in cost per successful task with {comparison.treatment}, by date", shown))
+    rows = [[each.date, each.title, with_span(each.cost_ratio), _baseline_cost(each)] for each in dates]
+    parts.append(table(["Date", "Verdict", "Change", "Baseline's cost per success"], rows))
+    for earlier, later in reversed(list(pairwise(dates))):
+        is_on_first_screen = is_alone and later is dates[-1]
+        moved = "" if is_on_first_screen else whether_moved(earlier, later)
+        parts.append(paragraph(f"{what_changed(earlier, later)} {moved}"))
+    return Markup().join(parts)
+
+
+def _baseline_cost(at_date: AtDate) -> str:
+    usd = at_date.baseline_usd
+    return dollars(usd.estimate) + (f" ({dollars(usd.low)} to {dollars(usd.high)})" if usd.low else "")

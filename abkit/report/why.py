@@ -5,18 +5,17 @@ from functools import partial
 from markupsafe import Markup
 
 from abkit import plot
+from abkit.analysis import tables
+from abkit.analysis.backfires import rtk_config
 from abkit.analysis.comparison import Comparison
-from abkit.analysis.costs.break_even import rtk_config
-from abkit.analysis.costs.pairs import AccountPair, pairs_of
-from abkit.analysis.loading.source import Source
+from abkit.analysis.cost_split import AccountPair, pairs_of
 from abkit.analysis.power import ceiling
-from abkit.analysis.tables import arms, costs
-from abkit.analysis.tables.metrics import metric_of
-from abkit.analysis.tables.transcripts import along_conversations
+from abkit.analysis.source import Source
+from abkit.analysis.tables import along_conversations, break_even, cost_split, is_per_success, metric_of
 from abkit.claude import prices
 from abkit.display import change, count, dollars, percent
-from abkit.report.figure import figure
 from abkit.report.html import nothing, paragraph, render, table
+from abkit.report.layout import figure
 
 LARGE_UNEXPLAINED = 0.1  # of the spend
 _PARTS = {
@@ -34,7 +33,7 @@ def why(source: Source, comparison: Comparison) -> Markup:
     pairs = pairs_of(evidence.runs, evidence.arms, source.accounts)
     if not pairs:
         return _along(comparison) + nothing("No pair has both its transcripts, so this report cannot say why.")
-    backfires = render("why", "backfires", c=comparison, signs=list(costs.backfires(pairs).itertuples()))
+    backfires = render("why", "backfires", c=comparison, signs=list(tables.backfires(pairs).itertuples()))
     parts = [_along(comparison), _split(comparison, pairs), _ceiling(pairs), _claims(comparison), backfires]
     return Markup().join([*parts, _break_even(source, comparison, pairs)])
 
@@ -68,10 +67,10 @@ def _along(comparison: Comparison) -> Markup:
 
 
 def _split(comparison: Comparison, pairs: list[AccountPair]) -> Markup:
-    split = arms.with_arms(costs.cost_split(pairs), comparison.evidence)
+    split = tables.with_arms(cost_split(pairs), comparison.evidence)
     before, after = split["baseline"].sum(), split["treatment"].sum()
     title = (
-        f"{'A success' if costs.is_per_success(pairs) else 'The mean run'} goes from {dollars(before)} with "
+        f"{'A success' if is_per_success(pairs) else 'The mean run'} goes from {dollars(before)} with "
         f"{comparison.baseline} to {dollars(after)} with {comparison.treatment}"
     )
     alt = "; ".join(f"{step.part}: {dollars(step.change, signed=True)}" for step in split.itertuples())
@@ -113,7 +112,7 @@ def _claims(comparison: Comparison) -> Markup:
 
 
 def _break_even(source: Source, comparison: Comparison, pairs: list[AccountPair]) -> Markup:
-    families = list(costs.break_even(pairs).itertuples())
+    families = list(break_even(pairs).itertuples())
     if not families:
         return nothing("No command was filtered, so there is no break-even re-run rate.")
     excluded = sorted({program for family in families[1:] if not family.keep for program in family.programs})

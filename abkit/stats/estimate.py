@@ -22,6 +22,7 @@ BASELINE, TREATMENT = 0, 1
 # The rows of an array of means, or of their totals.
 BASELINE_COST, TREATMENT_COST, BASELINE_SUCCESS, TREATMENT_SUCCESS = 0, 1, 2, 3
 
+MIN_PAIRS = 5
 MIN_TASKS = 3  # each from a conversation of its own, for an interval about new tasks
 _MAX_HALF_WIDTH = 100  # on the log scale; a wider interval says nothing, and its bounds could overflow
 
@@ -271,3 +272,98 @@ def checked(value: float, variance: float, df: float) -> LogRatio:
     if 1e-20 < variance < math.inf:
         return LogRatio(value, variance, df)
     return LogRatio(value, math.nan, 1)
+
+
+# The error rate that an experiment is allowed, and each treatment's share of it.
+
+
+ALPHA = 0.05
+
+
+def alpha_per_treatment(treatments: int) -> float:
+    """Return the two-sided level for each of this many treatments, which share the error rate equally."""
+    return ALPHA / max(treatments, 1)
+
+
+# Describe paired differences by their median. These figures never decide.
+
+
+BOOTSTRAP_DRAWS = 10_000
+PERMUTATION_DRAWS = 20_000
+_BATCH = 250  # draws held in memory at once
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Treatment minus baseline, on the pairs where both runs succeeded."""
+
+    pairs: int
+    median: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+
+
+def paired(differences: Array) -> Paired:
+    """Return the median, with a percentile bootstrap interval and a sign-permutation p-value, both seeded."""
+    # scipy.stats has both methods, but it gives another seeded p-value, and importing it would slow `abkit verdict`.
+    if len(differences) < MIN_PAIRS:
+        return Paired(len(differences))
+    random = np.random.default_rng(0)
+    median = float(np.median(differences))
+    low, high = _bootstrap_interval(differences, random)
+    return Paired(len(differences), median, low, high, _permutation_p(differences, median, random))
+
+
+def _bootstrap_interval(differences: Array, random: np.random.Generator) -> tuple[float, float]:
+    medians = []
+    for _ in range(BOOTSTRAP_DRAWS // _BATCH):
+        resampled = random.choice(differences, (_BATCH, len(differences)))
+        medians.append(np.median(resampled, axis=1))
+    low, high = np.quantile(medians, [ALPHA / 2, 1 - ALPHA / 2])
+    return float(low), float(high)
+
+
+def _permutation_p(differences: Array, median: float, random: np.random.Generator) -> float:
+    medians = []
+    for _ in range(PERMUTATION_DRAWS // _BATCH):
+        signs = random.choice([-1, 1], (_BATCH, len(differences)))
+        medians.append(np.median(signs * differences, axis=1))
+    as_extreme = int((np.abs(medians) >= abs(median) * (1 - 1e-9)).sum())
+    return (as_extreme + 1) / (PERMUTATION_DRAWS + 1)
+
+
+# Compare two experiments on the same tasks. Their runs are independent, and are never pooled.
+
+
+def shift(earlier: Sample, later: Sample) -> LogRatio:
+    """Return the later ratio over the earlier, for two samples of the same tasks.
+
+    With repetitions, the two variances on these tasks add up. Without, a jackknife drops each conversation from both.
+    """
+    tasks = len(earlier.conversation)
+    of_either_date = np.r_[earlier.conversation, tasks + later.conversation]  # the tasks may have been regrouped
+    conversation = linked(tasks, np.tile(np.arange(tasks), 2), of_either_date)
+    earlier, later = (replace(sample, conversation=conversation) for sample in (earlier, later))
+    before, after = earlier.these_tasks, later.these_tasks
+    if earlier.mostly_lone or later.mostly_lone:
+        with np.errstate(all="ignore"):
+            variance = jackknife_variance(without_each(later.totals) - without_each(earlier.totals))
+        return checked(after.value - before.value, variance, min(earlier.df, later.df))
+    return after.over(before)
+
+
+def level(earlier: float, later: float, planned: float) -> float:
+    """Return the level for a shift, given the levels of the looks that decided, and that of a plan with one look.
+
+    An experiment that may stop early tends to stop on a lucky estimate, so the plain level is too lax. The midpoint
+    between it and the looks' own levels holds the error rate in the drift benchmark.
+    """
+    return (planned + (earlier + later) / 2) / 2
+
+
+def baseline_cost(sample: Sample) -> Sample:
+    """Return a sample whose ratio is the baseline's dollars per success: its other arm always passes, for a dollar."""
+    ran = sample.ran[BASELINE]
+    cost, ok, both_ran = (np.vstack([ran, rows[BASELINE]]) for rows in (sample.cost, sample.ok, sample.ran))
+    return replace(sample, cost=cost, ok=ok, ran=both_ran)

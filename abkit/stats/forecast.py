@@ -9,9 +9,8 @@ from statistics import fmean
 import numpy as np
 from scipy.special import chdtri
 
-from abkit.formats.experiment import Decision
-from abkit.stats.estimate import Array, Sample
-from abkit.stats.level import alpha_per_treatment
+from abkit.experiment.config import Decision
+from abkit.stats.estimate import Array, Sample, alpha_per_treatment
 from abkit.stats.sequential import Interim, Look, looks_for, stopping_look, with_levels
 from abkit.stats.verdict_rule import Ruling, rule
 

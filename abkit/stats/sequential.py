@@ -12,10 +12,9 @@ import numpy as np
 import scipy  # loads scipy.optimize on first use, which a plan with one look never makes
 from scipy.special import ndtr
 
-from abkit.formats.experiment import Decision
-from abkit.formats.frozen_plan import Plan
-from abkit.stats.estimate import Array, Sample, success_delta
-from abkit.stats.level import ALPHA, alpha_per_treatment
+from abkit.experiment.config import Decision
+from abkit.experiment.frozen_plan import Plan
+from abkit.stats.estimate import ALPHA, Array, Sample, alpha_per_treatment, success_delta
 from abkit.stats.verdict_rule import Ruling, pairs_to_keep
 
 EXTENSION_SHARE = 0.5  # so an extension of a two-arm experiment is judged at 97.5%

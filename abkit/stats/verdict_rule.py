@@ -7,11 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy.special import ndtri
 
-from abkit.formats.experiment import Decision
-from abkit.stats.estimate import BASELINE, MIN_TASKS, Array, Interval, Sample, success_delta
-from abkit.stats.level import ALPHA
+from abkit.experiment.config import Decision
+from abkit.stats.estimate import ALPHA, BASELINE, MIN_PAIRS, MIN_TASKS, Array, Interval, Sample, success_delta
 
-MIN_PAIRS = 5
 NO_KIND = -1
 CLEAR_RISE = 1.1  # a lower bound on these tasks alone must be above this; at 1, a true saving is often left off
 # Among fewer tasks there is often none of the rare ones that only the treatment passes, which can repay a dearer run.

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from abkit.claude import environment
-from abkit.formats.experiment import Experiment
+from abkit.experiment.config import Experiment
 from abkit.scrub import looks_random, names_secret, worth_hiding
 
 LARGEST_FILE = 100_000  # bytes; a larger one is not searched for secrets

@@ -9,13 +9,13 @@ import re
 from dataclasses import dataclass
 
 from abkit.display import listing
-from abkit.formats import verify_log
-from abkit.worker.files import protect, tree
-from abkit.worker.files.starts import Start
+from abkit.experiment.ledger import log_text
+from abkit.worker import protect, tree
+from abkit.worker.command import Exit
 from abkit.worker.lane import Lane
-from abkit.worker.process.command import Exit
 from abkit.worker.proof import Proof
 from abkit.worker.protocol import Finished
+from abkit.worker.starts import Start
 
 Files = dict[str, tree.Blob | None]
 
@@ -88,7 +88,7 @@ def verify(lane: Lane, start: Start, work: Work, proof: Proof, put_back: list[st
 
     def log_of(done: Exit, shortfall: str = "", doubt: str = "") -> str:
         exit_code = None if done.was_cut_short else done.code
-        return verify_log.log_text(put_back, start.verify, done.log, exit_code, shortfall, doubt)
+        return log_text(put_back, start.verify, done.log, exit_code, shortfall, doubt)
 
     def needs_own(files: Files) -> str:
         return f"verify passes only with the agent's own {listing(list(files))}."

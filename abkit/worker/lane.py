@@ -1,10 +1,13 @@
 """Run commands in one lane: its own fixed workspace, home, temporary and config folders."""
 
 import contextlib
+import json
 import os
 import queue
+import re
 import shutil
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -12,29 +15,84 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+from abkit import shell
 from abkit.claude import discovery, environment, flags
 from abkit.claude.arm_setup import Setup
-from abkit.claude.sources import Sources, guarded
-from abkit.claude.transcript import parse
+from abkit.claude.flags import Sources, guarded
+from abkit.claude.stream import parse
 from abkit.errors import AbkitError, Stopped
-from abkit.formats.tasks import Task
-from abkit.progress import with_bar
-from abkit.worker import installed, rtk, shell
+from abkit.experiment.tasks import Task
+from abkit.progress import with_bar, with_notices
+from abkit.worker import homes, installed, rtk, tree
+from abkit.worker.command import Command, Ending, Exit, Halted, SessionOrder, SnapshotOrder
 from abkit.worker.confinement import Confinement
-from abkit.worker.conversation import SessionLog, exact_log
-from abkit.worker.ending import Ending, Halted
-from abkit.worker.files import checkout, snapshot, tree
-from abkit.worker.files.starts import Start, Starts
-from abkit.worker.files.workspace import Workspace
+from abkit.worker.git import hide_changes
+from abkit.worker.homes import lend_login
+from abkit.worker.installed import Route
+from abkit.worker.launcher import PROXY_START_S, PROXY_WATCHDOG, Launcher, ProxyFailed, Running, free_port, serving
 from abkit.worker.machine import Machine
-from abkit.worker.process import lent_login, private_home, proxy
-from abkit.worker.process.command import Command, Exit, SessionOrder, SnapshotOrder
-from abkit.worker.process.launcher import Launcher, Running
-from abkit.worker.process.sandbox import MountRules
 from abkit.worker.proof import ASK_FOR_NAMES
 from abkit.worker.protocol import Handover
-from abkit.worker.route import Route
-from abkit.worker.waiting import with_notices
+from abkit.worker.sandbox import MountRules
+from abkit.worker.starts import Start, Starts
+from abkit.worker.tree import changed_files
+from abkit.worker.workspace import Workspace
+
+# Carry a conversation from one step to the next: the agent's context, and its work.
+#
+# Each step is an ordinary start of Claude Code, which resumes the session's log that the step before left. That log
+# goes
+# to the harness without its secrets, so that any lane can go on from it. The lane also keeps it as it was, since a
+# context that differs in one word is no longer in the cache.
+
+
+CODE_HAS_MOVED = "The workspace has moved to another commit, so the files may differ from what you last saw or wrote."
+_SCRUBBED_LANE = re.compile(rb"/abkit/lane-\d+\b")
+
+
+class SessionLog:
+    """The session's log of the run that a lane is about to make."""
+
+    def __init__(self, lane: Path, earlier: Handover | None) -> None:
+        self.folder, self.id, self.is_resumed = tree.empty(lane / "session"), str(uuid.uuid4()), False
+        if not (earlier and earlier.context):
+            return
+        exact = exact_log(lane, earlier.booking)
+        log = exact.read_bytes() if exact.exists() else _in_lane(earlier.context, lane)
+        # Without the running total, Claude Code reports the cost of the next step alone.
+        lines = [line for line in log.splitlines(keepends=True) if _field(line, "type") != "cost-state"]
+        self.id = next(filter(None, (_field(line, "sessionId") for line in reversed(lines))), self.id)
+        self.path.write_bytes(b"".join(lines))
+        self.is_resumed = True
+
+    @property
+    def path(self) -> Path:
+        """The log that is resumed. Claude Code adds to it in place, since it has the session's name."""
+        return self.folder / f"{Path(self.id).name}.jsonl"
+
+
+def exact_log(lane: Path, booking: str) -> Path:
+    """Return where a lane keeps a job's log, secrets and all."""
+    return lane / f"{booking}.session"
+
+
+def remove_exact_logs(lane: Path, but_of: str) -> None:
+    """Remove the logs that a lane has kept, but for one booking's."""
+    for log in set(lane.glob("*.session")) - {exact_log(lane, but_of)}:
+        log.unlink()
+
+
+def _in_lane(scrubbed: bytes, lane: Path) -> bytes:
+    """Return a log whose paths lead to this lane's workspace, wherever it was written."""
+    return _SCRUBBED_LANE.sub(lambda _: json.dumps(str(lane))[1:-1].encode(), scrubbed)
+
+
+def _field(line: bytes, name: str) -> str:
+    try:
+        return str(json.loads(line).get(name, ""))
+    except (ValueError, AttributeError):  # torn by a kill
+        return ""
+
 
 SETUP_TIMEOUT_S = 3600
 FULL_BYTES = 1_000_000  # a disk with less room is full
@@ -88,7 +146,7 @@ class Lane:
         """Run the installer that a start needs, unless its work is saved, as frozen, and for this upstream."""
         if start.before_install is None:
             return
-        route = Route(self.machine, start.installed_for, self.env, proxy.free_port(self.number), stand_in)
+        route = Route(self.machine, start.installed_for, self.env, free_port(self.number), stand_in)
         record = self.last_install(start)
         is_valid = record and record.upstream in (None, route.upstream) and self._is_as_frozen(start, record)
         if is_valid and self.workspace.is_built(start):
@@ -106,7 +164,7 @@ class Lane:
         )
         self._require_success(done, f"arms.{start.installed_for}.install ({command})", start.task, advice)
 
-        changed = snapshot.changed_files(self.workspace.files_at(start.before_install), self.workspace.path)
+        changed = changed_files(self.workspace.files_at(start.before_install), self.workspace.path)
         record = installed.record_of(self.workspace.path, changed, home, route, time.monotonic() - began, done.tail)
         if not self._is_as_frozen(start, record):
             self.forget_install(start)
@@ -116,7 +174,7 @@ class Lane:
                 f"Pin the tool's version, or wait until it can be fetched, and run the command again.\n{done.tail}"
             )
         installed.write_record(self._record_file(start), record)
-        checkout.hide_changes(self.workspace.path, changed)
+        hide_changes(self.workspace.path, changed)
         home.rename(saved / installed.HOME)
         self.workspace.save(start)
 
@@ -144,7 +202,7 @@ class Lane:
     def route(self, arm: str, start: Start, stand_in: dict[str, str] | None = None) -> Route:
         """Return the route of an arm's next run. Its port is new, unless the installer wrote one down."""
         port = self.install_record(start).port if start.installed_for else None
-        return Route(self.machine, arm, self.env, port or proxy.free_port(self.number), stand_in)
+        return Route(self.machine, arm, self.env, port or free_port(self.number), stand_in)
 
     def sources(self, arm: str, start: Start) -> Sources:
         """Return where an arm's runs find configuration, on a start that has been restored."""
@@ -163,7 +221,7 @@ class Lane:
         confinement, route = self.confinement, run.route or self.route(run.arm, run.start)
         confinement.renew(self.workspace.saved(run.start) / installed.HOME if run.start.installed_for else None)
         if rtk_config := self.machine.rtk_config(run.arm):
-            rtk.install(rtk_config, private_home.config_folders(confinement.home))
+            rtk.install(rtk_config, homes.config_folders(confinement.home))
         log = SessionLog(self.folder, run.earlier)
         command = self._agent_command(run, replace(route, port=run.tap_port or route.port), log)
         compacts = log.is_resumed and self.experiment.config.arms[run.arm].between == "/compact"
@@ -176,7 +234,7 @@ class Lane:
                     crash = running.wait()
                     return Exit(ended.code, Ending.PROXY_CRASHED, f"the proxy exited {crash.code}:\n{crash.tail}")
                 return ended
-        except proxy.ProxyFailed as failure:
+        except ProxyFailed as failure:
             return Exit(1, Ending.UNSTARTED, str(failure))
 
     def claims(self, arm: str) -> dict[str, int]:
@@ -287,7 +345,7 @@ class Lane:
         if may_log_in and not sources.home and self.machine.payer.login:
             tree.remove(home / ".claude")  # an installer may have left state there, but no configuration
             tree.remove(home / ".claude.json")
-            return lent_login.lend(self.machine.payer.login, env, home, self.machine.sandboxed, sessions)
+            return lend_login(self.machine.payer.login, env, home, self.machine.sandboxed, sessions)
         folder = home / ".claude" if sources.home else self.confinement.config
         folder.mkdir(exist_ok=True)
         (folder / ".caveman-nudge-shown").touch()  # else that plugin adds a first-use prompt to every run
@@ -298,9 +356,9 @@ class Lane:
         script = self.experiment.config.arms[route.arm].proxy
         if not script:
             return contextlib.nullcontext()
-        argv = ["sh", "-c", script if self.machine.sandboxed else proxy.WATCHDOG + script]
-        command = self.confinement.command(argv, route.proxy_env(), agent_timeout_s + 2 * proxy.START_TIMEOUT_S)
-        return proxy.serving(self._launcher, command, route.port)
+        argv = ["sh", "-c", script if self.machine.sandboxed else PROXY_WATCHDOG + script]
+        command = self.confinement.command(argv, route.proxy_env(), agent_timeout_s + 2 * PROXY_START_S)
+        return serving(self._launcher, command, route.port)
 
     def _set_up(self, task: Task) -> None:
         if self.experiment.config.setup:

@@ -11,19 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from string import Template
 
-from abkit.claude import arm_setup, environment, login
-from abkit.claude.payer import Payer, find_payer
+from abkit import shell
+from abkit.claude import arm_setup, environment
+from abkit.claude.payer import Payer, find_payer, login_kind
 from abkit.errors import AbkitError
-from abkit.formats.digest import digest
-from abkit.formats.experiment import Experiment
-from abkit.formats.text import MB
+from abkit.experiment.config import Experiment
+from abkit.experiment.text import MB, digest
 from abkit.scrub import ScanningScrubber, secrets_in
-from abkit.worker import rtk, shell
+from abkit.worker import protect, rtk, sandbox
 from abkit.worker.credentials import LARGEST_FILE, Credentials
-from abkit.worker.files import protect
-from abkit.worker.files.starts import own_files
-from abkit.worker.process import sandbox
 from abkit.worker.protocol import Installation
+from abkit.worker.starts import own_files
 
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
 
@@ -87,7 +85,7 @@ class Machine:
     @cached_property
     def payer(self) -> Payer:
         env = self.env | environment.pinned(self.experiment)
-        return find_payer(self.experiment, self.env, lambda: login.kind(self.cli, env))
+        return find_payer(self.experiment, self.env, lambda: login_kind(self.cli, env))
 
     def arm_env(self, arm: str, lane_env: dict[str, str] | None = None) -> dict[str, str]:
         """Return the agent's variables. Without a lane's own, $ABKIT_LANE is left as it is written."""

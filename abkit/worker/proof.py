@@ -11,9 +11,9 @@ from typing import Self
 from click import unstyle
 
 from abkit.display import listing
-from abkit.worker.files import protect
-from abkit.worker.files.starts import Start
-from abkit.worker.process.command import LOG_CUT
+from abkit.worker import protect
+from abkit.worker.command import LOG_CUT
+from abkit.worker.starts import Start
 
 # What makes a test runner name the tests that pass, by the variable that it reads.
 ASK_FOR_NAMES = {"PYTEST_ADDOPTS": "-rpfE", "GOFLAGS": "-test.v=true"}

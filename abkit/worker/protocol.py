@@ -11,11 +11,10 @@ from typing import Protocol
 
 from abkit.claude.payer import Payer
 from abkit.errors import AbkitError
-from abkit.formats.digest import digest
-from abkit.formats.frozen_plan import ActsBy
-from abkit.formats.text import FORMAT
-from abkit.formats.verify_log import Grade
-from abkit.worker.ending import Ending
+from abkit.experiment.frozen_plan import ActsBy
+from abkit.experiment.ledger import Grade
+from abkit.experiment.text import FORMAT, digest
+from abkit.worker.command import Ending
 
 MAX_LANES = 32  # in one process
 

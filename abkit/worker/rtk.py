@@ -6,8 +6,8 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
-from abkit.worker.files import tree
-from abkit.worker.process.command import Exit
+from abkit.worker import tree
+from abkit.worker.command import Exit
 
 CONFIG = "rtk/config.toml"  # under a config folder
 _DATABASE = "rtk.db"

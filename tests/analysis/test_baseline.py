@@ -1,7 +1,7 @@
 import pytest
 
 import abkit
-from abkit.analysis.baseline import choose_baseline
+from abkit.analysis.verdict import choose_baseline
 from tests.support import made_up_runs
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import abkit
 from abkit.analysis.verdict import compare_all
-from abkit.formats.frozen_plan import Plan
+from abkit.experiment.frozen_plan import Plan
 from abkit.report.verdict import first_screen
 from tests.support import made_up_runs
 

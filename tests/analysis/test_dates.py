@@ -9,8 +9,8 @@ from scipy import stats
 
 import abkit
 from abkit.analysis.evidence import Evidence
-from abkit.formats.table.frame import tidy
-from abkit.stats import drift
+from abkit.experiment.table import tidy
+from abkit.stats import estimate
 from tests.support import EXAMPLE, cut_short, made_up_runs
 from tests.support import abkit as run_abkit
 
@@ -94,7 +94,7 @@ def test_with_repetitions_the_interval_of_a_shift_is_welchs():
     before, after = (each.these_tasks for each in samples)
     summaries = [(each.value, math.sqrt(each.variance * (each.df + 1)), each.df + 1) for each in (after, before)]
     p = stats.ttest_ind_from_stats(*summaries[0], *summaries[1], equal_var=False).pvalue
-    found = drift.shift(*samples).interval(p)
+    found = estimate.shift(*samples).interval(p)
     assert min(abs(found.low - 1), abs(found.high - 1)) == pytest.approx(0, abs=1e-9)
 
 
@@ -103,14 +103,14 @@ def test_with_one_repetition_a_shift_is_not_blurred_by_an_effect_that_differs_by
     earlier, later = (
         sample(made_up_runs(by * effects, tasks=30, reps=1, seed=seed)) for seed, by in enumerate((1, 1.1))
     )
-    found = drift.shift(earlier, later).interval(0.05)
+    found = estimate.shift(earlier, later).interval(0.05)
     assert 1 < found.low < 1.1 < found.high
 
 
 def test_the_baselines_own_cost_ignores_the_treatment():
     runs = tidy(made_up_runs(ok=lambda task, rep, arm: rep != 1 or task > 3))
     other = runs.assign(cost_usd=runs["cost_usd"].where(runs["cond"] == "A", runs["rep"]))
-    costs = [drift.baseline_cost(sample(each)).new_tasks for each in (runs, other)]
+    costs = [estimate.baseline_cost(sample(each)).new_tasks for each in (runs, other)]
     baseline = runs[runs["cond"] == "A"]
     assert costs[0] == costs[1] and math.exp(costs[0].value) == pytest.approx(baseline["cost_usd"].sum() / 44)
 

@@ -1,7 +1,7 @@
 import pytest
 
-from abkit.analysis.describe import order_effect
-from abkit.formats.table.frame import tidy
+from abkit.analysis.evidence import order_effect
+from abkit.experiment.table import tidy
 from tests.support import made_up_runs
 
 

@@ -7,8 +7,8 @@ import pytest
 import abkit
 from abkit.analysis.evidence import Evidence
 from abkit.analysis.judge import Judge
-from abkit.formats.experiment import Decision
-from abkit.formats.table.frame import tidy
+from abkit.experiment.config import Decision
+from abkit.experiment.table import tidy
 from tests.support import made_up_runs
 
 

@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
 
-from abkit.analysis.progress import undecided_treatments
-from abkit.formats.experiment import Decision
-from abkit.formats.frozen_plan import Plan, read_plan
-from abkit.formats.table.results import read_results
+from abkit.analysis.judge import undecided_treatments
+from abkit.experiment.config import Decision
+from abkit.experiment.frozen_plan import Plan, read_plan
+from abkit.experiment.results import read_results
 from abkit.stats.sequential import looks_for
 from tests.support import EXAMPLE, made_up_runs
 

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 import abkit
-from abkit.analysis.noise import noise_of, seconds_per_run
 from abkit.analysis.power import Ceiling
-from abkit.analysis.sizing import outlook
-from abkit.formats.experiment import Config, Decision
-from abkit.formats.table.frame import tidy
+from abkit.analysis.sizing import noise_of, outlook, seconds_per_run
+from abkit.experiment.config import Config, Decision
+from abkit.experiment.table import tidy
 from abkit.stats import forecast
 from tests.support import made_up_runs
 

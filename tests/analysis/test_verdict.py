@@ -8,7 +8,7 @@ from scipy import stats
 
 import abkit
 from abkit.analysis.verdict import compare_all
-from abkit.formats.frozen_plan import Plan
+from abkit.experiment.frozen_plan import Plan
 from tests.support import EXAMPLE, made_up_runs, runs_with_a_scope
 
 

@@ -10,7 +10,7 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 from playwright.sync_api import expect
 
 from abkit import Report
-from abkit.formats.table.columns import COUNTS
+from abkit.experiment.table import COUNTS
 from abkit.report import export
 from tests.support import EXAMPLE, abkit, made_up_runs
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from abkit.formats.judgements import read_review
+from abkit.experiment.judgements import read_review
 from tests.support import ROOT, wait_for
 
 pytestmark = pytest.mark.browser

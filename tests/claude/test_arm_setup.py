@@ -1,5 +1,5 @@
 from abkit.claude import arm_setup
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 
 
 def test_rules_as_text_and_in_a_file_are_joined_since_the_cli_would_keep_only_one(project):

@@ -1,7 +1,7 @@
 import pytest
 
 from abkit.claude import environment
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 from abkit.worker.local import open_lanes
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 from abkit.worker.lane import AgentRun
 from abkit.worker.local import open_lanes
 from tests.support import agent, write_files

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from abkit.claude import environment, login
-from abkit.claude.payer import find_payer
+from abkit.claude import environment
+from abkit.claude.payer import find_payer, login_kind
 from abkit.errors import AbkitError
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 from tests.support import write_files
 
 
@@ -13,7 +13,7 @@ def payer_of(project):
     experiment = read_experiment(project.folder)
     env = environment.inherited(experiment)
     cli = [experiment.config.agent.command]
-    return find_payer(experiment, env, lambda: login.kind(cli, env | environment.pinned(experiment)))
+    return find_payer(experiment, env, lambda: login_kind(cli, env | environment.pinned(experiment)))
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import pytest
 
 from abkit.claude.prices import GUESS, LONG_CONTEXT, PRICES, SEARCH_USD, Price, is_priced, price_of, with_premiums
+from abkit.claude.stand_in import Reply
 from abkit.claude.user_prices import read_prices
 from abkit.errors import AbkitError
-from abkit.loopback.server import Reply
 from example.demo import bundled_cli
 from tests.logs import write_prices
 

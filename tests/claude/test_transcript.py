@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from abkit.claude.transcript import events, parse
+from abkit.claude import stream
+from abkit.claude.stream import parse
 from abkit.errors import AbkitError
 from tests.support import assistant, result, write_events
 
@@ -114,7 +115,7 @@ def test_a_single_indented_result_is_read(tmp_path):
 
 
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(events, "LINE_LIMIT", 50)
+    monkeypatch.setattr(stream, "LINE_LIMIT", 50)
     with pytest.raises(AbkitError, match="over the limit"):
         parse(write_events(tmp_path / "run.jsonl", *RUN))
 

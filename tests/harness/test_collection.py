@@ -10,9 +10,9 @@ import pytest
 
 import abkit
 from abkit.errors import AbkitError, Stopped
-from abkit.formats.experiment import TTL_SECONDS
-from abkit.formats.frozen_plan import read_plan, write_plan
-from abkit.harness import grading, pauses, runner
+from abkit.experiment.config import TTL_SECONDS
+from abkit.experiment.frozen_plan import read_plan, write_plan
+from abkit.harness import recording, runner
 from abkit.harness.free_check import check
 from tests.harness.fake_site import Run
 
@@ -266,7 +266,7 @@ def test_in_the_cold_regime_each_run_waits_out_the_cache_and_there_is_one_worker
 
 
 def test_a_pair_whose_runs_are_far_apart_is_flagged(project, site, monkeypatch):
-    monkeypatch.setattr(grading, "SPLIT_S", 0.1)
+    monkeypatch.setattr(recording, "SPLIT_S", 0.1)
     site.agent = lambda job: Run(error="billing_error" if job.arm == "B" else "")
     with pytest.raises(Stopped):
         collect(project)
@@ -297,7 +297,7 @@ def test_progress_shows_runs_spend_and_time_but_no_comparison(project, site, cap
 
 
 def test_collection_pauses_once_if_every_run_fails(project, site, monkeypatch):
-    monkeypatch.setattr(pauses, "HOPELESS_RUNS", 2)
+    monkeypatch.setattr(runner, "HOPELESS_RUNS", 2)
     site.agent = lambda job: Run(passes=False)
     project.set(reps=2)
     with pytest.raises(Stopped, match="none of the first 2 runs passed"):

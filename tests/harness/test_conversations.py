@@ -9,15 +9,14 @@ import sys
 import pytest
 
 import abkit
-from abkit.claude.transcript import parse
+from abkit.claude.stand_in import Reply, content_of, prompt_blocks
+from abkit.claude.stream import parse
 from abkit.errors import AbkitError, Stopped
-from abkit.formats.frozen_plan import read_plan
-from abkit.harness import grading, runner
-from abkit.loopback.cache import content_of, prompt_blocks
-from abkit.loopback.server import Reply
-from abkit.worker import conversation
-from abkit.worker.conversation import CODE_HAS_MOVED
+from abkit.experiment.frozen_plan import read_plan
+from abkit.harness import recording, runner
+from abkit.worker import lane
 from abkit.worker.folders import cache_folder
+from abkit.worker.lane import CODE_HAS_MOVED
 from benchmarks.conversations import saving
 from tests.harness.fake_site import Run
 from tests.made_up_secrets import SHAPED
@@ -227,8 +226,8 @@ def test_a_login_resumes_a_conversation_and_leaves_no_log_in_the_users_history(
 
 def test_a_cli_that_would_charge_a_step_for_the_earlier_ones_is_refused_for_free(project, serve, monkeypatch):
     project.converse("sums", "one", "two")
-    stand_in, read = serve(EACH_FIXES), conversation._field
-    monkeypatch.setattr(conversation, "_field", lambda line, name: read(line, name).replace("cost-state", "other"))
+    stand_in, read = serve(EACH_FIXES), lane._field
+    monkeypatch.setattr(lane, "_field", lambda line, name: read(line, name).replace("cost-state", "other"))
     with pytest.raises(AbkitError, match="steps would not add up to its bill"):
         abkit.collect(project.folder, spend=True)
     assert not stand_in.seen
@@ -260,7 +259,7 @@ def test_a_pause_between_the_two_conversations_splits_every_step(project, site, 
     with pytest.raises(Stopped):
         abkit.collect(project.folder, spend=True)
     site.agent, now = lambda job: Run(), runner.time.time
-    monkeypatch.setattr(runner.time, "time", lambda: now() + 2 * grading.SPLIT_S)
+    monkeypatch.setattr(runner.time, "time", lambda: now() + 2 * recording.SPLIT_S)
     abkit.collect(project.folder, spend=True)
     assert [row["flags"] == "split" for row in project.rows] == [False] * 3 + [True] * 3
 

@@ -4,8 +4,8 @@ import pytest
 
 import abkit
 from abkit.errors import AbkitError
-from abkit.formats.experiment import TTL_SECONDS
-from abkit.formats.frozen_plan import read_plan
+from abkit.experiment.config import TTL_SECONDS
+from abkit.experiment.frozen_plan import read_plan
 from tests.support import FIX, agent, commit, hook, rewriting
 
 BROKEN = {"calc.py": "def add(a, b):\n    return a - b\n"}

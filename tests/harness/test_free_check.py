@@ -7,15 +7,14 @@ import tomllib
 import pytest
 
 import abkit
-from abkit.analysis.history.repricing import SHORT_CONTEXT
-from abkit.claude.arm_setup import COMPACT_WINDOW, compaction_threshold, read_setup
+from abkit.claude.arm_setup import COMPACT_WINDOW, SHORT_CONTEXT, compaction_threshold, read_setup
+from abkit.claude.stand_in import Reply
 from abkit.errors import AbkitError
-from abkit.formats.experiment import read_experiment
-from abkit.formats.frozen_plan import read_plan
+from abkit.experiment.config import read_experiment
+from abkit.experiment.frozen_plan import read_plan
 from abkit.harness import collection
 from abkit.harness.free_check import check
-from abkit.loopback.server import Reply
-from abkit.scaffold.presets import preset
+from abkit.kit.presets import preset
 from abkit.stats import forecast
 from tests.harness.fake_site import Run
 from tests.support import made_up_runs

@@ -1,10 +1,10 @@
 import pytest
 
 import abkit
-from abkit.analysis.loading.observed import was_used
-from abkit.claude.transcript import Call, Request, Transcript
+from abkit.analysis.record import was_used
+from abkit.claude.records import Call, Request, Transcript
 from abkit.errors import Stopped
-from abkit.formats.frozen_plan import PlannedArm
+from abkit.experiment.frozen_plan import PlannedArm
 from abkit.worker.protocol import ArmCheck
 from tests.harness.fake_site import Run
 

@@ -5,7 +5,7 @@ import pytest
 
 import abkit
 from abkit.errors import Stopped
-from abkit.formats.frozen_plan import read_plan
+from abkit.experiment.frozen_plan import read_plan
 from abkit.stats import forecast
 from tests.harness.fake_site import Run
 from tests.support import abkit as run_abkit

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import abkit
+from abkit.claude.stand_in import Reply
 from abkit.errors import Stopped
-from abkit.loopback.server import Reply
 from tests.support import EXAMPLE, FIX, ROOT, agent, commit, git, is_task, write_files
 from tests.support import abkit as run_abkit
 

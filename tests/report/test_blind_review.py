@@ -6,10 +6,9 @@ import pytest
 
 import abkit
 from abkit.errors import AbkitError
-from abkit.formats.judgements import read_review
-from abkit.formats.tasks import read_task
-from abkit.report.review.material import read_material
-from abkit.report.review.session import ReviewSession
+from abkit.experiment.judgements import read_review
+from abkit.experiment.tasks import read_task
+from abkit.report.review import ReviewSession, read_material
 from tests.support import EXAMPLE, RELEASED_EXAMPLE, ROOT, contents
 
 ARMS = ("concise", "trim")

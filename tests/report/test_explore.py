@@ -5,7 +5,7 @@ import shutil
 
 import abkit
 from abkit.display import dollars
-from abkit.formats.tasks import read_task
+from abkit.experiment.tasks import read_task
 from tests.support import EXAMPLE, ROOT, write_events
 
 

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 import abkit
-from abkit.formats.table.results import write_results
+from abkit.experiment.results import write_results
 from tests.support import EXAMPLE, cut_short, made_up_runs, runs_with_a_scope
 
 SECTIONS = "verdict success cost tasks distributions differences effort why checks provenance".split()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from abkit.stats.paired import paired
+from abkit.stats.estimate import paired
 
 
 def test_paired_figures_are_seeded_and_need_five_pairs():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from abkit.formats.experiment import Decision
+from abkit.experiment.config import Decision
 from abkit.stats.sequential import looks_for, with_levels
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from abkit.formats.experiment import Decision
+from abkit.experiment.config import Decision
 from abkit.stats.estimate import Sample
 from abkit.stats.verdict_rule import rule
 

@@ -6,9 +6,9 @@ import pytest
 
 import abkit
 from abkit.errors import AbkitError, Stopped
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 from abkit.worker import folders
-from abkit.worker.ending import Halted
+from abkit.worker.command import Halted
 from abkit.worker.lane import Lane
 from abkit.worker.local import open_lanes
 from tests.support import FIX, agent, is_task, write_files

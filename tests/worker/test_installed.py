@@ -9,11 +9,12 @@ import sys
 import pytest
 
 import abkit
-from abkit.formats.experiment import read_experiment
-from abkit.formats.frozen_plan import read_plan
+from abkit import progress
+from abkit.experiment.config import read_experiment
+from abkit.experiment.frozen_plan import read_plan
 from abkit.harness.free_check import check
-from abkit.worker import lane, waiting
-from abkit.worker.files import workspace
+from abkit.worker import lane as lane
+from abkit.worker import workspace
 from abkit.worker.local import open_lanes
 from tests.claude.test_login import SUBSCRIPTION
 from tests.lookalikes import FILTER, INDEX_IN_HOME, INDEX_IN_PROJECT, installer, proxy, server
@@ -205,11 +206,11 @@ def test_an_install_that_fails_silently_on_a_later_task_is_refused_and_not_kept(
 
 
 def test_a_slow_installers_output_is_shown_while_it_waits(project, monkeypatch):
-    monkeypatch.setattr(waiting, "FIRST_NOTICE_S", 0.1)
+    monkeypatch.setattr(progress, "FIRST_NOTICE_S", 0.1)
     project.treat(install="printf 'Open the page to log in'; until [ -e logged-in ]; do sleep 0.1; done")
     with open_lanes(read_experiment(project.folder)) as lanes:
         answer = lanes.lane().workspace.path / "logged-in"
-        monkeypatch.setattr(waiting, "say", lambda text: "to log in" in text and answer.touch())
+        monkeypatch.setattr(progress, "say", lambda text: "to log in" in text and answer.touch())
         monkeypatch.setattr(lane, "SETUP_TIMEOUT_S", 30)
         assert list(lanes.installed()) == ["B"]
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import abkit
-from abkit.analysis.loading.observed import observed
-from abkit.formats.experiment import read_experiment
+from abkit.analysis.record import observed
+from abkit.experiment.config import read_experiment
 from abkit.worker.lane import AgentRun
 from abkit.worker.local import open_lanes
 from tests.support import FIX, Project, agent, contents, hook, is_task, rewriting, write_files

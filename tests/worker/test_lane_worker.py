@@ -2,11 +2,11 @@
 
 import pytest
 
-from abkit.formats.experiment import Arm
-from abkit.harness import voids
-from abkit.loopback.server import Reply, bash
-from abkit.worker.ending import Ending
-from abkit.worker.process import launcher
+from abkit.claude.stand_in import Reply, bash
+from abkit.experiment.config import Arm
+from abkit.harness import recording
+from abkit.worker import launcher
+from abkit.worker.command import Ending
 from example.demo import bundled_cli
 from tests.support import FIX, agent, write_files
 
@@ -18,7 +18,10 @@ def test_a_run_that_meets_a_limit_counts_with_its_cost_and_verify_decides(projec
     serve(agent(FIX, last, "ls", "ls"))
     project.set(agent=limit)
     finished, run, graded = project.run_job()
-    assert (voids.outcome_of(run, finished, Arm()), voids.find_void(run, finished, Arm(), "")) == ("limit", None)
+    assert (recording.outcome_of(run, finished, Arm()), recording.find_void(run, finished, Arm(), "")) == (
+        "limit",
+        None,
+    )
     assert graded.grade.passed and run.cost_usd > 0 and not run.cost_estimated
 
 
@@ -59,7 +62,7 @@ def test_the_apis_failures_are_told_apart_and_their_spend_is_known(project, serv
         export({"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-not-a-real-token"})
         project.set(agent={"auth": "subscription"})
     finished, run, _ = project.run_job()
-    void = voids.find_void(run, finished, Arm(), "")
+    void = recording.find_void(run, finished, Arm(), "")
     assert void.reason == reason and message in str(void.stop)
     assert run.cost_usd == pytest.approx(sum(stand_in.served_usd))
 
@@ -76,15 +79,15 @@ def test_a_run_waits_as_long_as_a_rate_limit_asks_and_is_void_if_its_time_runs_o
     project.set(agent={"timeout_s": 6})
     finished, run, _ = project.run_job()
     assert run.waited_s >= 90 and len(stand_in.seen) == 2
-    assert voids.outcome_of(run, finished, Arm()) == "infrastructure"
-    assert "waiting for the API" in voids.find_void(run, finished, Arm(), "").reason
+    assert recording.outcome_of(run, finished, Arm()) == "infrastructure"
+    assert "waiting for the API" in recording.find_void(run, finished, Arm(), "").reason
 
 
 def test_a_run_that_has_waited_out_an_overload_counts(project, serve, monkeypatch):
     serve(answers(Reply("Overloaded", status=529), then=agent(FIX)))
     monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
     finished, run, graded = project.run_job()
-    assert run.waited_s > 0 and voids.find_void(run, finished, Arm(), "") is None and graded.grade.passed
+    assert run.waited_s > 0 and recording.find_void(run, finished, Arm(), "") is None and graded.grade.passed
 
 
 @pytest.mark.parametrize(
@@ -95,7 +98,7 @@ def test_a_run_is_void_if_the_api_fails_its_sub_agent(project, serve, reply, rea
     main = agent(("Agent", {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}), FIX)
     serve(lambda request: reply if request.prompt == "Look around." else main(request))
     finished, run, _ = project.run_job()
-    void = voids.find_void(run, finished, Arm(), "")
+    void = recording.find_void(run, finished, Arm(), "")
     assert run.outcome == "completed" and (void and void.reason) == reason
 
 

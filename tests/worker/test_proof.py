@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.worker.process.command import LOG_CUT
+from abkit.worker.command import LOG_CUT
 from abkit.worker.proof import Proof, Tally
 
 

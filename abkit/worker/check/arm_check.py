@@ -6,17 +6,16 @@ from dataclasses import dataclass
 from functools import cache
 
 from abkit.claude import discovery
-from abkit.formats.frozen_plan import HOOK_ACTS, ActsBy
-from abkit.worker.check import billing, facts, faults, route_check, servers
-from abkit.worker.check.contamination import contamination, names_program
-from abkit.worker.check.probe import Probe, probe
-from abkit.worker.check.probed_arm import ProbedArm
-from abkit.worker.check.project_facts import project_facts
-from abkit.worker.files import protect
-from abkit.worker.files.git import git_text
-from abkit.worker.files.starts import Start
+from abkit.experiment.frozen_plan import HOOK_ACTS, ActsBy
+from abkit.worker import protect
+from abkit.worker.check import facts, faults
+from abkit.worker.check.facts import project_facts, route_faults
+from abkit.worker.check.faults import billing_faults, contamination, names_program, resuming_faults
+from abkit.worker.check.probe import Probe, ProbedArm, prefix, probe
+from abkit.worker.git import git_text
 from abkit.worker.lane import Lane
 from abkit.worker.protocol import ArmCheck
+from abkit.worker.starts import Start
 
 DEFAULT_PROBES = ["git status", "git log -3", "ls"]
 FAILING_PROBES = ["git log no-such-commit", "ls no-such-file"]  # a hook must not hide that they fail
@@ -100,13 +99,13 @@ def _read(name: str, arm: ProbedArm, background: _Background) -> ArmCheck:
     lines = list(facts.facts(arm, background.verifies))
     if arm.is_baseline:
         lines += project_facts(arm, background.lane)
-    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm), *billing.faults(arm, background.lane.experiment)]
+    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm), *billing_faults(arm, background.lane.experiment)]
     if arm.config.brings_tool:
         payer = background.lane.machine.payer
-        found += [*faults.installer_faults(arm, payer), *route_check.faults(arm, payer)]
+        found += [*faults.installer_faults(arm, payer), *route_faults(arm, payer)]
     if background.lane.experiment.has_conversations and arm.config.between != "/clear" and not found:
         start = background.lane.starts.of(background.lane.experiment.tasks[0].name, name)
-        found += billing.resuming_faults(arm, probe(background.lane, start, name, [], arm.probe.handover))
+        found += resuming_faults(arm, probe(background.lane, start, name, [], arm.probe.handover))
     if contaminated := contamination(arm, background.baseline_probes):
         found.append(contaminated)
     acts_by: ActsBy = "nothing"
@@ -151,7 +150,7 @@ def _only_adds_a_tool(arm: ProbedArm) -> bool:
 
 def _calls(arm: ProbedArm) -> list[str]:
     """Return the calls by which an agent would use the arm's tool, if it is one that must be called."""
-    calls = [servers.prefix(server) for server in arm.own_servers]
+    calls = [prefix(server) for server in arm.own_servers]
     calls += [f"Bash:{program}" for program in arm.programs if names_program(arm.probe.instructions, program)]
     for kind, tool in (("skills", "Skill"), ("agents", "Agent")):
         calls += [f"{tool}:{name}" for name in arm.own_extensions.get(kind, ())]

@@ -1,13 +1,74 @@
 """Say what an arm's probe shows, and how the arm differs from the baseline."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
+from abkit.claude import discovery, environment
 from abkit.claude.arm_setup import TOOL_EVENTS
+from abkit.claude.environment import BASE_URL, PROVIDERS
+from abkit.claude.flags import overruled
+from abkit.claude.payer import Payer
 from abkit.display import count, duration, listing
-from abkit.worker.check import route_check, servers
-from abkit.worker.check.probed_arm import ProbedArm
+from abkit.errors import AbkitError
+from abkit.experiment.config import Experiment
+from abkit.worker.check.probe import ProbedArm, prefix, reads
 from abkit.worker.installed import Record
+from abkit.worker.lane import Lane
+from abkit.worker.starts import ProjectConfig
+
+# Read from a probe whether an arm's requests go through its proxy, and what that changes.
+
+
+_PARTS = {"system": "the system prompt", "tools": "the tools", "model": "the model"}
+
+
+def route_faults(arm: ProbedArm, payer: Payer) -> Iterator[str]:
+    """Yield each way in which requests would pass the proxy by, or go where the check has not followed them."""
+    if arm.config.proxy:
+        if payer.name in PROVIDERS.values():
+            yield f"its proxy would be bypassed: with {payer.name}, Claude Code ignores {BASE_URL}. Pay with a key."
+        elif BASE_URL in (arm.setup.settings or {}).get("env", {}):
+            yield f"its proxy would be bypassed, because {arm.config.settings} sets {BASE_URL}. Remove that."
+        elif len(arm.probe.sent) < len(arm.probe.run.requests):
+            yield (
+                "its proxy is bypassed: Claude Code's requests reached the stand-in without it. "
+                f"Remove whatever sets {BASE_URL} in the arm's `command` or in managed settings."
+            )
+    elif arm.installs_address and not arm.config.command:
+        yield (
+            f"its installer sets {BASE_URL}, so the tool is a proxy that nothing would start. "
+            "Give the command that starts it as `proxy`."
+        )
+
+
+def route_facts(arm: ProbedArm) -> Iterator[str]:
+    """Yield what the proxy did to the requests."""
+    if not arm.probe.sent:
+        return
+    sent, received = arm.probe.sent[-1], arm.probe.requests[-1]
+    yield f"{count(len(arm.probe.sent), 'request')} went through the proxy"
+    if changed := proxy_changes(arm):
+        sizes = f"from {sent.tokens:,} to {received.tokens:,} tokens"
+        yield f"the proxy changed {listing(changed)}: the last request went {sizes}"
+    else:
+        yield (
+            "WARNING: the proxy changed nothing in these requests. "
+            "List a command with long output in `probe`, to prove that it changes something."
+        )
+
+
+def proxy_changes(arm: ProbedArm) -> list[str]:
+    """Return the parts of the last request that the proxy changed."""
+    if not arm.probe.sent:
+        return []
+    sent, received = arm.probe.sent[-1], arm.probe.requests[-1]
+    found = [name for key, name in _PARTS.items() if sent.body.get(key) != received.body.get(key)]
+    found += [f"the result of `{name}`" for name in arm.probe.changed_by_proxy]
+    if not found and sent.body["messages"] != received.body["messages"]:
+        found.append("the messages")
+    return found
+
 
 _ANSWER_CHARS = 160
 _ONLY_STORED = re.compile(r"~/\.(cache|local|npm)/")  # a program that is installed there, but not set up, does nothing
@@ -41,7 +102,7 @@ def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
         yield from _install_facts(arm, arm.installed)
     for server in probe.run.mcp_servers:
         yield from _server_facts(arm, server)
-    yield from route_check.facts(arm)
+    yield from route_facts(arm)
     if arm.has_hooks_on_calls:
         yield from _hook_facts(arm, verifies)
     elif any(hook.event in TOOL_EVENTS for hook in probe.run.project_hooks):
@@ -73,7 +134,7 @@ def _server_facts(arm: ProbedArm, server: str) -> Iterator[str]:
         if arm.is_baseline:
             yield f"{'' if status == 'connected' else 'WARNING: '}the project's MCP server {server}: {status}"
         return
-    tried = {name: call for name, call in arm.probe.calls.items() if name.startswith(servers.prefix(server))}
+    tried = {name: call for name, call in arm.probe.calls.items() if name.startswith(prefix(server))}
     permission = "denied" if tried.keys() & set(arm.probe.run.denied) else "permitted"
     if not tried:
         permission = "approved (none is safe to try)"
@@ -81,8 +142,8 @@ def _server_facts(arm: ProbedArm, server: str) -> Iterator[str]:
     for name, call in tried.items():
         answer = " ".join(call.result.split())
         shown = repr(answer if len(answer) <= _ANSWER_CHARS else f"{answer[:_ANSWER_CHARS]}…")
-        asked = f"{name.removeprefix(servers.prefix(server))}({', '.join(map(repr, call.input.values()))})"
-        if not servers.reads(name):
+        asked = f"{name.removeprefix(prefix(server))}({', '.join(map(repr, call.input.values()))})"
+        if not reads(name):
             yield f"WARNING: no tool of {server} is safe to try in earnest. With no argument, {asked} answers {shown}"
         elif call.failed or not answer:
             yield f"WARNING: {asked} fails with {shown}"
@@ -123,7 +184,7 @@ def shown_differences(arm: ProbedArm) -> list[str]:
         found.append(f"hooks acting on {count(len(calls), 'probe')}")
     elif arm.acted_on and arm.setup.tool_hooks != baseline.setup.tool_hooks:
         found.append("which hooks act")
-    if route_check.changes(arm):
+    if proxy_changes(arm):
         found.append("what its proxy changes")
     if arm.config.between != baseline.config.between:
         found.append("what happens between prompts")
@@ -148,3 +209,95 @@ def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
         "the installer's settings": [source.settings for source in arm.sources.loaded],
         "the installer's other files": [name for name in other_files if not _ONLY_STORED.match(name)],
     }
+
+
+# Say which of the repository's own set-up reaches the model, and which is left out.
+
+
+_PERSONAL = "your own settings, instructions, skills and MCP servers, and those of parent folders"
+
+
+def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
+    """Yield the lines that hold for every arm."""
+    config, project = lane.starts.project_config, baseline.sources.project
+    if config is None or project is None:
+        yield from _without_project_config(lane)
+        return
+    reaching, left_out = [], [_PERSONAL]
+    if nested := _nested(list(config.files)):
+        reaching.append(f"{listing(nested)}, once the agent reads a file beside one")
+    for kind, names in project.extensions.items():
+        offered = baseline.probe.run.extensions.get(kind, [])
+        if loaded := [name for name in names if name in offered]:
+            reaching.append(f"{kind} {listing(loaded)}")
+        if ignored := [name for name in names if name not in offered]:
+            left_out.append(f"{kind} {listing(ignored)}, which Claude Code did not load")
+    if hooks := Counter(event for event, _ in project.hooks):
+        reaching.append(f"{count(hooks.total(), 'hook')} on {listing(list(hooks))}")
+    if project.servers:
+        reaching.append(f"MCP servers {listing(list(project.servers))}")
+    giving_way = overruled(baseline.sources, lane.experiment, lane.experiment.baseline)
+    if variables := [name for name in project.env if name not in giving_way]:
+        reaching.append(f"env {listing(variables)}")
+    if giving_way:
+        left_out.append(f"env {listing(giving_way)}, where your environment and the experiment decide")
+    if project.plugins:
+        left_out.append(f"plugins {listing(project.plugins)}, which need an `install` in every arm")
+    if uncommitted := _uncommitted(config, lane.experiment):
+        left_out.append(f"{listing(uncommitted)}, as your checkout has it and that commit does not")
+
+    given = "; ".join(reaching) or "the instruction files above"
+    yield f"the project's set-up at {lane.starts.config_commit[:10]} gives every arm: {given}"
+    yield f"left out: {'; '.join(left_out)}"
+    if project.servers:
+        yield (
+            f"WARNING: the agent may call any tool of {listing(list(project.servers))} unasked, in every run. "
+            "If one can change a real system, deny it in .claude/settings.json, or `exclude` .mcp.json."
+        )
+    for hook in baseline.probe.run.project_hooks:
+        if hook.outcome != "success" and hook.exit_code != 2:
+            said = " ".join(hook.stderr.partition("\n")[2].split())[-200:] or "no message"
+            yield f"WARNING: a {hook.event} hook of the project fails in every arm: {said}"
+            break
+
+
+def _without_project_config(lane: Lane) -> Iterator[str]:
+    try:
+        project = discovery.in_project(lane.experiment.repo)
+    except AbkitError:  # no run reads the file at fault
+        project = discovery.Discovered()
+    parts = [f"{kind} {listing(names)}" for kind, names in project.extensions.items() if names]
+    if nested := _nested(list(lane.starts.repository.modes(lane.starts.commit))):
+        parts.insert(0, listing(nested))
+    if project.hooks:
+        parts.append(count(len(project.hooks), "hook"))
+    if variables := [name for name in project.env if not environment.is_access(name)]:
+        parts.append(f"env {listing(variables)}")
+    if project.servers:
+        parts.append(f"MCP servers {listing(list(project.servers))}")
+    fix = "Set agent.project_config = true to give every task the project's set-up as it is today."
+    if parts:
+        yield f"WARNING: left out of every arm: the project's {'; '.join(parts)}. {fix}"
+    elif lane.starts.project_config:
+        yield f"every task gets the instructions of {lane.starts.config_commit[:10]}"
+    elif any(start.commit != lane.starts.commit for start in lane.starts.by_task.values()):
+        yield f"each task gets the instructions of its own start commit. {fix}"
+
+
+def _nested(names: list[str]) -> list[str]:
+    return [name for name in names if name.endswith("/CLAUDE.md") and name != ".claude/CLAUDE.md"]
+
+
+def _uncommitted(config: ProjectConfig, experiment: Experiment) -> list[str]:
+    """Return the configuration files at the root of the user's checkout that no run gets as they are there."""
+    repo = experiment.repo
+    patterns = [*discovery.INSTRUCTIONS, ".mcp.json", ".claude/*.*"]
+    patterns += [f".claude/{folder}/**/*.md" for folder in ("rules", "skills", "agents", "commands")]
+    found = []
+    for path in sorted({path for pattern in patterns for path in repo.glob(pattern)}):
+        name = str(path.relative_to(repo))
+        if not path.is_file() or path.resolve() != path or name in experiment.config.copy_files:
+            continue
+        if name not in config.files or config.files[name].data.split() != path.read_bytes().split():
+            found.append(name)
+    return found

@@ -1,20 +1,24 @@
 """Find what is wrong with an arm. Each fault is a sentence that names the cause and the fix."""
 
 import difflib
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 
+from abkit import shell
 from abkit.claude.arm_setup import commands_in, plugin_servers
-from abkit.claude.hooks import Hook
-from abkit.claude.login import Login
-from abkit.claude.payer import Payer
-from abkit.claude.sources import SERVER_WAIT_S
-from abkit.claude.transcript import Call
-from abkit.display import listing
-from abkit.worker.check import servers
-from abkit.worker.check.probed_arm import ProbedArm
-from abkit.worker.ending import Ending
+from abkit.claude.flags import SERVER_WAIT_S
+from abkit.claude.payer import Login, Payer
+from abkit.claude.prices import PRICES, is_priced
+from abkit.claude.records import Call, Hook
+from abkit.claude.stand_in import cost_of
+from abkit.claude.user_prices import read_prices
+from abkit.display import count, listing
+from abkit.experiment.config import Experiment
+from abkit.worker.check.probe import PROMPT, Probe, ProbedArm, is_not_ready, prefix
+from abkit.worker.command import Ending
 
 _HOOK_EXITS = {2: "blocks the call (exit 2)", 126: "cannot be run", 127: "is missing"}
 _NEEDS_PROJECT_CONFIG = re.compile(r"\.mcp\.json|\.claude/(settings|skills|agents|commands)")
@@ -186,9 +190,9 @@ def _how_to_start(arm: ProbedArm, server: str) -> str:
 
 
 def _dead_server(arm: ProbedArm, server: str) -> str | None:
-    answers = [call.result for name, call in arm.probe.calls.items() if name.startswith(servers.prefix(server))]
+    answers = [call.result for name, call in arm.probe.calls.items() if name.startswith(prefix(server))]
     is_as_expected = any(expected in answer for expected in arm.config.expect for answer in answers)
-    dead = next(filter(servers.is_not_ready, answers), None)
+    dead = next(filter(is_not_ready, answers), None)
     if dead is None or is_as_expected:
         return None
     return (
@@ -221,3 +225,150 @@ def installer_faults(arm: ProbedArm, payer: Payer) -> Iterator[str]:
             f"it starts Claude Code {version}, and the baseline {baseline_version}, so no verdict could be given. "
             "Make its `command` and agent.command start the same one."
         )
+
+
+# Read from a probe whether an arm's runs would be cached and priced as the experiment says.
+
+
+NEEDED_CLI = "2.1.358"  # the version that the tests drive
+
+
+def billing_faults(arm: ProbedArm, experiment: Experiment) -> Iterator[str]:
+    """Yield each way in which the arm's cost would not be the one that the experiment means to measure."""
+    probe, update = arm.probe, f"Update Claude Code to {NEEDED_CLI} or later."
+    version, model, ttl = probe.run.cli_version, probe.run.model, experiment.config.cache.ttl
+    lifetimes = probe.requests[-1].cache_lifetimes
+    if arm.is_baseline and (others := set(lifetimes.values()) - {ttl}):
+        yield (
+            f"cache.ttl is {ttl}, but Claude Code {version} asks for {listing(sorted(others))}. {update} "
+            "If it is that new, remove the variable that sets the lifetime."
+        )
+    expected = (probe.sent or arm.baseline.probe.requests or probe.requests)[-1].cache_lifetimes
+    if arm.config.brings_tool and (uncached := [part for part in expected if part not in lifetimes]):
+        yield (
+            f"its tool drops `cache_control` from the {listing(uncached)}, so every request would pay the full price "
+            "for that. Update the tool, or turn on its option that keeps the cache."
+        )
+
+    if hidden := _hidden_costs(arm):
+        yield (
+            f"its tool {', and '.join(hidden)}. Neither the verdict nor the budget could see its true cost. "
+            "Turn that part of the tool off."
+        )
+
+    has_other_model = len(set(map(experiment.model_of, experiment.config.arms))) > 1
+    if probe.run.price_guessed and has_other_model:
+        yield (
+            f"Claude Code {version} has to guess the price of {model}, so its cost cannot be set against another "
+            "model's. Use a name of the model that it knows, or update it."
+        )
+    elif is_priced(model) and arm.probe.reported == arm.probe.billed:
+        tables = (PRICES, read_prices(experiment.folder))
+        true_usd = [sum(cost_of(bill.model, bill.usage, prices) for bill in probe.bills) for prices in tables]
+        if not any(math.isclose(probe.run.cost_usd or 0, usd, rel_tol=0.02) for usd in true_usd):
+            yield (
+                f"Claude Code {version} reports ${probe.run.cost_usd or 0:.4f} for calls to {model} that cost "
+                f"${true_usd[0]:.4f}. {update} If it is that new and the price has changed, put that in prices.toml."
+            )
+
+
+def _hidden_costs(arm: ProbedArm) -> list[str]:
+    """Return why the cost that Claude Code reports for this arm is not what the API would bill."""
+    probe, reported = arm.probe, arm.probe.reported
+    if not arm.config.brings_tool or reported == arm.probe.billed:
+        return []
+    found = []
+    own_calls = len(probe.bills) - (len(probe.sent) or len(probe.run.requests))
+    if own_calls > 0:
+        found.append(f"made {count(own_calls, 'API call')} of its own, which Claude Code does not count")
+    for_agent = sum((bill.tokens for bill in probe.bills if bill.is_for_agent), Counter[str]())
+    if reported != for_agent and (own_calls <= 0 or len(probe.requests) == len(probe.run.requests)):
+        found.append(f"altered the reported usage ({_shifts(for_agent, reported)})")
+    return found
+
+
+def _shifts(true: Counter[str], told: Counter[str]) -> str:
+    return ", ".join(
+        f"{name} from {true[name]:,} to {told[name]:,} tokens" for name in told if true[name] != told[name]
+    )
+
+
+def resuming_faults(arm: ProbedArm, resumed: Probe) -> Iterator[str]:
+    """Yield what is wrong with a second prompt, which went on from the arm's probe."""
+    fix = f"Update Claude Code to {NEEDED_CLI} or later, and let any wrapper pass its flags on unchanged."
+    compacts = arm.config.between == "/compact"
+    if not (resumed.requests and (resumed.run.compactions if compacts else resumed.text.count(PROMPT) > 1)):
+        said = resumed.run.answer if resumed.run.is_error else resumed.exit.tail.strip()
+        verb = "compact" if compacts else "resume"
+        yield f"Claude Code cannot {verb} a conversation in this arm ({said or 'it began a new one'}). {fix}"
+    elif resumed.reported != resumed.billed and arm.probe.reported == arm.probe.billed:
+        yield (
+            f"Claude Code misreports the usage of a later prompt ({_shifts(resumed.billed, resumed.reported)}), "
+            f"so a conversation's steps would not add up to its bill. {fix}"
+        )
+
+
+# Find out whether the baseline already has a treatment's tool.
+
+
+_SHORTEST_TELLING_RULES = 40  # characters; shorter rules could be in the baseline's instructions by chance
+
+
+def contamination(arm: ProbedArm, baseline_probes: dict[str, Probe]) -> str | None:
+    """Return how the baseline already has this arm's tool, if it does. It was probed on each of these tasks."""
+    if arm.is_baseline:
+        if arm.probe.run.hook_acted and not arm.may_have_hooks:
+            return (
+                "the baseline is contaminated: a hook acts in it, from managed settings or a wrapper. Remove that hook."
+            )
+        return None
+    if arm.config.placebo:
+        return None
+    if found := _in_project_settings(arm):
+        return f"the baseline is contaminated: the project's own {found}. Remove it, or list that file in `exclude`."
+    for task, probe in baseline_probes.items():
+        if signs := _in_instructions(arm, probe.instructions):
+            return (
+                f"the baseline is contaminated: on task {task}, "
+                f"its instructions ({', '.join(probe.instruction_files)}) "
+                f"already hold {signs[0]!r:.60}. List the file that does in `exclude`."
+            )
+    return None
+
+
+def names_program(text: str, program: str) -> bool:
+    """Return whether instructions give a program's name as they would a command."""
+    return bool(re.search(rf"(^|[\s`]){re.escape(program)}(`| [a-z<])", text))
+
+
+def _in_project_settings(arm: ProbedArm) -> str | None:
+    project = arm.baseline.sources.project
+    if project is None:
+        return None
+    own_servers = {*arm.setup.mcp_servers, *(arm.sources.home.servers if arm.sources.home else ()), *arm.programs}
+    rewrote_servers = arm.installed is not None and ".mcp.json" in arm.installed.config_files
+    if rewrote_servers and arm.sources.project and arm.sources.project.servers == project.servers:
+        own_servers |= set(project.servers)  # it wrote what was already there
+    for name, server in project.servers.items():
+        if name in own_servers or _starts_one_of(commands_in(server), arm):
+            return f".mcp.json already has the server {name}"
+    own_hooks = {*arm.own_hooks, *arm.installed_hooks}  # the project's own are marked, so none is left out as shared
+    for command in project.hook_commands:
+        if command in own_hooks or _starts_one_of([command], arm):
+            return f".claude/settings.json already has the hook {command!r:.60}"
+    return None
+
+
+def _starts_one_of(commands: list[str], arm: ProbedArm) -> bool:
+    started = {PurePath(name).name for command in commands for name in shell.installed_tools(command, arm.env)}
+    return not started.isdisjoint(arm.programs)
+
+
+def _in_instructions(arm: ProbedArm, instructions: str) -> list[str]:
+    """Return the arm's own programs and phrases that these instructions hold."""
+    phrases = [phrase for phrase in arm.config.expect if phrase not in arm.baseline.config.expect]
+    added_rules = arm.setup.rules.removeprefix(arm.baseline.setup.rules).strip()
+    if len(added_rules) > _SHORTEST_TELLING_RULES:
+        phrases.append(added_rules)
+    as_commands = [name for name in arm.programs if names_program(instructions, name)]
+    return as_commands + [phrase for phrase in phrases if phrase in instructions]

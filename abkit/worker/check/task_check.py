@@ -11,21 +11,19 @@ from pathlib import Path
 
 import msgspec
 
+from abkit import shell
 from abkit.display import duration
 from abkit.errors import AbkitError
-from abkit.formats.digest import digest
-from abkit.formats.text import MB, write_bytes
-from abkit.progress import Caution, say
-from abkit.worker import shell
-from abkit.worker.files import tree
-from abkit.worker.files.git import git
-from abkit.worker.files.starts import Start
-from abkit.worker.files.workspace import TRUSTED_S
+from abkit.experiment.text import MB, digest, write_bytes
+from abkit.progress import Caution, say, with_notices
+from abkit.worker import tree
+from abkit.worker.command import Exit
+from abkit.worker.git import git
 from abkit.worker.lane import Lane, side_by_side
 from abkit.worker.machine import Machine
-from abkit.worker.process.command import Exit
 from abkit.worker.proof import Proof, proof_from
-from abkit.worker.waiting import with_notices
+from abkit.worker.starts import Start
+from abkit.worker.workspace import TRUSTED_S
 
 REPEATS = 3  # of each trial, for a task that may be flaky
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # the shell's exit codes

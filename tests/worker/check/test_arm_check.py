@@ -5,7 +5,7 @@ import json
 import pytest
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 from abkit.harness.free_check import check
 from abkit.worker.local import open_lanes
 from tests.lookalikes import server

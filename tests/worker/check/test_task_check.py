@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from abkit.errors import AbkitError
-from abkit.formats.experiment import read_experiment
+from abkit.experiment.config import read_experiment
 from abkit.harness.free_check import prove_tasks
 from abkit.worker.check.task_check import judge, proof_of, trial
 from abkit.worker.local import open_lanes

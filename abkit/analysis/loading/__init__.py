@@ -1,1 +1,0 @@
-"""Turn what is stored into a table of runs."""

@@ -1,1 +1,0 @@
-"""Put a comparison into words: why, what to do next, and what weakens it."""

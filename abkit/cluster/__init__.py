@@ -1,0 +1,1 @@
+"""Run an experiment on the workers of a Dask cluster."""

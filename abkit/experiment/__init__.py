@@ -1,0 +1,1 @@
+"""The files that are typed or stored: one module for each."""

@@ -1,1 +1,0 @@
-"""What abkit reads and stores: one module for each kind of file."""

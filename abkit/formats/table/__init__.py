@@ -1,1 +1,0 @@
-"""Tables of runs: results.csv, and the files and DataFrames that users bring."""

@@ -1,1 +1,0 @@
-"""Freeze an experiment's design in its plan, and notice when anything in it changes."""

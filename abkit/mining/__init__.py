@@ -1,0 +1,1 @@
+"""Draft tasks from git history."""

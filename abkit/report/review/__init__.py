@@ -1,1 +1,0 @@
-"""The blind review: what it shows, how it is changed, and its widget."""

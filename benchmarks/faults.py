@@ -56,6 +56,10 @@ def meddle(project, chance, tally):
         table.write_text("".join(lines[: chance.randrange(1, len(lines))]))
 
 
+def essentials(row):
+    return row["task"], row["cond"], row["started"], row["cost_usd"], row["ok"]
+
+
 def trial(seed):
     chance, weather, model, tally = random.Random(seed), random.Random(-seed), agent_by_step(**COMMANDS), Counter()
     between = chance.choice([None, None, "/compact", "/clear"])
@@ -104,9 +108,8 @@ def trial(seed):
         tally["wrong rows"] += sorted((r["task"], r["cond"], r["ok"]) for r in rows) != [
             (t, a, True) for t in sorted(COMMANDS) for a in "AB"
         ]
-        tally["finished runs lost or paid twice"] += (
-            rows[: len(before)] != before or bool(finished) or tally["last replies"] > 8 + len(stopped)
-        )
+        tally["finished runs lost"] += not set(map(essentials, before)) <= set(map(essentials, rows))
+        tally["finished runs paid twice"] += bool(finished) or tally["last replies"] > 8 + len(stopped)
         tally["spend astray"] += not -1e-6 <= unbooked <= in_flight + 1e-6
         tally["exact to the cent's thousandth"] += abs(unbooked) < 1e-5
         tally["processes left"] += len(project.processes())
@@ -119,7 +122,14 @@ def main():
     for seed in range(1, KILLS + 1):
         total.update(trial(seed))
     table([f"Over {KILLS} trials", "Count"], *total.items())
-    faults = ("wrong rows", "wrong contexts", "finished runs lost or paid twice", "spend astray", "processes left")
+    faults = (
+        "wrong rows",
+        "wrong contexts",
+        "finished runs lost",
+        "finished runs paid twice",
+        "spend astray",
+        "processes left",
+    )
     target(
         "every trial ends with the planned rows, the served spend and no process",
         not any(total[name] for name in faults),

@@ -1,7 +1,7 @@
 """Hold one experiment's lanes inside a worker of a cluster, for as long as the harness shows signs of life.
 
 Dask may run a task again, and ours cost money. So every call names the token of one Host, which dies with its process,
-and a Host starts each booking only once.
+and a Host starts each job only once. A *place* names where an attempt ran: the disk, the lane, and that token.
 """
 
 import contextlib
@@ -29,60 +29,6 @@ from abkit.worker.folders import PENDING
 from abkit.worker.local import LocalLanes
 from abkit.worker.protocol import Graded, Installation, Job, Worker
 
-# Keep an experiment's files on a worker's disk, where several workers, and their successors, can share them.
-#
-# A *place* names where an attempt ran: the disk, the lane, and the token of the process that held that lane.
-
-
-class Disk:
-    """One experiment's folder on this machine."""
-
-    def __init__(self, experiment_id: str) -> None:
-        self.folder = folders.make_lanes_folder(Path("cluster", experiment_id))
-        with contextlib.suppress(FileExistsError):  # a link is made whole or not at all
-            (self.folder / "id").symlink_to(uuid.uuid4().hex[:12])
-        self.id = os.readlink(self.folder / "id")
-
-    def bundle(self, key: str) -> Path:
-        return self.folder / f"bundle-{key}"
-
-    def place(self, lane: int, token: str) -> str:
-        return f"{self.id}/{lane}/{token}"
-
-    @contextlib.contextmanager
-    def lanes(self, numbers: Iterable[int], most: int, token: str) -> Iterator[dict[int, int]]:
-        """Lock the first of these lanes that are free, and yield each lock's handle by the lane's number."""
-        locks: dict[int, int] = {}
-        with contextlib.ExitStack() as held:
-            for number in numbers:
-                if len(locks) == most:
-                    break
-                file = held.enter_context(self._lock_file(number).open("a"))
-                if folders.try_lock(file.fileno()):
-                    self._lock_file(number).write_text(token)
-                    locks[number] = file.fileno()
-            yield locks
-
-    def is_over(self, place: str) -> bool:
-        """Return whether all that ran at a place has ended. Its supervisors hold the lane's lock until they have."""
-        _, lane, token = place.split("/")
-        with self._lock_file(int(lane)).open("a+") as file:
-            file.seek(0)
-            return file.read() != token or folders.try_lock(file.fileno())
-
-    def remove_if_unused(self) -> None:
-        """Remove the folder, with the copy of the repository in it, unless a lane is held or a run is kept."""
-        with contextlib.ExitStack() as held, contextlib.suppress(FileNotFoundError):
-            files = [held.enter_context(path.open()) for path in self.folder.glob("lock-*")]
-            if all(folders.try_lock(file.fileno()) for file in files) and not any(
-                self.folder.glob(f"{PENDING}/*.jsonl")
-            ):
-                tree.remove(self.folder)
-
-    def _lock_file(self, lane: int) -> Path:
-        return self.folder / f"lock-{lane}"
-
-
 ENTRY = "call_abkit"  # the name of the function that Dask is given
 _hosts: dict[str, "Host"] = {}  # by token
 _hosts_guard = threading.Lock()
@@ -105,6 +51,50 @@ class Description:
 
     installation: Installation
     model_variables: str | None
+
+
+def answer(request: bytes, archive: bytes | None = None, security: Any = None) -> bytes:
+    """Carry out a pickled request, and return the pickled result or error. Dask itself sees no abkit object."""
+    token, name, arguments = pickle.loads(request)
+    try:
+        if name == "greet":
+            return pickle.dumps(_greet(token, arguments[0], security))
+        if name == "open":
+            arguments = (arguments[0], archive, *arguments[1:])
+        if host := _hosts.get(token):
+            return pickle.dumps(host.serve(name, arguments))
+        raise Away
+    except (AbkitError, Away, Halted) as error:
+        return pickle.dumps(error)
+    except OSError as error:
+        return pickle.dumps(Stopped(f"{error.filename or 'its disk'}: {error.strerror}. Put that right."))
+    except Exception:
+        return pickle.dumps(AbkitError(f"abkit failed there:\n{traceback.format_exc()}"))
+
+
+def _greet(token: str, greeting: Greeting, security: Any) -> bool:
+    """Begin a Host, and return whether this disk has the bundle."""
+    logging.getLogger("distributed.worker").addFilter(_is_not_about_a_heartbeat)
+    keys = [getattr(security, f"tls_{role}_key", None) for role in ("worker", "client", "scheduler")]
+    with _hosts_guard:
+        for earlier in _hosts.values():
+            if earlier.greeting.caller == greeting.caller:
+                earlier.close()
+        host = _hosts[token] = Host(token, greeting, [Path(key) for key in keys if key and os.path.isfile(key)])
+    return host.disk.bundle(greeting.bundle_key).is_dir()
+
+
+def _is_not_about_a_heartbeat(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.INFO or ENTRY not in record.getMessage()
+
+
+@cache
+def code_version() -> str:
+    """Return a hash of abkit's own code. A harness and its workers must have the same, release or not."""
+    package, hashed = Path(__file__).parents[1], hashlib.sha256()
+    for file in sorted(package.rglob("*.py")):
+        hashed.update(os.fsencode(file.relative_to(package)) + file.read_bytes())
+    return hashed.hexdigest()[:12]
 
 
 class Host:
@@ -219,45 +209,49 @@ class Host:
             del _hosts[self.token]
 
 
-def answer(request: bytes, archive: bytes | None = None, security: Any = None) -> bytes:
-    """Carry out a pickled request, and return the pickled result or error. Dask itself sees no abkit object."""
-    token, name, arguments = pickle.loads(request)
-    try:
-        if name == "greet":
-            return pickle.dumps(_greet(token, arguments[0], security))
-        if name == "open":
-            arguments = (arguments[0], archive, *arguments[1:])
-        if host := _hosts.get(token):
-            return pickle.dumps(host.serve(name, arguments))
-        raise Away
-    except (AbkitError, Away, Halted) as error:
-        return pickle.dumps(error)
-    except OSError as error:
-        return pickle.dumps(Stopped(f"{error.filename or 'its disk'}: {error.strerror}. Put that right."))
-    except Exception:
-        return pickle.dumps(AbkitError(f"abkit failed there:\n{traceback.format_exc()}"))
+class Disk:
+    """One experiment's folder on this machine, which several workers, and their successors, can share."""
 
+    def __init__(self, experiment_id: str) -> None:
+        self.folder = folders.make_lanes_folder(Path("cluster", experiment_id))
+        with contextlib.suppress(FileExistsError):  # a link is made whole or not at all
+            (self.folder / "id").symlink_to(uuid.uuid4().hex[:12])
+        self.id = os.readlink(self.folder / "id")
 
-def _greet(token: str, greeting: Greeting, security: Any) -> bool:
-    """Begin a Host, and return whether this disk has the bundle."""
-    logging.getLogger("distributed.worker").addFilter(_is_not_about_a_heartbeat)
-    keys = [getattr(security, f"tls_{role}_key", None) for role in ("worker", "client", "scheduler")]
-    with _hosts_guard:
-        for earlier in _hosts.values():
-            if earlier.greeting.caller == greeting.caller:
-                earlier.close()
-        host = _hosts[token] = Host(token, greeting, [Path(key) for key in keys if key and os.path.isfile(key)])
-    return host.disk.bundle(greeting.bundle_key).is_dir()
+    def bundle(self, key: str) -> Path:
+        return self.folder / f"bundle-{key}"
 
+    def place(self, lane: int, token: str) -> str:
+        return f"{self.id}/{lane}/{token}"
 
-def _is_not_about_a_heartbeat(record: logging.LogRecord) -> bool:
-    return record.levelno > logging.INFO or ENTRY not in record.getMessage()
+    @contextlib.contextmanager
+    def lanes(self, numbers: Iterable[int], most: int, token: str) -> Iterator[dict[int, int]]:
+        """Lock the first of these lanes that are free, and yield each lock's handle by the lane's number."""
+        locks: dict[int, int] = {}
+        with contextlib.ExitStack() as held:
+            for number in numbers:
+                if len(locks) == most:
+                    break
+                file = held.enter_context(self._lock_file(number).open("a"))
+                if folders.try_lock(file.fileno()):
+                    self._lock_file(number).write_text(token)
+                    locks[number] = file.fileno()
+            yield locks
 
+    def is_over(self, place: str) -> bool:
+        """Return whether all that ran at a place has ended. Its supervisors hold the lane's lock until they have."""
+        _, lane, token = place.split("/")
+        with self._lock_file(int(lane)).open("a+") as file:
+            file.seek(0)
+            return file.read() != token or folders.try_lock(file.fileno())
 
-@cache
-def code_version() -> str:
-    """Return a hash of abkit's own code. A harness and its workers must have the same, release or not."""
-    package, hashed = Path(__file__).parents[1], hashlib.sha256()
-    for file in sorted(package.rglob("*.py")):
-        hashed.update(os.fsencode(file.relative_to(package)) + file.read_bytes())
-    return hashed.hexdigest()[:12]
+    def remove_if_unused(self) -> None:
+        """Remove the folder, with the copy of the repository in it, unless a lane is held or a run is kept."""
+        with contextlib.ExitStack() as held, contextlib.suppress(FileNotFoundError):
+            files = [held.enter_context(path.open()) for path in self.folder.glob("lock-*")]
+            is_free = all(folders.try_lock(file.fileno()) for file in files)
+            if is_free and not any(self.folder.glob(f"{PENDING}/*.jsonl")):
+                tree.remove(self.folder)
+
+    def _lock_file(self, lane: int) -> Path:
+        return self.folder / f"lock-{lane}"

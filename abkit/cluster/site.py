@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
 from abkit.claude.payer import Login, Payer
 from abkit.cluster import bundle
-from abkit.cluster.host import Description, Greeting
+from abkit.cluster.host import Greeting
 from abkit.cluster.link import NOT_ENCRYPTED, Link, RemoteWorker, is_exposed
 from abkit.display import count, duration, listing
 from abkit.errors import AbkitError, Stopped
@@ -34,76 +33,18 @@ from abkit.worker.command import Away
 from abkit.worker.local import LocalLanes
 from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Worker
 
-# Decide what every worker must have installed, and say how one departs from that.
-
-
-_MODELS = "a model variable"
-
-
-def of_worker(description: Description) -> Fingerprint:
-    """Return all that must be the same on every worker."""
-    return of_installation(description.installation) | {_MODELS: description.model_variables or ""}
-
-
-def required(local: Session, found: list[Fingerprint]) -> Fingerprint:
-    """Return what is asked of a worker, given what the first ones have.
-
-    Once runs are measured, the plan decides all. Before that, it or else this machine decides the versions. Most of the
-    workers decide the rest, as the harness may be a laptop. The sandbox is required if the plan or any worker has it.
-    """
-    frozen = local.plan.fingerprint if local.plan else {}
-    wanted = {key: Counter(each.get(key, "") for each in found).most_common(1)[0][0] for key in found[0]}
-    if local.has_begun:
-        wanted |= {key: frozen[key] for key in wanted if key in frozen}
-    else:
-        known = frozen or _of_this_machine(local)
-        versions = [CLI_VERSION, *(TOOL_VERSION.format(arm=arm) for arm in local.design.setups)]
-        wanted |= {key: known[key] for key in versions if key in known}
-        if any(each.get(SANDBOX) == "on" for each in (frozen, *found)):
-            wanted[SANDBOX] = "on"
-    return wanted | {_MODELS: local.design.site.inputs().model_variables or ""}
-
-
-def _of_this_machine(local: Session) -> Fingerprint:
-    try:
-        return of_installation(local.design.installation)
-    except AbkitError:  # it need not have Claude Code
-        return {}
-
-
-def require_alike(wanted: Fingerprint, own: Fingerprint) -> None:
-    """Raise an error that says how a worker differs."""
-    differences = []
-    for key in (key for key in own if own[key] != wanted.get(key)):
-        values = f" is {own[key] or 'none'} there, not {wanted.get(key) or 'none'}"
-        differences.append(key + (" differs" if re.fullmatch("[0-9a-f]{12}", own[key]) else values))
-    if differences:
-        raise AbkitError(f"{'; '.join(differences)}. Install the same there, and restart it.")
-
-
-# Read and write cluster.json: the name under which a cluster's workers keep an experiment's runs.
-
-
-class ClusterId(Stored):
-    """The content of cluster.json."""
-
-    format: int = FORMAT
-    id: str = Field(pattern=r"^[0-9a-f]+$")
-
-
-def cluster_id(folder: Path) -> str:
-    """Return the experiment's name, which is made when first asked for. It stays the same if the folder moves."""
-    stored = read_stored(ClusterId, folder / ID_FILE)
-    if stored is None:
-        stored = ClusterId(id=uuid.uuid4().hex)
-        write_stored(folder / ID_FILE, stored)
-    return stored.id
-
-
 LONGEST_LEASE_S = 20.0  # a worker that hears nothing for this long stops its agents
 FIRST_WORKER_S = 60
 ALL_GONE = "Every worker has gone away. Start them again, and run the same command: it resumes."
 _POLL_S = 1
+_MODELS = "a model variable"
+
+
+class ClusterId(Stored):
+    """The content of cluster.json: the name under which workers keep an experiment's runs, even if it moves."""
+
+    format: int = FORMAT
+    id: str = Field(pattern=r"^[0-9a-f]+$")
 
 
 class ClusterSite:
@@ -247,17 +188,18 @@ class ClusterSite:
         for address, info in sorted(workers.items(), key=lambda item: str(item[1]["name"])):
             if address not in self._refusals and (address not in self._links or self._links[address].is_away):
                 caller, lanes = f"{socket.gethostname()} {folder} {address}", min(info["nthreads"], MAX_LANES)
-                greeting = Greeting(cluster_id(folder), caller, lanes, self._lease_s, self._bundle.key)
+                greeting = Greeting(self._id, caller, lanes, self._lease_s, self._bundle.key)
                 links.append(Link(self._client, address, str(info["name"]), greeting))
         self._links |= {link.address: link for link in links}
         return links
 
     def _open(self, link: Link) -> Fingerprint:
+        """Have a worker take its lanes, and return all that must be the same on every worker."""
         if is_exposed(link.address) and not self._insecure:
             raise AbkitError(f"{link.address} {NOT_ENCRYPTED}")
         description = link.open(self._bundle, self._archive)
         self._lanes_of[link] = [RemoteWorker(link, index, next(self._numbers)) for index in range(len(link.places))]
-        return of_worker(description)
+        return of_installation(description.installation) | {_MODELS: description.model_variables or ""}
 
     def _admit_newcomers(self) -> None:
         while not self._closed.wait(_POLL_S):
@@ -293,7 +235,8 @@ class ClusterSite:
                     say(Caution(f"worker {link.name} does not answer."))
                 self._forget(link)
             except AbkitError as error:
-                self._refusals[link.address] = refusal = f"worker {link.name} is refused: {self._at_home(error)}"
+                reason = bundle.with_own_paths(str(error), self._local.experiment)
+                self._refusals[link.address] = refusal = f"worker {link.name} is refused: {reason}"
                 refusals.append(refusal)
                 self._forget(link)
         if results or self._admitted:
@@ -308,9 +251,12 @@ class ClusterSite:
         if self._links.get(link.address) is link:
             del self._links[link.address]
 
-    def _at_home(self, error: AbkitError) -> str:
-        """Return a worker's message with the user's own experiment.toml in place of the worker's copy."""
-        return bundle.with_own_paths(str(error), self._local.experiment)
+    @cached_property
+    def _id(self) -> str:
+        file = self._local.experiment.folder / ID_FILE
+        if (stored := read_stored(ClusterId, file)) is None:
+            write_stored(file, stored := ClusterId(id=uuid.uuid4().hex))
+        return stored.id
 
     @cached_property
     def _bundle(self) -> bundle.Bundle:
@@ -323,6 +269,38 @@ class ClusterSite:
     @cached_property
     def _packed(self) -> bytes:
         return bundle.pack(self._local.experiment, self._lanes.starts, self._lanes.folder / "bundle")
+
+
+def required(local: Session, found: list[Fingerprint]) -> Fingerprint:
+    """Return what is asked of a worker, given what the first ones have.
+
+    Once runs are measured, the plan decides all. Before that, it or else this machine decides the versions. Most of the
+    workers decide the rest, as the harness may be a laptop. The sandbox is required if the plan or any worker has it.
+    """
+    frozen = local.plan.fingerprint if local.plan else {}
+    wanted = {key: Counter(each.get(key, "") for each in found).most_common(1)[0][0] for key in found[0]}
+    if local.has_begun:
+        wanted |= {key: frozen[key] for key in wanted if key in frozen}
+    else:
+        try:
+            known = frozen or of_installation(local.design.installation)
+        except AbkitError:  # this machine need not have Claude Code
+            known = {}
+        versions = [CLI_VERSION, *(TOOL_VERSION.format(arm=arm) for arm in local.design.setups)]
+        wanted |= {key: known[key] for key in versions if key in known}
+        if any(each.get(SANDBOX) == "on" for each in (frozen, *found)):
+            wanted[SANDBOX] = "on"
+    return wanted | {_MODELS: local.design.site.inputs().model_variables or ""}
+
+
+def require_alike(wanted: Fingerprint, own: Fingerprint) -> None:
+    """Raise an error that says how a worker differs."""
+    differences = []
+    for key in (key for key in own if own[key] != wanted.get(key)):
+        values = f" is {own[key] or 'none'} there, not {wanted.get(key) or 'none'}"
+        differences.append(key + (" differs" if re.fullmatch("[0-9a-f]{12}", own[key]) else values))
+    if differences:
+        raise AbkitError(f"{'; '.join(differences)}. Install the same there, and restart it.")
 
 
 def _faults_in(check: Check) -> list[str]:

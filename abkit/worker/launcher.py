@@ -1,4 +1,4 @@
-"""Start commands under supervisors, and stop them all at once."""
+"""Start commands under supervisors, keep an arm's proxy listening beside its agent, and stop them all at once."""
 
 import contextlib
 import pickle
@@ -24,6 +24,14 @@ from abkit.worker.supervisor import end_marked, started_at
 
 RESULT_GRACE_S = 10.0  # a CLI that has printed its result gets this long to exit
 
+HOST = "127.0.0.1"
+PROXY_START_S = 180
+# Ends the proxy's process group once its shell has gone, as it does if even the supervisor is killed.
+PROXY_WATCHDOG = "(while kill -0 $$; do sleep 1; done; kill -9 0) >/dev/null 2>&1 &\n"
+_PORTS = range(20_000, 32_000)  # below those that the system gives to outgoing connections
+_LANES_APART = 64
+_SLOW_START_S = 20
+
 
 @dataclass
 class Running:
@@ -38,6 +46,7 @@ class Running:
     ended: Exit | None = None
 
     def has_ended(self) -> bool:
+        """Return whether the command has ended, without waiting."""
         return bool(self.ended or select.select([self.answer], [], [], 0)[0])
 
     def wait(self) -> Exit:
@@ -94,7 +103,12 @@ class Launcher:
             assert process.stdin and process.stdout
             since = started_at(process.pid)
             running = Running(process.stdin, process.stdout, mark, command.cwd, since, self._scrubber)
-            self._send(order, process.stdin)
+            with self._guard:
+                if self._is_halted:
+                    raise Halted
+                process.stdin.write(pickle.dumps(order))
+                process.stdin.flush()
+                self._pipes.add(process.stdin)
             try:
                 yield running
             finally:
@@ -109,26 +123,6 @@ class Launcher:
             for pipe in self._pipes:
                 with contextlib.suppress(OSError):
                     pipe.close()
-
-    def _send(self, order: Order, pipe: IO[bytes]) -> None:
-        with self._guard:
-            if self._is_halted:
-                raise Halted
-            pipe.write(pickle.dumps(order))
-            pipe.flush()
-            self._pipes.add(pipe)
-
-
-# Run an arm's proxy beside the agent.
-
-
-HOST = "127.0.0.1"
-PROXY_START_S = 180
-# Ends the proxy's process group once its shell has gone, as it does if even the supervisor is killed.
-PROXY_WATCHDOG = "(while kill -0 $$; do sleep 1; done; kill -9 0) >/dev/null 2>&1 &\n"
-_PORTS = range(20_000, 32_000)  # below those that the system gives to outgoing connections
-_LANES_APART = 64
-_SLOW_START_S = 20
 
 
 class ProxyFailed(Exception):

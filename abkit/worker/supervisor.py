@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 MARK = "ABKIT_SUPERVISOR"  # a variable that every process of one command inherits
 INTERRUPT_GRACE_S = 5
 KEPT_BYTES = 500_000  # of each end of a log
+_SWEEPS = 20  # a process may start another while it is being killed
 _LAUNCHER = 0  # standard input
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -194,11 +195,8 @@ class Supervisor:
         if self.child.poll() is None:
             self._signal(signal.SIGKILL)
         may_go_on = self.command.may_linger and self.ending is Ending.BY_ITSELF
-        if self.command.sandboxed or may_go_on:  # the sandbox ends its own processes
-            return
-
-        mark = (MARK, self.command.env[MARK])
-        end_marked(mark, self.command.cwd, started_at(os.getpid()), descendants_too=True)
+        if not (self.command.sandboxed or may_go_on):  # the sandbox ends its own processes
+            end_marked((MARK, self.command.env[MARK]), self.command.cwd, started_at(os.getpid()), descendants_too=True)
 
     def _save_session(self, order: SessionOrder) -> None:
         """Move the session's log out of Claude Code's folder, which may be the user's own, and scrub a copy."""
@@ -223,30 +221,8 @@ class Supervisor:
             save_snapshot(Path(order.start), workspace, Path(order.archive), order.commit, self.order.secrets)
 
 
-def _act_as_if_the_launcher_had_gone(*_: object) -> None:
-    os.dup2(os.open(os.devnull, os.O_RDONLY), _LAUNCHER)
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
-
-
-if __name__ == "__main__":
-    with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):  # the launcher has gone
-        ended = Supervisor(pickle.load(sys.stdin.buffer)).run()
-        with open(1, "wb", closefd=False) as answer:
-            pickle.dump(ended, answer)
-
-
-# End the processes that a command left behind, however far they have detached.
-
-
-_SWEEPS = 20  # a process may start another while it is being killed
-
-
 def end_marked(mark: tuple[str, str], cwd: str, since: float, descendants_too: bool = False) -> None:
-    """Kill the processes of the command that started in `cwd` at `since`.
+    """Kill the processes of the command that started in `cwd` at `since`, however far they have detached.
 
     They carry `mark`, a variable and its value, in their environment. macOS hides that, so there an orphan is known by
     its working folder and its age.
@@ -260,7 +236,12 @@ def end_marked(mark: tuple[str, str], cwd: str, since: float, descendants_too: b
             with contextlib.suppress(psutil.Error):
                 if mark in environment.items() or (not environment and _is_orphan_of(process, cwd, since)):
                     found += [process, *process.children(recursive=True)]
-        if not _kill(found):
+        was_alive = False
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                was_alive |= process.status() != psutil.STATUS_ZOMBIE
+                process.kill()
+        if not was_alive:
             return
         time.sleep(0.02)
 
@@ -277,13 +258,17 @@ def _is_orphan_of(process: "psutil.Process", cwd: str, since: float) -> bool:
     return is_new_orphan and Path(process.cwd()).is_relative_to(cwd)
 
 
-def _kill(processes: "list[psutil.Process]") -> bool:
-    """Kill these processes, and return whether any was still alive."""
-    import psutil
+def _act_as_if_the_launcher_had_gone(*_: object) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _LAUNCHER)
 
-    was_alive = False
-    for process in processes:
-        with contextlib.suppress(psutil.Error):
-            was_alive |= process.status() != psutil.STATUS_ZOMBIE
-            process.kill()
-    return was_alive
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(option, value, 0, 0, 0)
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):  # the launcher has gone
+        ended = Supervisor(pickle.load(sys.stdin.buffer)).run()
+        with open(1, "wb", closefd=False) as answer:
+            pickle.dump(ended, answer)

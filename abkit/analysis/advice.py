@@ -1,28 +1,165 @@
-"""Say why a verdict was given, and what to do next."""
+"""Put a verdict in words: why it was given, which arm to use, and what would settle an open question."""
 
 import math
 import shlex
 from bisect import bisect_left
-from typing import NamedTuple
 
 import numpy as np
 
-from abkit.analysis.comparison import Comparison, must_turn_off
-from abkit.analysis.evidence import Evidence, Losses
-from abkit.analysis.judge import Judge
+from abkit.analysis.comparison import Advice, Comparison, must_turn_off
+from abkit.analysis.evidence import Evidence
 from abkit.display import change, count, dollars, listing, percent, points, span
 from abkit.stats.estimate import MIN_PAIRS, MIN_TASKS, Interval
 from abkit.stats.forecast import GOOD_CHANCE, chance_with_more
 from abkit.stats.sequential import EXTENSION_SHARE, extension_level
-from abkit.stats.verdict_rule import pairs_to_keep
-
-# Say how many more tasks, and dollars, would turn "we don't know" into an answer.
-
+from abkit.stats.verdict_rule import LEAVE_OFF, OPEN, pairs_to_keep
 
 _MORE_TASKS = (6, 12, 18, 24, 36, 48, 72, 100, 150, 200, 300, 500)
+_NOT_NO_EFFECT = "That is not the same as no effect."
+_FOLLOW_UPS_UNTESTED = "No step went on from the agent's own work, so clearing before a follow-up is untested."
+
+ONLY_A_SUBSET = Advice(
+    "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none.",
+    detail="For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`.",
+)
 
 
-def to_settle(comparison: Comparison) -> str:
+def explain(comparison: Comparison) -> Advice:
+    """Return the advice for a verdict on evidence that has no fault."""
+    reason, stay = comparison.reason, f"Stay on {comparison.baseline} meanwhile."
+    if reason == "saves":
+        return _keep(comparison)
+    if reason == "saves_in_scope":
+        return _use_in_scope(comparison)
+    if reason in LEAVE_OFF:
+        return _leave_off(comparison)
+    if reason in OPEN:
+        return _still_open(comparison)._replace(use=stay).adding(_to_settle(comparison))
+    if reason == "lost_runs":
+        return _lost_runs(comparison)._replace(use=stay)
+    if reason == "missing_costs":
+        runs = count(comparison.evidence.unknown.sum(), "run")
+        why = f"The answer changes with the cost of {runs}, which is unknown."
+        return Advice(why, stay, "Fill in those costs, or repeat those runs.")
+    if reason == "baseline_fails":
+        return Advice(
+            f"No run of the baseline, {comparison.baseline}, succeeded, so it has no cost per successful task.",
+            detail="Check the tasks and their verify command with `abkit tasks check`.",
+        )
+    return _too_few_runs(comparison)
+
+
+def unfinished(evidence: Evidence) -> Advice:
+    """Return the advice for runs that have not reached a look that decides."""
+    if evidence.plan is None:
+        return Advice(
+            "These runs were loaded from an experiment that was unfinished, and early figures mislead.",
+            detail="Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look.",
+        )
+    planned = 2 * evidence.plan.target
+    return Advice(
+        f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead.",
+        detail="Run `abkit collect` again to finish it. A verdict comes only at a planned look.",
+    )
+
+
+def for_all(ranked: list[Comparison]) -> str:
+    """Return the one thing to do about several treatments, which come with the best first."""
+    best = ranked[0]
+    if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
+        return f"Turn {listing(turn_off)} off, and go back to {best.baseline}."
+    if len(kept := [each.treatment for each in ranked if each.verdict == "keep"]) > 1:
+        turn_on = f"Use {best.treatment} only to {best.limit}" if best.limit else f"Turn {best.treatment} on"
+        how = f" with `abkit rollout --treatment {shlex.quote(best.treatment)}`" if best.evidence.plan else ""
+        command = f"`abkit init --tool {shlex.quote('+'.join(kept))}`"
+        together = f"with {command}" if best.evidence.plan else f"in one arm, as {command} does for presets"
+        alone = f"{turn_on}{how}, and no other: it saved most. Savings do not add up, so test them together {together}."
+        return f"{alone} {best.advice.detail}".strip()
+    if best.verdict == "keep" or best.scope:
+        return best.next_step
+    undecided = next((each for each in ranked if each.verdict == "unknown"), None)
+    if undecided is None:
+        return f"Stay on {best.baseline}."
+    return f"Stay on {best.baseline} meanwhile, and decide on {undecided.treatment} first. {undecided.advice.detail}"
+
+
+def _keep(comparison: Comparison) -> Advice:
+    cost, (before, after) = comparison.deciding_ratio, comparison.success_rates
+    per_run = (cost.estimate or 1) * after / before
+    worst_drop = -(comparison.success_delta.low or 0)
+    if per_run > before / after:
+        success = f"mostly because more runs succeeded: the cost of a run {_direction(per_run)}"
+    elif worst_drop > 0:
+        success = f"and any drop in success is under {math.ceil(100 * worst_drop)} points"
+    else:
+        success = "and success rose"
+
+    if comparison.limit:
+        use = f"{comparison.limit.capitalize()}. {_FOLLOW_UPS_UNTESTED} `abkit rollout` says how."
+    elif comparison.evidence.plan:
+        use = f"Turn {comparison.treatment} on: `abkit rollout` prints the patch that gives it to everyone."
+    else:
+        use = f"Turn {comparison.treatment} on."
+    return Advice(
+        f"Cost per successful task {_moved(cost)}, {success}.{_if_unproven(cost)}",
+        f"{use} Measure again when the model, the CLI or the tool changes.",
+    )
+
+
+def _use_in_scope(comparison: Comparison) -> Advice:
+    kinds, cost = listing(comparison.scope, most=len(comparison.scope)), comparison.ratio_in_scope
+    why = f"On tasks of the kind {kinds}, cost per successful task {_moved(cost)}.{_if_unproven(cost)}"
+    if overall := comparison.deciding_ratio.estimate:
+        why += f" Over all tasks the change is {change(overall)}."
+    use = comparison.limit.capitalize() or f"Use {comparison.treatment}"
+    return Advice(
+        why,
+        f"{use} only for that kind of work: {kinds}. This scope was chosen from the data, "
+        "which flatters it, so confirm it with `abkit followup`.",
+    )
+
+
+def _leave_off(comparison: Comparison) -> Advice:
+    use = f"Leave {comparison.treatment} off, and stay on {comparison.baseline}."
+    if comparison.reason == "success_drops":
+        success = comparison.success_delta
+        drop = points(success.estimate).lstrip("−")
+        why = f"Success dropped by {drop} points ({points(success.low)} to {points(success.high)})."
+        return Advice(why, use, "A saving does not make up for work left undone.")
+    if comparison.reason == "costs_more":
+        finding = f"{comparison.treatment} costs more{' on these tasks' if comparison.rests_on_these_tasks else ''}"
+    else:
+        finding = f"any saving is under the {percent(comparison.decision.min_saving)} that would be worth it"
+    return Advice(f"Cost per successful task {_moved(comparison.deciding_ratio)}: {finding}.", use)
+
+
+def _still_open(comparison: Comparison) -> Advice:
+    cost, evidence = comparison.deciding_ratio, comparison.evidence
+    if comparison.reason == "success_unproven":
+        worst_drop = points(comparison.success_delta.low).lstrip("−")
+        doubt = f"a drop in success of up to {worst_drop} points is not ruled out"
+        return Advice(f"Cost per successful task {_moved(cost)}, but {doubt}.")
+    if comparison.reason == "saves_on_these_tasks":
+        reach = f"the change could be anywhere from {span(cost)}" if cost.low else "so few say nothing"
+        return Advice(
+            f"On the tasks that were run, cost per successful task {_direction(comparison.cost_ratio.estimate or 1)}. "
+            f"But a tool's effect differs by task, and for new tasks like these {reach}."
+        )
+    if cost.low is None or cost.high is None:
+        cause = "the runs have too few successes, or no variation"
+        if len(evidence.sample.steps) < MIN_TASKS:
+            cause = f"that takes {MIN_TASKS} {evidence.unit}s"
+        return Advice(f"The change in cost has no interval: {cause}. {_NOT_NO_EFFECT}")
+    bill = 100 * (comparison.arms[comparison.baseline].cost_per_success or 0)
+    best, worst = dollars(bill * (cost.low - 1), signed=True), dollars(bill * (cost.high - 1), signed=True)
+    return Advice(
+        f"The change in cost per successful task could be anywhere from {span(cost)}. {_NOT_NO_EFFECT}",
+        detail=f"Per 100 successful tasks, {comparison.treatment} could change the bill by anything "
+        f"from {best} to {worst}.",
+    )
+
+
+def _to_settle(comparison: Comparison) -> str:
     """Return a sentence with the price of an extension that would probably decide, if new tasks are like these."""
     sample, plan = comparison.evidence.sample, comparison.evidence.plan
     alpha = extension_level(plan) if plan else EXTENSION_SHARE * comparison.alpha
@@ -53,147 +190,26 @@ def to_settle(comparison: Comparison) -> str:
     return f"{said}. {step}, which runs {count(pairs, 'pair')} for about {dollars(pairs * pair_usd)}."
 
 
-_NOT_NO_EFFECT = "That is not the same as no effect."
-_FOLLOW_UPS_UNTESTED = "No step went on from the agent's own work, so clearing before a follow-up is untested."
-
-
-class Advice(NamedTuple):
-    """The two passages that go with a verdict."""
-
-    why: str
-    next_step: str
-
-
-ONLY_A_SUBSET = Advice(
-    "These are only some of the experiment's runs, and its plan gives a verdict on all of them or none.",
-    "For an exploratory verdict on these alone, drop the plan first with `runs.attrs.clear()`.",
-)
-
-
-def unfinished(evidence: Evidence) -> Advice:
-    """Return the advice for runs that have not reached a look that decides."""
-    if evidence.plan is None:
-        return Advice(
-            "These runs were loaded from an experiment that was unfinished, and early figures mislead.",
-            "Run `abkit collect` to finish it, then load it again. A verdict comes only at a planned look.",
-        )
-    planned = 2 * evidence.plan.target
-    return Advice(
-        f"The experiment is unfinished, with {len(evidence.recorded)} of {planned} runs, and early figures mislead.",
-        "Run `abkit collect` again to finish it. A verdict comes only at a planned look.",
-    )
-
-
-def explain(comparison: Comparison, judge: Judge) -> Advice:
-    """Return the advice for a comparison that this judge has ruled on."""
-    if judge.fault:
-        return Advice(judge.fault.cause, judge.fault.fix)
-    if comparison.reason == "lost_runs":
-        return _lost_runs(comparison, judge.losses)
-    by_reason = {
-        "too_few_runs": _too_few_runs,
-        "baseline_fails": _baseline_fails,
-        "missing_costs": _missing_costs,
-        "saves": _saves,
-        "saves_in_scope": _saves_in_scope,
-        "success_unproven": _success_unproven,
-        "saves_on_these_tasks": _saves_on_these_tasks,
-        "success_drops": _success_drops,
-        "costs_more": _costs_more,
-        "saves_too_little": _saves_too_little,
-        "too_wide": _too_wide,
-    }
-    return by_reason[comparison.reason](comparison)
-
-
-def for_all(ranked: list[Comparison]) -> str:
-    """Return the one thing to do about several treatments, which come with the best first."""
-    best = ranked[0]
-    if turn_off := [each.treatment for each in ranked if must_turn_off(each.dates)]:
-        return f"Turn {listing(turn_off)} off, and go back to {best.baseline}."
-    if len(kept := [each.treatment for each in ranked if each.verdict == "keep"]) > 1:
-        turn_on = f"Use {best.treatment} only to {best.limit}" if best.limit else f"Turn {best.treatment} on"
-        how = f" with `abkit rollout --treatment {shlex.quote(best.treatment)}`" if best.evidence.plan else ""
-        command = f"`abkit init --tool {shlex.quote('+'.join(kept))}`"
-        together = f"with {command}" if best.evidence.plan else f"in one arm, as {command} does for presets"
-        alone = f"{turn_on}{how}, and no other: it saved most. Savings do not add up, so test them together {together}."
-        return f"{alone} {beyond_advice(best)}".strip()
-    if best.verdict == "keep" or best.scope:
-        return best.next_step
-    undecided = next((each for each in ranked if each.verdict == "unknown"), None)
-    if undecided is None:
-        return f"Stay on {best.baseline}."
-    return f"{_stay(best)}, and decide on {undecided.treatment} first. {beyond_advice(undecided)}"
-
-
-def beyond_advice(comparison: Comparison) -> str:
-    """Return the next step less what it says to use, which leaves what would settle it, and any dollars a month."""
-    said = comparison.next_step
-    for instruction in (
-        f"{_stay(comparison)}.",
-        _turn_on(comparison),
-        _use_in_scope(comparison),
-        _leave_off(comparison),
-    ):
-        said = said.removeprefix(instruction)
-    return said.strip()
-
-
-def _too_few_runs(comparison: Comparison) -> Advice:
-    pairs = comparison.evidence.sample.pairs if comparison.tasks else 0
-    if pairs >= MIN_PAIRS:
-        return _too_few_conversations(comparison)
-    verb = "is" if pairs == 1 else "are"
-    needed = pairs_to_keep(comparison.decision.success_margin, comparison.alpha)
-    return Advice(
-        f"There {verb} only {count(pairs, 'complete pair')}, and a verdict needs {MIN_PAIRS}.",
-        f"Collect more: to keep a tool takes at least {needed} pairs, best each on a task of its own.",
-    )
-
-
-def _too_few_conversations(comparison: Comparison) -> Advice:
-    evidence = comparison.evidence
-    rename = "" if evidence.plan else " If the column conversation means something else, rename it."
-    return Advice(
-        f"There are only {evidence.size}. Tasks that share a context count as one, and a verdict needs {MIN_TASKS}.",
-        f"Collect more conversations.{rename}",
-    )
-
-
-def _baseline_fails(comparison: Comparison) -> Advice:
-    return Advice(
-        f"No run of the baseline, {comparison.baseline}, succeeded, so it has no cost per successful task.",
-        "Check the tasks and their verify command with `abkit tasks check`.",
-    )
-
-
-def _missing_costs(comparison: Comparison) -> Advice:
-    return Advice(
-        f"The answer changes with the cost of {count(comparison.evidence.unknown.sum(), 'run')}, which is unknown.",
-        f"{_stay(comparison)}. Fill in those costs, or repeat those runs.",
-    )
-
-
-def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
-    runs_of, stay = comparison.evidence.per_arm, _stay(comparison)
+def _lost_runs(comparison: Comparison) -> Advice:
+    losses, runs_of = comparison.evidence.losses, comparison.evidence.per_arm
     if comparison.evidence.is_partial:
         unmatched = comparison.evidence.unmatched
         return Advice(
             f"{comparison.treatment} has no run of {listing(list(unmatched.index))}: {percent(unmatched.sum())} of "
             "the baseline's spend. What it saves on the other tasks may not hold there.",
-            f"{stay}. Run {comparison.treatment} on those tasks too.",
+            detail=f"Run {comparison.treatment} on those tasks too.",
         )
     if len(losses.doubted):
         return Advice(
             f"The answer depends on {runs_of(losses.doubted)} whose grade is in doubt: "
             "the agent may have bent the check or fetched the solution, or the API may have failed behind a proxy.",
-            f"{stay}. Read those runs' diffs and verify logs. Then mend or drop those tasks, and measure again.",
+            detail="Read those runs' diffs and verify logs. Then mend or drop those tasks, and measure again.",
         )
     if len(losses.retried):
         return Advice(
             f"Calls to the API failed mostly in one arm, so its set-up may be the cause. The answer does not hold if "
             f"those tries count as failures: {runs_of(losses.retried)}.",
-            f"{stay}. Find the cause in the transcripts under void/, and measure again.",
+            detail="Find the cause in the transcripts under void/, and measure again.",
         )
     why = ["The answer depends on runs that one arm lacks, and they may be missing because of how they ended."]
     if len(losses.lost):
@@ -201,128 +217,25 @@ def _lost_runs(comparison: Comparison, losses: Losses) -> Advice:
     if len(losses.extra):
         why.append(f"Repeated in one arm only: {runs_of(losses.extra)}.")
     return Advice(
-        " ".join(why), f"{stay}. Add the missing runs, failures included, with what they cost, or run them again."
+        " ".join(why), detail="Add the missing runs, failures included, with what they cost, or run them again."
     )
 
 
-def _saves(comparison: Comparison) -> Advice:
-    worst_drop = -(comparison.success_delta.low or 0)
-    held = f"any drop in success is under {math.ceil(100 * worst_drop)} points" if worst_drop > 0 else "success rose"
-    why = f"{_cost_moved(comparison)}, {_through_success(comparison) or f'and {held}'}."
+def _too_few_runs(comparison: Comparison) -> Advice:
+    evidence = comparison.evidence
+    pairs = evidence.sample.pairs if comparison.tasks else 0
+    if pairs >= MIN_PAIRS:
+        rename = "" if evidence.plan else " If the column conversation means something else, rename it."
+        return Advice(
+            f"There are only {evidence.size}. "
+            f"Tasks that share a context count as one, and a verdict needs {MIN_TASKS}.",
+            detail=f"Collect more conversations.{rename}",
+        )
+    needed = pairs_to_keep(comparison.decision.success_margin, comparison.alpha)
     return Advice(
-        " ".join([why, *_if_unproven(comparison.deciding_ratio)]),
-        _turn_on(comparison),
+        f"There {'is' if pairs == 1 else 'are'} only {count(pairs, 'complete pair')}, and a verdict needs {MIN_PAIRS}.",
+        detail=f"Collect more: to keep a tool takes at least {needed} pairs, best each on a task of its own.",
     )
-
-
-def _through_success(comparison: Comparison) -> str:
-    """Return a clause if most of a saving comes from more successes, and not from cheaper runs."""
-    before, after = comparison.success_rates
-    per_success = comparison.deciding_ratio.estimate or 1
-    per_run = per_success * after / before
-    if per_run <= before / after:
-        return ""
-    return f"mostly because more runs succeeded: the cost of a run {_direction(per_run)}"
-
-
-def _saves_in_scope(comparison: Comparison) -> Advice:
-    kinds, cost = listing(comparison.scope, most=len(comparison.scope)), comparison.ratio_in_scope
-    why = [f"On tasks of the kind {kinds}, cost per successful task {_moved(cost)}.", *_if_unproven(cost)]
-    if overall := comparison.deciding_ratio.estimate:
-        why.append(f"Over all tasks the change is {change(overall)}.")
-    return Advice(" ".join(why), _use_in_scope(comparison))
-
-
-def _saves_on_these_tasks(comparison: Comparison) -> Advice:
-    new = comparison.cost_ratio_new_tasks
-    reach = f"the change could be anywhere from {span(new)}" if new.low else "so few say nothing"
-    return Advice(
-        f"On the tasks that were run, cost per successful task {_direction(comparison.cost_ratio.estimate or 1)}. "
-        f"But a tool's effect differs by task, and for new tasks like these {reach}.",
-        f"{_stay(comparison)}. {to_settle(comparison)}",
-    )
-
-
-def _success_unproven(comparison: Comparison) -> Advice:
-    worst_drop = points(comparison.success_delta.low).lstrip("−")
-    return Advice(
-        f"{_cost_moved(comparison)}, but a drop in success of up to {worst_drop} points is not ruled out.",
-        f"{_stay(comparison)}. {to_settle(comparison)}",
-    )
-
-
-def _success_drops(comparison: Comparison) -> Advice:
-    success = comparison.success_delta
-    drop = points(success.estimate).lstrip("−")
-    return Advice(
-        f"Success dropped by {drop} points ({points(success.low)} to {points(success.high)}).",
-        f"{_leave_off(comparison)} A saving does not make up for work left undone.",
-    )
-
-
-def _costs_more(comparison: Comparison) -> Advice:
-    where = " on these tasks" if comparison.rests_on_these_tasks else ""
-    return Advice(f"{_cost_moved(comparison)}: {comparison.treatment} costs more{where}.", _leave_off(comparison))
-
-
-def _saves_too_little(comparison: Comparison) -> Advice:
-    worth = percent(comparison.decision.min_saving)
-    return Advice(
-        f"{_cost_moved(comparison)}: any saving is under the {worth} that would be worth it.", _leave_off(comparison)
-    )
-
-
-def _too_wide(comparison: Comparison) -> Advice:
-    cost = comparison.deciding_ratio
-    if cost.low is None or cost.high is None or cost.estimate is None:
-        return _no_interval(comparison)
-    bill = 100 * (comparison.arms[comparison.baseline].cost_per_success or 0)
-    best, worst = dollars(bill * (cost.low - 1), signed=True), dollars(bill * (cost.high - 1), signed=True)
-    return Advice(
-        f"The change in cost per successful task could be anywhere from {span(cost)}. {_NOT_NO_EFFECT}",
-        f"{_stay(comparison)}. Per 100 successful tasks, {comparison.treatment} could change the bill by anything "
-        f"from {best} to {worst}. {to_settle(comparison)}",
-    )
-
-
-def _no_interval(comparison: Comparison) -> Advice:
-    if len(comparison.evidence.sample.steps) < MIN_TASKS:
-        cause = f"that takes {MIN_TASKS} {comparison.evidence.unit}s"
-    else:
-        cause = "the runs have too few successes, or no variation"
-    return Advice(
-        f"The change in cost has no interval: {cause}. {_NOT_NO_EFFECT}",
-        f"{_stay(comparison)}. {to_settle(comparison)}",
-    )
-
-
-def _turn_on(comparison: Comparison) -> str:
-    again = "Measure again when the model, the CLI or the tool changes."
-    if comparison.limit:
-        return f"{comparison.limit.capitalize()}. {_FOLLOW_UPS_UNTESTED} `abkit rollout` says how. {again}"
-    how = ": `abkit rollout` prints the patch that gives it to everyone" if comparison.evidence.plan else ""
-    return f"Turn {comparison.treatment} on{how}. {again}"
-
-
-def _use_in_scope(comparison: Comparison) -> str:
-    kinds = listing(comparison.scope, most=len(comparison.scope))
-    use = comparison.limit.capitalize() or f"Use {comparison.treatment}"
-    return (
-        f"{use} only for that kind of work: {kinds}. This scope was chosen from the data, "
-        "which flatters it, so confirm it with `abkit followup`."
-    )
-
-
-def _stay(comparison: Comparison) -> str:
-    return f"Stay on {comparison.baseline} meanwhile"
-
-
-def _leave_off(comparison: Comparison) -> str:
-    return f"Leave {comparison.treatment} off, and stay on {comparison.baseline}."
-
-
-def _cost_moved(comparison: Comparison) -> str:
-    return f"Cost per successful task {_moved(comparison.deciding_ratio)}"
 
 
 def _moved(cost: Interval) -> str:
@@ -335,5 +248,5 @@ def _direction(ratio: float) -> str:
     return "came out the same" if size == percent(0) else f"{direction} {size}"
 
 
-def _if_unproven(cost: Interval) -> list[str]:
-    return [] if cost.below(1) else ["No saving is proven, but any rise is within what you accept."]
+def _if_unproven(cost: Interval) -> str:
+    return "" if cost.below(1) else " No saving is proven, but any rise is within what you accept."

@@ -1,10 +1,10 @@
-"""The result of comparing two arms, and the figures in it."""
+"""The result of comparing two arms: its verdict, figures and words, and how it stands against earlier dates."""
 
 import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,47 @@ from abkit.stats import estimate
 from abkit.stats.estimate import BASELINE, TREATMENT, Interval, Paired, Sample, paired
 from abkit.stats.verdict_rule import LEAVE_OFF, Reason, Verdict
 
-# One date's figures in a series of experiments, and the sentences that set it against the date before.
+
+class Advice(NamedTuple):
+    """The words that go with a verdict."""
+
+    why: str = ""
+    use: str = ""  # which arm to use from now on
+    detail: str = ""  # the rest of the next step, such as what would settle it
+
+    def adding(self, sentences: str) -> "Advice":
+        """Return the advice with these sentences at the end of its next step."""
+        return self._replace(detail=f"{self.detail} {sentences}".strip())
+
+
+@dataclass(frozen=True)
+class ArmSummary:
+    """One arm's totals, and the quartiles of its cost per run. What cannot be computed is None."""
+
+    runs: int
+    successes: int | None
+    total_cost_usd: float | None
+    cost_per_success: float | None
+    q1: float | None
+    median: float | None
+    q3: float | None
+
+
+@dataclass(frozen=True)
+class TaskEffect:
+    """The treatment's effect on one task, and that task's weight in the overall result."""
+
+    task: str
+    cost_ratio: Interval
+    share: float  # of the baseline's spend
+    ratio_without: float | None  # the overall ratio with this task left out
+
+
+@dataclass(frozen=True)
+class MonthlyChange(Interval):
+    """The change in a team's bill, in dollars a month, and the share of the bill that it applies to, if known."""
+
+    tested_share: float | None = None
 
 
 @dataclass(frozen=True)
@@ -57,85 +97,6 @@ class AtDate:
         )
 
 
-def with_span(ratio: Interval) -> str:
-    """Return a ratio as a change with its interval, such as "−20% (−25% to −10%)"."""
-    return "n/a" if ratio.estimate is None else f"{change(ratio.estimate)} ({span(ratio)})"
-
-
-def verdict_changes(dates: list[AtDate]) -> str:
-    """Return a sentence on when the verdict changed, or nothing. A date with unsound evidence changes nothing."""
-    judged = [each for each in dates if each.is_sound]
-    turns = [next(same) for _, same in groupby(judged, key=lambda each: each.title)]
-    if len(turns) < 2:
-        return ""
-    later = listing([f"to “{each.title}” on {each.date}" for each in turns[1:]], len(turns))
-    return f"The verdict was “{turns[0].title}” on {turns[0].date}, and changed {later}."
-
-
-def must_turn_off(dates: list[AtDate]) -> bool:
-    """Return whether the latest sound verdict is to leave off a tool that an earlier one said to use."""
-    reasons = [each.reason for each in dates if each.is_sound]
-    return bool(reasons) and reasons[-1] in LEAVE_OFF and not {"saves", "saves_in_scope"}.isdisjoint(reasons)
-
-
-def whether_moved(earlier: AtDate, later: AtDate) -> str:
-    """Return whether the effect has moved since the date before, and at the last date also since the first."""
-    since_last = _move(earlier, later, later.shift)
-    return f"{_move(later.first, later, later.shift_since_first)} {since_last}" if later.first else since_last
-
-
-def _move(earlier: AtDate, later: AtDate, shift: Interval) -> str:
-    if shift.low is None:
-        return f"These runs cannot say whether the effect has moved since {earlier.date}."
-    effects = f"from {change(earlier.cost_ratio.estimate)} to {change(later.cost_ratio.estimate)}"
-    size = f"the treatment's cost, relative to the baseline's, changed by {with_span(shift)}"
-    if _has_moved(shift):
-        return f"The effect has moved since {earlier.date}, {effects}: {size}."
-    return f"Since {earlier.date} the effect went {effects}, which chance can explain: {size}."
-
-
-def _has_moved(shift: Interval) -> bool | None:
-    return None if shift.low is None else shift.above(1) or shift.below(1)
-
-
-def what_changed(earlier: AtDate, later: AtDate) -> str:
-    """Return the sentences on what else differs between two dates."""
-    said = f"Between {earlier.date} and {later.date}, {listing(later.changes, 8) or 'nothing on record changed'}."
-    if later.baseline_shift.estimate is not None:
-        said += f" The baseline's own cost per success changed by {with_span(later.baseline_shift)}."
-    return said
-
-
-@dataclass(frozen=True)
-class ArmSummary:
-    """One arm's totals, and the quartiles of its cost per run. What cannot be computed is None."""
-
-    runs: int
-    successes: int | None
-    total_cost_usd: float | None
-    cost_per_success: float | None
-    q1: float | None
-    median: float | None
-    q3: float | None
-
-
-@dataclass(frozen=True)
-class TaskEffect:
-    """The treatment's effect on one task, and that task's weight in the overall result."""
-
-    task: str
-    cost_ratio: Interval
-    share: float  # of the baseline's spend
-    ratio_without: float | None  # the overall ratio with this task left out
-
-
-@dataclass(frozen=True)
-class MonthlyChange(Interval):
-    """The change in a team's bill, in dollars a month, and the share of the bill that it applies to, if known."""
-
-    tested_share: float | None = None
-
-
 @dataclass(frozen=True, repr=False)
 class Comparison:
     """A verdict with its figures, its wording, and the evidence and thresholds that it rests on."""
@@ -143,22 +104,51 @@ class Comparison:
     verdict: Verdict
     reason: Reason
     scope: list[str]
-    baseline: str
-    treatment: str
     confidence: float
-    arms: dict[str, ArmSummary]
     evidence: Evidence
     decision: Decision
     cost_ratio: Interval = field(default_factory=Interval)
     cost_ratio_new_tasks: Interval = field(default_factory=Interval)
     success_delta: Interval = field(default_factory=Interval)
     tasks: list[TaskEffect] = field(default_factory=list)
-    why: str = ""
-    next_step: str = ""
+    advice: Advice = field(default_factory=Advice)
     warnings: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)  # the sentences that `why` starts with
     monthly_usd: MonthlyChange | None = None  # if the team's bill was given
     dates: list[AtDate] = field(default_factory=list)  # the earliest first, and this one last; empty if it is alone
+
+    @property
+    def baseline(self) -> str:
+        """The name of the arm that is compared with."""
+        return self.evidence.arms[0]
+
+    @property
+    def treatment(self) -> str:
+        """The name of the arm that is judged."""
+        return self.evidence.arms[1]
+
+    @property
+    def why(self) -> str:
+        """The reason for the verdict in plain sentences, after any caveats."""
+        return " ".join([*self.caveats, self.advice.why])
+
+    @property
+    def next_step(self) -> str:
+        """What to do, in plain sentences."""
+        return f"{self.advice.use} {self.advice.detail}".strip()
+
+    @cached_property
+    def arms(self) -> dict[str, ArmSummary]:
+        """The baseline's totals and the treatment's, by name."""
+        return {
+            self.baseline: _summary(self.evidence, self.evidence.baseline_runs, BASELINE),
+            self.treatment: _summary(self.evidence, self.evidence.treatment_runs, TREATMENT),
+        }
+
+    @property
+    def format(self) -> int:
+        """The version of the keys of `to_dict()`."""
+        return FORMAT
 
     @property
     def alpha(self) -> float:
@@ -259,15 +249,6 @@ class Comparison:
         return "\n".join(lines)
 
 
-def arm_summaries(evidence: Evidence) -> dict[str, ArmSummary]:
-    """Return the baseline's summary and the treatment's, by name."""
-    baseline, treatment = evidence.arms
-    return {
-        baseline: _summary(evidence, evidence.baseline_runs, BASELINE),
-        treatment: _summary(evidence, evidence.treatment_runs, TREATMENT),
-    }
-
-
 def task_effects(tasks: list[str], sample: Sample, alpha: float) -> list[TaskEffect]:
     """Return the effect on each of the sample's tasks, which have these names."""
     ratios = estimate.ratios(sample.apart(), np.arange(len(tasks)))
@@ -285,23 +266,18 @@ def _summary(evidence: Evidence, runs: pd.DataFrame, side: int) -> ArmSummary:
     has_grades = evidence.is_graded and (runs.empty or runs["ok"].notna().any())
     total = float(runs["cost_usd"].sum())
     q1, median, q3 = quartiles(runs["cost_usd"][is_measured(runs, "cost_usd")])
+    cost = passed = 0
+    if has_grades and evidence.tasks:
+        cost, passed = evidence.sample.mean_costs[side].sum(), evidence.sample.success_rates[side].sum()
     return ArmSummary(
         runs=len(runs),
         successes=int(runs["ok"].sum()) if has_grades else None,
-        total_cost_usd=total if total else None,
-        cost_per_success=_cost_per_success(evidence, side) if has_grades else None,
+        total_cost_usd=total or None,
+        cost_per_success=float(cost / passed) if cost and passed else None,
         q1=q1,
         median=median,
         q3=q3,
     )
-
-
-def _cost_per_success(evidence: Evidence, side: int) -> float | None:
-    if not evidence.tasks:
-        return None
-    cost = evidence.sample.mean_costs[side].sum()
-    passed = evidence.sample.success_rates[side].sum()
-    return float(cost / passed) if cost and passed else None
 
 
 def _cost_share(runs: pd.DataFrame) -> dict[str, float] | None:
@@ -310,3 +286,52 @@ def _cost_share(runs: pd.DataFrame) -> dict[str, float] | None:
         return None
     shares = zip(PARTS, (sums / sums.sum()).tolist(), strict=True)
     return {part: share for part, share in shares if share or part != "compaction"}
+
+
+def with_span(ratio: Interval) -> str:
+    """Return a ratio as a change with its interval, such as "−20% (−25% to −10%)"."""
+    return "n/a" if ratio.estimate is None else f"{change(ratio.estimate)} ({span(ratio)})"
+
+
+def verdict_changes(dates: list[AtDate]) -> str:
+    """Return a sentence on when the verdict changed, or nothing. A date with unsound evidence changes nothing."""
+    judged = [each for each in dates if each.is_sound]
+    turns = [next(same) for _, same in groupby(judged, key=lambda each: each.title)]
+    if len(turns) < 2:
+        return ""
+    later = listing([f"to “{each.title}” on {each.date}" for each in turns[1:]], len(turns))
+    return f"The verdict was “{turns[0].title}” on {turns[0].date}, and changed {later}."
+
+
+def must_turn_off(dates: list[AtDate]) -> bool:
+    """Return whether the latest sound verdict is to leave off a tool that an earlier one said to use."""
+    reasons = [each.reason for each in dates if each.is_sound]
+    return bool(reasons) and reasons[-1] in LEAVE_OFF and not {"saves", "saves_in_scope"}.isdisjoint(reasons)
+
+
+def whether_moved(earlier: AtDate, later: AtDate) -> str:
+    """Return whether the effect has moved since the date before, and at the last date also since the first."""
+    since_last = _move(earlier, later, later.shift)
+    return f"{_move(later.first, later, later.shift_since_first)} {since_last}" if later.first else since_last
+
+
+def _move(earlier: AtDate, later: AtDate, shift: Interval) -> str:
+    if shift.low is None:
+        return f"These runs cannot say whether the effect has moved since {earlier.date}."
+    effects = f"from {change(earlier.cost_ratio.estimate)} to {change(later.cost_ratio.estimate)}"
+    size = f"the treatment's cost, relative to the baseline's, changed by {with_span(shift)}"
+    if _has_moved(shift):
+        return f"The effect has moved since {earlier.date}, {effects}: {size}."
+    return f"Since {earlier.date} the effect went {effects}, which chance can explain: {size}."
+
+
+def _has_moved(shift: Interval) -> bool | None:
+    return None if shift.low is None else shift.above(1) or shift.below(1)
+
+
+def what_changed(earlier: AtDate, later: AtDate) -> str:
+    """Return the sentences on what else differs between two dates."""
+    said = f"Between {earlier.date} and {later.date}, {listing(later.changes, 8) or 'nothing on record changed'}."
+    if later.baseline_shift.estimate is not None:
+        said += f" The baseline's own cost per success changed by {with_span(later.baseline_shift)}."
+    return said

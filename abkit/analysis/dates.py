@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pandas as pd
 
-from abkit.analysis.comparison import AtDate, Comparison, must_turn_off, verdict_changes
+from abkit.analysis.comparison import Advice, AtDate, Comparison, must_turn_off, verdict_changes
 from abkit.analysis.source import Source
 from abkit.analysis.tables import is_sound, with_arms
 from abkit.analysis.verdict import Thresholds, compare_all
@@ -47,11 +47,13 @@ def _series(sources: list[Source], comparisons: list[Comparison], alpha: float) 
 
 def _with_history(latest: Comparison) -> Comparison:
     """Return the latest comparison worded for a reader who acted on an earlier verdict."""
-    why, next_step = f"{latest.why} {verdict_changes(latest.dates)}".strip(), latest.next_step
+    words = latest.advice._replace(why=f"{latest.advice.why} {verdict_changes(latest.dates)}".strip())
     if must_turn_off(latest.dates):
-        then = f"Go back to {latest.baseline}." if is_sound(latest) else next_step
-        next_step = f"Turn {latest.treatment} off: an earlier verdict no longer holds. {then}"
-    return replace(latest, why=why, next_step=next_step)
+        if is_sound(latest):
+            words = Advice(words.why, f"Go back to {latest.baseline}.")
+        turn_off = f"Turn {latest.treatment} off: an earlier verdict no longer holds."
+        words = words._replace(use=f"{turn_off} {words.use}".strip())
+    return replace(latest, advice=words)
 
 
 def by_date(comparison: Comparison) -> pd.DataFrame:

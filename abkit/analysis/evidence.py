@@ -1,4 +1,8 @@
-"""Turn a table of two arms' runs into the samples that the rule can judge."""
+"""Turn a table of two arms' runs into the samples that the rule can judge.
+
+What the runs leave open is never guessed just once. An unknown cost gets a typical value and both extremes, and lost
+runs can be counted against either arm, so that a verdict can be tried under each.
+"""
 
 import re
 from collections.abc import Container
@@ -15,109 +19,10 @@ from abkit.experiment.table import conversation_names
 from abkit.stats.estimate import Array, Sample, linked
 from abkit.stats.verdict_rule import NO_KIND
 
-# Describe the runs by any metric. These figures never decide.
-
-
-def is_measured(runs: pd.DataFrame, metric: str) -> pd.Series:
-    """Return whether the metric is known for each run. A cost of 0 is not, nor is an estimated one."""
-    if metric == "cost_usd":
-        return (runs["cost_usd"] > 0) & (runs["cost_estimated"] != 1)
-    return runs[metric].notna()
-
-
-def measured(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
-    """Return the runs in which the metric is known."""
-    return runs[is_measured(runs, metric)]
-
-
-def quartiles(values: pd.Series) -> list[float | None]:
-    """Return the lower quartile, the median and the upper quartile, each None if there are no values."""
-    return [None if np.isnan(value) else float(value) for value in values.quantile([0.25, 0.5, 0.75])]
-
-
-def values_by_pair(runs: pd.DataFrame, arms: tuple[str, str], column: str) -> pd.DataFrame:
-    """Return a column's values with one row for each complete pair, as the columns `baseline` and `treatment`."""
-    sides = [runs[runs["cond"] == arm].set_index(["task", "rep"])[column] for arm in arms]
-    return pd.concat(sides, axis=1, keys=["baseline", "treatment"], join="inner").sort_index()
-
-
-def differences_of(runs: pd.DataFrame, arms: tuple[str, str], metric: str = "cost_usd") -> pd.Series:
-    """Return the treatment's metric less the baseline's, for each pair in which both runs succeeded."""
-    pairs = values_by_pair(measured(runs[runs["ok"] == 1], metric), arms, metric)
-    return pairs["treatment"] - pairs["baseline"]
-
-
-def order_effect(runs: pd.DataFrame, arms: tuple[str, str]) -> float | None:
-    """Return the typical ratio of the cost of going second to that of going first, or None without both orders.
-
-    Both orders weigh the same, so the arms' own effect cancels.
-    """
-    known = measured(runs[runs["position"].notna()], "cost_usd")
-    cost, position = values_by_pair(known, arms, "cost_usd"), values_by_pair(known, arms, "position")
-    treatment_went_second = position["treatment"] > position["baseline"]
-    means = np.log(cost["treatment"] / cost["baseline"]).groupby(treatment_went_second).mean()
-    if len(means) < 2:
-        return None
-    return float(np.exp((means[True] - means[False]) / 2))
-
-
-# Give a cost to a run whose own is unknown: a typical one, or the lowest or highest that is plausible.
-
-
-Statistic = Literal["mean", "min", "max"]
-
-
-def typical_costs(runs: pd.DataFrame) -> pd.Series:
-    """Return for each run the mean known cost of its task in its arm, or else of its task, or else of its arm."""
-    own = _known_by(runs, ["task", "cond"], "mean")
-    return own.fillna(_known_by(runs, ["task"], "mean")).fillna(_known_by(runs, ["cond"], "mean"))
-
-
-def extreme_costs(runs: pd.DataFrame, likely: pd.Series, extreme: Literal["min", "max"]) -> pd.Series:
-    """Return for each run the lowest or highest cost that is plausible, given the known ones and its `likely` one."""
-    further = np.fmin if extreme == "min" else np.fmax
-    of_task = _known_by(runs, ["task"], extreme)
-    # With no known run of the task in this arm, the other arm's runs alone would assume that the tool does nothing.
-    has_own = _known_by(runs, ["task", "cond"], extreme).notna()
-    known = of_task.where(has_own, further(of_task, _known_by(runs, ["cond"], extreme)))
-    # If only failures lack a cost, and failures cost more, even the dearest known run can be too low.
-    return further(known, likely)
-
-
-def likely_costs(runs: pd.DataFrame, going_by: pd.DataFrame) -> pd.Series:
-    """Return for each run the mean cost of its task in its arm among `going_by`, adjusted for whether it failed.
-
-    Where that arm has no known cost for the task, the other arm's is used.
-    """
-    known = measured(going_by, "cost_usd")
-    premium = _failure_premium(known)
-    as_success = known["cost_usd"] / np.where(known["ok"] == 0, premium, 1)
-    by_task_and_arm = as_success.groupby([known["task"], known["cond"]]).mean()
-    own = runs[["task", "cond"]].join(by_task_and_arm.rename("mean"), on=["task", "cond"])["mean"]
-    of_task = runs["task"].map(as_success.groupby(known["task"]).mean())
-    return own.fillna(of_task) * np.where(runs["ok"] == 0, premium, 1)
-
-
-def _known_by(runs: pd.DataFrame, keys: list[str], statistic: Statistic) -> pd.Series:
-    """Return for each run a statistic of the known costs of the runs that share these columns with it."""
-    known = runs["cost_usd"].where(is_measured(runs, "cost_usd"))
-    return known.groupby([runs[key] for key in keys]).transform(statistic)
-
-
-def _failure_premium(runs: pd.DataFrame) -> float:
-    """Return how many times more a failure costs than a success of the same task and arm, and at least 1.
-
-    If no task has both in one arm, as with one repetition, runs of the same arm are compared.
-    """
-    failed, passed = runs[runs["ok"] == 0], runs[runs["ok"] == 1]
-    for keys in (["task", "cond"], ["cond"]):
-        premiums = (failed.groupby(keys)["cost_usd"].mean() / passed.groupby(keys)["cost_usd"].mean()).dropna()
-        if len(premiums):
-            return max(float(np.exp(np.log(premiums).mean())), 1.0)
-    return 1.0
-
-
-MAX_UNMATCHED_SHARE = 0.2  # of the baseline's spend, on tasks that the treatment did not run
+_MAX_UNMATCHED_SHARE = 0.2  # of the baseline's spend, on tasks that the treatment did not run
+# A task that an arm lacks altogether is lost if losing single runs would empty at least this many tasks by chance.
+_PLAUSIBLY_EMPTIED = 0.05
+_LEAST_RETRIED = 3  # runs of one arm, before its void tries are taken for its own doing
 
 
 class Kinds(NamedTuple):
@@ -209,7 +114,7 @@ class Evidence:
     @property
     def is_partial(self) -> bool:
         """Whether the treatment lacks too much of the baseline's work for a verdict on all of it."""
-        return bool(self.unmatched.sum() > MAX_UNMATCHED_SHARE)
+        return bool(self.unmatched.sum() > _MAX_UNMATCHED_SHARE)
 
     @cached_property
     def kinds(self) -> Kinds:
@@ -228,22 +133,28 @@ class Evidence:
 
     @cached_property
     def sample(self) -> Sample:
-        """The shared runs, with each unknown cost at a typical value."""
+        """The shared runs, with each unknown cost at the mean of its task in its arm, or else its task, or its arm."""
         if not self.unknown.any():
             return self.sample_of(self.shared["cost_usd"])
-        return self._sample_with(typical_costs(self.shared))
+        own, of_task, of_arm = (_known_by(self.shared, keys, "mean") for keys in (["task", "cond"], ["task"], ["cond"]))
+        return self._sample_with(own.fillna(of_task).fillna(of_arm))
 
     @cached_property
     def extremes(self) -> list[Sample]:
         """The shared runs with unknown costs set against the treatment, and for it. Empty if all costs are known."""
         if not self.unknown.any():
             return []
-        likely = likely_costs(self.shared, going_by=self.runs)
-        lowest, highest = extreme_costs(self.shared, likely, "min"), extreme_costs(self.shared, likely, "max")
+        likely = _likely_costs(self.shared, going_by=self.runs)
+        lowest, highest = _extreme_costs(self.shared, likely, "min"), _extreme_costs(self.shared, likely, "max")
         is_treated = self.shared["cond"] == self.arms[1]
         against_treatment = highest.where(is_treated, lowest)
         for_treatment = lowest.where(is_treated, highest)
         return [self._sample_with(against_treatment), self._sample_with(for_treatment)]
+
+    @cached_property
+    def losses(self) -> "Losses":
+        """The runs that an arm has lost, or has extra, or whose grade is in doubt."""
+        return Losses(self)
 
     def sample_on(self, tasks: Container[str]) -> Sample:
         """Return the sample of those of its tasks that are among these."""
@@ -285,14 +196,6 @@ class Evidence:
         return self.sample_of(cost.where(~self.unknown, np.fmax(cost.fillna(0), stand_ins)))
 
 
-# Find the runs that are lost or in doubt, and count them in the way that is worst for a verdict.
-
-
-# A task that an arm lacks altogether is lost if losing single runs would empty at least this many tasks by chance.
-PLAUSIBLY_EMPTIED = 0.05
-LEAST_RETRIED = 3  # runs of one arm, before its void tries are taken for its own doing
-
-
 @dataclass(frozen=True)
 class Losses:
     """The gaps in two arms' runs. Ignoring them is fair only if they have nothing to do with success."""
@@ -331,7 +234,7 @@ class Losses:
         runs = self.evidence.runs
         retried = runs.dropna(subset="void_usd")
         for _, in_arm in retried.groupby("cond"):
-            if len(in_arm) >= LEAST_RETRIED and len(in_arm) > 2 * (len(retried) - len(in_arm)):
+            if len(in_arm) >= _LEAST_RETRIED and len(in_arm) > 2 * (len(retried) - len(in_arm)):
                 return in_arm
         return runs[:0]
 
@@ -346,7 +249,7 @@ class Losses:
         Its void tries count as failures too, with their cost, if they fall mostly in it. No extra run counts.
         """
         restored = self.lost.assign(ok=(self.lost["cond"] != arm).astype(float))
-        restored["cost_usd"] = likely_costs(restored, going_by=self.evidence.runs)
+        restored["cost_usd"] = _likely_costs(restored, going_by=self.evidence.runs)
         runs = self.evidence.runs.copy()
         runs.loc[self.doubted.index, "ok"] = (self.doubted["cond"] != arm).astype(float)
         if len(retried := self.retried[self.retried["cond"] == arm]):
@@ -373,22 +276,100 @@ class Losses:
 
         # An arm that has no such repetition of any task was only run fewer times.
         is_expected = theirs["rep"].isin(all_own["rep"].unique())
-        absent = theirs[is_expected & ~_has_partner(theirs, own)].assign(cond=arm)
+        has_partner = theirs.set_index(["task", "rep"]).index.isin(own.set_index(["task", "rep"]).index)
+        absent = theirs[is_expected & ~has_partner].assign(cond=arm)
         in_own_task = absent["task"].isin(own["task"].unique())
 
         gaps = in_own_task.sum()
         loss_rate = (len(set_aside) + gaps) / max(len(own) + gaps, 1)
         task_size = absent.groupby("task")["rep"].transform("size")
         emptied_by_chance = theirs["task"].nunique() * loss_rate**task_size
-        could_be_emptied = (task_size == 1) | (emptied_by_chance >= PLAUSIBLY_EMPTIED)
+        could_be_emptied = (task_size == 1) | (emptied_by_chance >= _PLAUSIBLY_EMPTIED)
         return pd.concat([set_aside, absent[in_own_task | could_be_emptied]])
 
 
-def _has_partner(runs: pd.DataFrame, others: pd.DataFrame) -> pd.Series:
-    """Return whether the others have a run of the same task and repetition, for each run."""
-    present = set(_pair_keys(others))
-    return pd.Series([key in present for key in _pair_keys(runs)], index=runs.index, dtype=bool)
+def _extreme_costs(runs: pd.DataFrame, likely: pd.Series, extreme: Literal["min", "max"]) -> pd.Series:
+    """Return for each run the lowest or highest cost that is plausible, given the known ones and its `likely` one."""
+    further = np.fmin if extreme == "min" else np.fmax
+    of_task = _known_by(runs, ["task"], extreme)
+    # With no known run of the task in this arm, the other arm's runs alone would assume that the tool does nothing.
+    has_own = _known_by(runs, ["task", "cond"], extreme).notna()
+    known = of_task.where(has_own, further(of_task, _known_by(runs, ["cond"], extreme)))
+    # If only failures lack a cost, and failures cost more, even the dearest known run can be too low.
+    return further(known, likely)
 
 
-def _pair_keys(runs: pd.DataFrame) -> list[tuple[str, int]]:
-    return list(zip(runs["task"].tolist(), runs["rep"].tolist(), strict=True))
+def _likely_costs(runs: pd.DataFrame, going_by: pd.DataFrame) -> pd.Series:
+    """Return for each run the mean cost of its task in its arm among `going_by`, adjusted for whether it failed.
+
+    Where that arm has no known cost for the task, the other arm's is used.
+    """
+    known = measured(going_by, "cost_usd")
+    premium = _failure_premium(known)
+    as_success = known["cost_usd"] / np.where(known["ok"] == 0, premium, 1)
+    by_task_and_arm = as_success.groupby([known["task"], known["cond"]]).mean()
+    own = runs[["task", "cond"]].join(by_task_and_arm.rename("mean"), on=["task", "cond"])["mean"]
+    of_task = runs["task"].map(as_success.groupby(known["task"]).mean())
+    return own.fillna(of_task) * np.where(runs["ok"] == 0, premium, 1)
+
+
+def _known_by(runs: pd.DataFrame, keys: list[str], statistic: Literal["mean", "min", "max"]) -> pd.Series:
+    """Return for each run a statistic of the known costs of the runs that share these columns with it."""
+    known = runs["cost_usd"].where(is_measured(runs, "cost_usd"))
+    return known.groupby([runs[key] for key in keys]).transform(statistic)
+
+
+def _failure_premium(runs: pd.DataFrame) -> float:
+    """Return how many times more a failure costs than a success of the same task and arm, and at least 1.
+
+    If no task has both in one arm, as with one repetition, runs of the same arm are compared.
+    """
+    failed, passed = runs[runs["ok"] == 0], runs[runs["ok"] == 1]
+    for keys in (["task", "cond"], ["cond"]):
+        premiums = (failed.groupby(keys)["cost_usd"].mean() / passed.groupby(keys)["cost_usd"].mean()).dropna()
+        if len(premiums):
+            return max(float(np.exp(np.log(premiums).mean())), 1.0)
+    return 1.0
+
+
+def is_measured(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """Return whether the metric is known for each run. A cost of 0 is not, nor is an estimated one."""
+    if metric == "cost_usd":
+        return (runs["cost_usd"] > 0) & (runs["cost_estimated"] != 1)
+    return runs[metric].notna()
+
+
+def measured(runs: pd.DataFrame, metric: str) -> pd.DataFrame:
+    """Return the runs in which the metric is known."""
+    return runs[is_measured(runs, metric)]
+
+
+def quartiles(values: pd.Series) -> list[float | None]:
+    """Return the lower quartile, the median and the upper quartile, each None if there are no values."""
+    return [None if np.isnan(value) else float(value) for value in values.quantile([0.25, 0.5, 0.75])]
+
+
+def values_by_pair(runs: pd.DataFrame, arms: tuple[str, str], column: str) -> pd.DataFrame:
+    """Return a column's values with one row for each complete pair, as the columns `baseline` and `treatment`."""
+    sides = [runs[runs["cond"] == arm].set_index(["task", "rep"])[column] for arm in arms]
+    return pd.concat(sides, axis=1, keys=["baseline", "treatment"], join="inner").sort_index()
+
+
+def differences_of(runs: pd.DataFrame, arms: tuple[str, str], metric: str = "cost_usd") -> pd.Series:
+    """Return the treatment's metric less the baseline's, for each pair in which both runs succeeded."""
+    pairs = values_by_pair(measured(runs[runs["ok"] == 1], metric), arms, metric)
+    return pairs["treatment"] - pairs["baseline"]
+
+
+def order_effect(runs: pd.DataFrame, arms: tuple[str, str]) -> float | None:
+    """Return the typical ratio of the cost of going second to that of going first, or None without both orders.
+
+    Both orders weigh the same, so the arms' own effect cancels.
+    """
+    known = measured(runs[runs["position"].notna()], "cost_usd")
+    cost, position = values_by_pair(known, arms, "cost_usd"), values_by_pair(known, arms, "position")
+    treatment_went_second = position["treatment"] > position["baseline"]
+    means = np.log(cost["treatment"] / cost["baseline"]).groupby(treatment_went_second).mean()
+    if len(means) < 2:
+        return None
+    return float(np.exp((means[True] - means[False]) / 2))

@@ -12,9 +12,9 @@ from typing import Any
 
 import pandas as pd
 
+from abkit.analysis import verdict
 from abkit.analysis.cost_split import PARTS, Account, accounts
 from abkit.analysis.record import graded_runs, observed, treatment_acted
-from abkit.analysis.verdict import with_origin
 from abkit.claude.prices import Prices
 from abkit.claude.records import SUMMARY, Transcript
 from abkit.claude.stream import parse
@@ -113,6 +113,25 @@ def read_source(source: Place | Sequence[Place]) -> Source:
     runs = _table([row for row, _ in stored.rows])
     runs = with_origin(runs, str(places[0]), stored.plan, stored.config, stored.warnings + transcripts.warnings())
     return Source(places, stored.folder, stored.plan, runs, transcripts.paths, transcripts.accounts)
+
+
+def with_origin(
+    runs: pd.DataFrame, source: str, plan: Plan | None, config: dict[str, Any], warnings: list[str]
+) -> pd.DataFrame:
+    """Return the runs with their source, plan, thresholds and warnings in `attrs`, and their arm's role in a column."""
+    if plan:
+        baseline, *treatments = plan.arms
+        roles = {baseline: verdict.PLANNED_BASELINE} | dict.fromkeys(treatments, verdict.FINISHED)
+        roles |= dict.fromkeys(verdict.undecided_treatments(runs, plan), verdict.UNFINISHED)
+        runs[verdict.ROLE] = runs["cond"].map(roles)
+    elif config.get("arms") and verdict.ROLE not in runs:
+        baseline, *treatments = config["arms"]
+        roles = {baseline: verdict.BASELINE} | dict.fromkeys(treatments, verdict.TREATMENT)
+        runs[verdict.ROLE] = runs["cond"].map(roles)
+    runs.attrs = config | {"source": source, "rows": len(runs), "warnings": warnings}
+    if plan:
+        runs.attrs["plan"] = plan.model_dump_json()
+    return runs
 
 
 def _existing_places(source: Place | Sequence[Place]) -> list[Path]:

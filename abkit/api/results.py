@@ -1,16 +1,14 @@
-"""`abkit.Results`: an experiment's runs as tables."""
+"""`abkit.load`, `abkit.compare` and `abkit.Results`: an experiment's runs and its verdict, as tables."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
-from abkit.analysis import dates, tables
-from abkit.analysis import verdict as verdict
+from abkit.analysis import dates, tables, verdict
 from abkit.analysis.cautions import before_exploring
-from abkit.analysis.comparison import ArmSummary, AtDate, Comparison, TaskEffect
+from abkit.analysis.comparison import Comparison
 from abkit.analysis.cost_split import Account, AccountPair, pairs_of
 from abkit.analysis.source import Place, Source, read_source
 from abkit.analysis.tables import (
@@ -31,14 +29,10 @@ from abkit.display import count, listing
 from abkit.errors import AbkitError
 from abkit.experiment.ledger import Key
 from abkit.experiment.schema import nearest
-from abkit.experiment.text import FORMAT
-from abkit.stats.estimate import Interval, Paired
-
-# `abkit.compare`: the verdict on one treatment, which draws itself.
 
 
 @dataclass(frozen=True, repr=False)
-class ComparisonResult:
+class ComparisonResult(Comparison):
     """A verdict and the figures behind it. In a notebook it draws itself.
 
     Attributes:
@@ -59,22 +53,11 @@ class ComparisonResult:
     `effort`, and from `abkit.Results`, `cost_split`, `backfires`, `break_even` and `by_date`. `abkit.plot` draws them.
     """
 
-    verdict: str
-    reason: str
-    scope: list[str]
-    baseline: str
-    treatment: str
-    confidence: float
-    arms: dict[str, ArmSummary]
-    cost_ratio: Interval
-    cost_ratio_new_tasks: Interval
-    success_delta: Interval
-    tasks: list[TaskEffect]
-    why: str
-    next_step: str
-    warnings: list[str]
-    _comparison: Comparison
     _accounts: Mapping[Key, Account] | None = None  # None if only a table of runs was given
+
+    @classmethod
+    def _of(cls, found: Comparison, accounts: Mapping[Key, Account] | None = None) -> "ComparisonResult":
+        return cls(**{field.name: getattr(found, field.name) for field in fields(found)}, _accounts=accounts)
 
     @property
     def overall(self) -> pd.DataFrame:
@@ -82,7 +65,7 @@ class ComparisonResult:
 
         `abkit.plot.forest` draws it.
         """
-        return tables.overall(self._comparison)
+        return tables.overall(self)
 
     @property
     def by_arm(self) -> pd.DataFrame:
@@ -91,7 +74,7 @@ class ComparisonResult:
         In `success_rate` every task weighs the same. `cost_per_success` is `sum_of_mean_costs` over
         `sum_of_success_rates`, both summed over tasks. `abkit.plot.bars` draws it.
         """
-        return tables.by_arm(self._comparison)
+        return tables.by_arm(self)
 
     @property
     def by_task(self) -> pd.DataFrame:
@@ -116,11 +99,11 @@ class ComparisonResult:
         Example:
             >>> ax = abkit.plot.forest(abkit.Results("data/example").compare().by_task_of("output"))
         """
-        measures = list(self._comparison.evidence.runs.select_dtypes("number"))
+        measures = list(self.evidence.runs.select_dtypes("number"))
         if column not in measures:
             raise AbkitError(f"The runs have no column of numbers named {column!r}. {nearest(column, measures)}")
-        table = tables.by_task(self._comparison.evidence, self._comparison.alpha, metric_of(column))
-        return table.assign(caveats=unsoundness(self._comparison))
+        table = tables.by_task(self.evidence, self.alpha, metric_of(column))
+        return table.assign(caveats=unsoundness(self))
 
     @property
     def by_pair(self) -> pd.DataFrame:
@@ -129,7 +112,7 @@ class ComparisonResult:
         `parted_at` is the first turn in which the two runs made calls that differ in any way, so it is 1 if the
         arms use different programs. It needs `abkit.Results` and transcripts. `abkit.plot.differences` draws it.
         """
-        return tables.by_pair(self._comparison.evidence, self._accounts or {})
+        return tables.by_pair(self.evidence, self._accounts or {})
 
     @property
     def by_date(self) -> pd.DataFrame:
@@ -139,19 +122,19 @@ class ComparisonResult:
         `has_moved` says that its interval leaves out 1. `changes` lists what differs in the set-up. Of
         three dates or more, the last also has `shift_since_first`.
         """
-        return dates.by_date(self._comparison)
+        return dates.by_date(self)
 
     @property
     def runs(self) -> pd.DataFrame:
         """The runs that the verdict rests on, the baseline's first. `abkit.plot.distributions` draws them."""
-        evidence = self._comparison.evidence
+        evidence = self.evidence
         sides = [evidence.baseline_runs.assign(role="baseline"), evidence.treatment_runs.assign(role="treatment")]
         return pd.concat(sides, ignore_index=True)
 
     @property
     def effort(self) -> pd.DataFrame:
         """One row for each recorded `metric`, such as turns or tokens: each arm's mean per run, and their `ratio`."""
-        return tables.effort(self._comparison.evidence)
+        return tables.effort(self.evidence)
 
     @property
     def cost_split(self) -> pd.DataFrame:
@@ -160,7 +143,7 @@ class ComparisonResult:
         A change in the success rate has a row of its own. It is inferred from the pairs that have both transcripts.
         `abkit.plot.waterfall` draws it.
         """
-        return tables.with_arms(cost_split(self._account_pairs()), self._comparison.evidence)
+        return tables.with_arms(cost_split(self._account_pairs()), self.evidence)
 
     @property
     def backfires(self) -> pd.DataFrame:
@@ -179,39 +162,37 @@ class ComparisonResult:
     def _account_pairs(self) -> list[AccountPair]:
         if self._accounts is None:
             raise AbkitError("This table needs the runs' transcripts. Get it from `abkit.Results(source).compare()`.")
-        return pairs_of(self._comparison.evidence.runs, self._comparison.evidence.arms, self._accounts)
+        return pairs_of(self.evidence.runs, self.evidence.arms, self._accounts)
 
-    @property
-    def paired(self) -> Paired:
-        """The median difference in cost on the pairs where both runs succeeded. It describes, and never decides."""
-        return self._comparison.paired
-
-    @property
-    def cost_share(self) -> dict[str, dict[str, float] | None]:
-        """Where each arm's money went, inferred from the runs that have a transcript."""
-        return self._comparison.cost_share
-
-    @property
-    def dates(self) -> list[AtDate]:
-        """Each date's verdict and figures, the earliest first, or nothing for one date. `by_date` is their table."""
-        return self._comparison.dates
-
-    @property
-    def format(self) -> int:
-        """The version of the keys of `to_dict()`."""
-        return FORMAT
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return what `abkit verdict --json` prints."""
-        return self._comparison.to_dict()
-
-    def __repr__(self) -> str:
-        return repr(self._comparison)
+    def __dir__(self) -> Iterable[str]:
+        """Offer only the documented names for completion: the keys of the JSON, and the tables."""
+        return {*self.to_dict(), "dates", "to_dict", *vars(ComparisonResult)}
 
     def _repr_html_(self) -> str:
         from abkit.report.verdict import first_screen  # only a notebook should wait for the drawing libraries
 
-        return first_screen([self._comparison])._repr_html_()
+        return first_screen([self])._repr_html_()
+
+
+def load(source: Place | Sequence[Place]) -> pd.DataFrame:
+    """Read the runs of an experiment, one row each.
+
+    Args:
+        source: An experiment folder, a results file, or a list of Harbor job folders with the baseline first.
+
+    Returns:
+        A DataFrame with the columns task, rep, cond (the arm), cost_usd and ok, and whatever else the source and its
+        transcripts record. Its `attrs` carry the experiment's plan, which `compare` then follows.
+
+    Example:
+        >>> runs = abkit.load("data/example")
+        >>> runs.groupby("cond")["ok"].count().to_dict()
+        {'concise': 36, 'trim': 36}
+    """
+    found = read_source(source)
+    if found.earlier:
+        raise AbkitError("Runs of different dates are never pooled. Load each folder, or give them to abkit.Results.")
+    return found.runs
 
 
 def compare(
@@ -246,29 +227,7 @@ def compare(
     found = verdict.compare(
         runs, baseline, treatment, max_cost_rise=max_cost_rise, min_saving=min_saving, success_margin=success_margin
     )
-    return result_of(found)
-
-
-def result_of(found: Comparison, accounts: Mapping[Key, Account] | None = None) -> ComparisonResult:
-    """Return a comparison as users get it."""
-    return ComparisonResult(
-        verdict=found.verdict,
-        reason=found.reason,
-        scope=found.scope,
-        baseline=found.baseline,
-        treatment=found.treatment,
-        confidence=found.confidence,
-        arms=found.arms,
-        cost_ratio=found.cost_ratio,
-        cost_ratio_new_tasks=found.cost_ratio_new_tasks,
-        success_delta=found.success_delta,
-        tasks=found.tasks,
-        why=found.why,
-        next_step=found.next_step,
-        warnings=found.warnings,
-        _comparison=found,
-        _accounts=accounts,
-    )
+    return ComparisonResult._of(found)
 
 
 class Results:
@@ -376,23 +335,22 @@ class Results:
         """
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
         baseline = self._baseline if baseline is None else baseline
-        found = ranked(compare_all(self._source.runs, baseline, treatment, thresholds))[0]
+        is_default = baseline == self._baseline and treatment is None and set(thresholds.values()) == {None}
+        found = ranked(
+            self._comparisons if is_default else compare_all(self._source.runs, baseline, treatment, thresholds)
+        )[0]
         if tasks is not None:
             names = [tasks] if isinstance(tasks, str) else [str(task) for task in tasks]
-            found = compare_on_tasks(self._source.runs, names, found.baseline, found.treatment, thresholds)
+            found = compare_on_tasks(self._source.runs, names, found, thresholds)
         else:
             (found,) = dates.with_dates([found], self._source, thresholds)
-        return result_of(found, self._source.accounts)
+        return ComparisonResult._of(found, self._source.accounts)
 
     def __repr__(self) -> str:
         return "\n".join([*before_exploring(self._comparisons), self._summary])
 
     def _repr_html_(self) -> str:
-        from abkit.report.html import (
-            Html,
-            paragraph,
-            render,  # only a notebook should wait for these
-        )
+        from abkit.report.html import Html, paragraph, render  # only a notebook should wait for these
 
         banners = [render("parts", "banner", text=caution) for caution in before_exploring(self._comparisons)]
         return Html("".join([*banners, paragraph(self._summary)]))._repr_html_()
@@ -420,27 +378,3 @@ class Results:
         """Return a table with each arm's `role`, by which a plot gives the baseline its colour."""
         is_baseline = table["cond"] == self._comparisons[0].baseline
         return table.assign(role=is_baseline.map({True: "baseline", False: "treatment"}))
-
-
-# `abkit.load`: read runs as a DataFrame.
-
-
-def load(source: Place | Sequence[Place]) -> pd.DataFrame:
-    """Read the runs of an experiment, one row each.
-
-    Args:
-        source: An experiment folder, a results file, or a list of Harbor job folders with the baseline first.
-
-    Returns:
-        A DataFrame with the columns task, rep, cond (the arm), cost_usd and ok, and whatever else the source and its
-        transcripts record. Its `attrs` carry the experiment's plan, which `compare` then follows.
-
-    Example:
-        >>> runs = abkit.load("data/example")
-        >>> runs.groupby("cond")["ok"].count().to_dict()
-        {'concise': 36, 'trim': 36}
-    """
-    found = read_source(source)
-    if found.earlier:
-        raise AbkitError("Runs of different dates are never pooled. Load each folder, or give them to abkit.Results.")
-    return found.runs

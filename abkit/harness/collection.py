@@ -7,7 +7,7 @@ from typing import Protocol
 
 import pandas as pd
 
-from abkit.analysis.judge import final_rulings, undecided_treatments
+from abkit.analysis.verdict import final_rulings, undecided_treatments
 from abkit.display import count, dollars
 from abkit.errors import AbkitError
 from abkit.experiment import results

@@ -57,7 +57,7 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
     to_do = advice.for_all(ranked)
     shared = [warning for warning in _warnings(ranked[0]) if all(warning in other.warnings for other in ranked)]
     own = [[warning for warning in _warnings(comparison) if warning not in shared] for comparison in ranked]
-    details = [advice.beyond_advice(comparison) for comparison in ranked]
+    details = [comparison.advice.detail for comparison in ranked]
     details = ["" if detail in to_do else detail for detail in details]
     return render(
         "verdict",

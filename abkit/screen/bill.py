@@ -110,7 +110,7 @@ def _with_bill(comparison: Comparison, accounts: Mapping[Key, Account], bill: Bi
     ratio = comparison.cost_ratio_new_tasks
     if not is_sound(comparison) or ratio.estimate is None or ratio.low is None or ratio.high is None:
         note = "There is no figure in dollars a month: that takes sound evidence on several tasks."
-        return replace(comparison, monthly_usd=MonthlyChange(), next_step=f"{comparison.next_step} {note}")
+        return replace(comparison, monthly_usd=MonthlyChange(), advice=comparison.advice.adding(note))
     tested = part_tested(bill, comparison.evidence.baseline_runs, accounts)
     estimate, low, high = (tested.monthly_usd * (bound - 1) for bound in (ratio.estimate, ratio.low, ratio.high))
     use = "clearing between them" if comparison.limit else f"using {comparison.treatment} everywhere"
@@ -131,7 +131,7 @@ def _with_bill(comparison: Comparison, accounts: Mapping[Key, Account], bill: Bi
     return replace(
         comparison,
         monthly_usd=MonthlyChange(estimate, low, high, tested.share),
-        next_step=f"{comparison.next_step} {note}",
+        advice=comparison.advice.adding(note),
         warnings=[*comparison.warnings, *bill.cautions],
     )
 

@@ -6,7 +6,7 @@ import pytest
 
 import abkit
 from abkit.analysis.evidence import Evidence
-from abkit.analysis.judge import Judge
+from abkit.analysis.verdict import ruling_on
 from abkit.experiment.config import Decision
 from abkit.experiment.table import tidy
 from tests.support import made_up_runs
@@ -65,7 +65,7 @@ def test_damage_that_depends_on_success_makes_an_equal_arm_save_at_most_one_time
     for case in cases:
         for _ in range(draws):
             evidence = Evidence(tidy(damaged_placebo(random, *case)), ("A", "B"))
-            saved[case] += Judge(evidence).ruling(Decision(), 0.05).reason == "saves"
+            saved[case] += ruling_on(evidence, Decision(), 0.05).reason == "saves"
     assert saved.total() <= 0.05 * draws * len(cases)
     assert max(saved.values()) <= 2, saved.most_common(1)
 

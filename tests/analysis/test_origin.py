@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import abkit
-from abkit.analysis.verdict import with_origin
+from abkit.analysis.source import with_origin
 from abkit.experiment.frozen_plan import Plan, write_plan
 from tests.support import EXAMPLE, made_up_runs
 

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from abkit.analysis.judge import undecided_treatments
+from abkit.analysis.verdict import undecided_treatments
 from abkit.experiment.config import Decision
 from abkit.experiment.frozen_plan import Plan, read_plan
 from abkit.experiment.results import read_results

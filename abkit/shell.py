@@ -89,6 +89,11 @@ def paths(command: str, env: Mapping[str, str]) -> list[Path]:
     return found
 
 
+def names(command: str) -> list[str]:
+    """Return all in a command that could be the name of a program or a path, even inside quotes."""
+    return re.findall(r"[\w./@-]+", command)
+
+
 def _segments(command: str, env: Mapping[str, str]) -> list[list[str]]:
     """Return the words of each simple command in a command line, with the variables in `env` expanded."""
     lines = command.replace("\\\n", " ").replace("\n", "\n; ")  # a comment takes its own line's end with it

@@ -16,8 +16,7 @@ from abkit.experiment.config import Arm, Experiment
 from abkit.experiment.text import MB, digest, write_text
 from abkit.scrub import secrets_in
 from abkit.worker import tree
-from abkit.worker.git import copy_commits
-from abkit.worker.repository import copy_sources
+from abkit.worker.repository import copy_commits
 from abkit.worker.starts import Starts, own_files
 
 SIZE_LIMIT = 2000 * MB
@@ -69,8 +68,7 @@ def pack(experiment: Experiment, starts: Starts, scratch: Path) -> bytes:
     """Return the bundle's files as an archive: the commits, the arms' files, and what `copy` names."""
     repo, repository = tree.empty(scratch) / _REPO, starts.repository
     repo.mkdir()
-    copy_commits(repository.objects, _commits(starts), repo)
-    copy_sources(repository.folder, _commits(starts), repo)
+    copy_commits(repository.objects, _commits(starts), repo, repository.folder)
     if denied := deny_rules([experiment.repo]):  # the rest of these settings may be personal
         write_text(repo / ".claude" / "settings.local.json", json.dumps({"permissions": {"deny": denied}}))
     (scratch / _EXPERIMENT).mkdir()

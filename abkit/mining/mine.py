@@ -26,12 +26,13 @@ from abkit.mining.draft import Failure, cause_of, draft, in_log, in_results, pla
 from abkit.mining.runners import narrowed
 from abkit.progress import Caution, Facts, say, with_notices
 from abkit.worker import tree
-from abkit.worker.check.task_check import judge, timed_trial
+from abkit.worker.check.task_check import judge
 from abkit.worker.command import Exit
 from abkit.worker.detect import detect
 from abkit.worker.git import git_text, top_level
 from abkit.worker.lane import Lane
 from abkit.worker.local import LocalLanes, open_lanes
+from abkit.worker.proof import trial
 from abkit.worker.protocol import require_jobs
 from abkit.worker.starts import Start
 
@@ -94,7 +95,7 @@ class Trials:
 
     def _run(self, start: Start, commit: Commit) -> Sound | Unfit | Broken:
         limit_s = self._limit_s()
-        at_commit, seconds = timed_trial(self._lane, start, solved=True, limit_s=limit_s)
+        at_commit = trial(self._lane, start, solved=True, limit_s=limit_s)
         if at_commit.was_cut_short:
             return Broken(f"hangs at the commit, stopped after {duration(limit_s)}", _last_words(at_commit))
         if not at_commit.passed:
@@ -102,9 +103,9 @@ class Trials:
             cause = cause_of(said[0] if said else at_commit.log) or f"exit {at_commit.code}, with no output"
             return Broken(f"fails at the commit: {cause}", _last_words(at_commit))
 
-        self._longest_pass_s = max(seconds, self._longest_pass_s or 0)
+        self._longest_pass_s = max(at_commit.seconds, self._longest_pass_s or 0)
         limit_s = self._limit_s()
-        at_parent, _ = timed_trial(self._lane, start, solved=False, limit_s=limit_s)
+        at_parent = trial(self._lane, start, solved=False, limit_s=limit_s)
         if at_parent.was_cut_short:  # an agent that ran these tests would wait too, in every paid run
             return Unfit(f"hangs at the parent, stopped after {duration(limit_s)}", _last_words(at_parent))
         if at_parent.passed:

@@ -74,6 +74,7 @@ class Exit:
     code: int
     ending: Ending
     log: str
+    seconds: float = 0
 
     @property
     def was_cut_short(self) -> bool:

@@ -1,4 +1,7 @@
-"""Find the user's credential files, decide which of them a run may read, and read the secrets in those."""
+"""Find the user's credential files, decide which of them a run may read, and read the secrets in those.
+
+A run uses Claude Code's login in place, with no copy. Only the CLI ever opens those files.
+"""
 
 import glob
 import os
@@ -8,8 +11,11 @@ from itertools import islice
 from pathlib import Path
 
 from abkit.claude import environment
+from abkit.claude.payer import Login
 from abkit.experiment.config import Experiment
 from abkit.scrub import looks_random, names_secret, worth_hiding
+from abkit.worker import tree
+from abkit.worker.sandbox import Mount, MountRules
 
 LARGEST_FILE = 100_000  # bytes; a larger one is not searched for secrets
 _MOST_FILES = 100  # that are read in one folder
@@ -68,6 +74,10 @@ _MOVED_BY = {
 _NAME_AND_VALUE = re.compile(r"""([\w.-]++)(?=(?:" value=|["']?[ \t]*[=:>][ \t]*|[ \t]+)["']?([^\r\n]{1,5000}))""")
 _WORD = re.compile(r"""[^\s"'=:@,<>]+""")
 
+_STORAGE = "CLAUDE_SECURESTORAGE_CONFIG_DIR"  # moves the login out of the config folder
+# The login, and the locks that all of the user's sessions share while one of them renews it.
+_SHARED = (".credentials", ".claude.json", ".oauth_refresh", ".storage-write")
+
 
 class Credentials:
     """The credential files of this machine. `envs` has each arm's variables, and all arms may read the same files."""
@@ -108,6 +118,65 @@ class Credentials:
                 if file.name != _CLAUDES_LOGIN and not _is_in(file, not_read):
                     found += _secrets_in(file, is_cache=place not in (file, file.parent))
         return worth_hiding(found)
+
+
+def login_places(env: Mapping[str, str]) -> list[Path]:
+    """Return the paths that hold the user's login and history."""
+    return [environment.login_folder(), Path.home() / ".claude", Path.home() / ".claude.json", _storage_folder(env)]
+
+
+def lend_login(
+    login: Login, env: Mapping[str, str], home: Path, sandboxed: bool, sessions: Path | None
+) -> tuple[dict[str, str], MountRules]:
+    """Put the login in a run's home folder, and return the variables and mounts that let the CLI read and renew it.
+
+    To renew it, the CLI makes a lock beside the real path of its folder. In the sandbox the user's home is read-only,
+    so there the folder is mounted in the run's home, and not linked. A session's log then goes to `sessions`.
+    """
+    for name in (".claude", ".claude.json"):  # an installer may have left state there, but no configuration
+        tree.remove(home / name)
+    config = environment.login_folder().absolute()
+    sources = {home / ".claude": config}  # by their place in the run's home
+    place_by_variable = {}
+    if "CLAUDE_CONFIG_DIR" in os.environ:
+        place_by_variable["CLAUDE_CONFIG_DIR"] = home / ".claude"
+    elif login is Login.CONSOLE:
+        sources[home / ".claude.json"] = Path.home() / ".claude.json"
+    if _STORAGE in env:
+        sources[home / ".claude-login"] = _storage_folder(env)
+        place_by_variable[_STORAGE] = home / ".claude-login"
+    sources = {place: source for place, source in sources.items() if source.exists()}
+
+    if not sandboxed:
+        for place, source in sources.items():
+            place.symlink_to(source)
+        # macOS names the login's keychain entry after these variables, so they keep the user's own text.
+        return {variable: env.get(variable, str(config)) for variable in place_by_variable}, MountRules()
+
+    rules = MountRules()
+    for place, source in sources.items():
+        others = [entry for entry in source.glob("*") if not entry.name.startswith(_SHARED)]
+        links = [
+            entry for entry in others if entry.is_symlink()
+        ]  # nothing can be mounted over one, but over its target
+        hidden = [entry for entry in others if not entry.is_symlink()]
+        rules += MountRules(scratch=links, moved=[Mount(source, place, writable=source.is_dir(), hidden=hidden)])
+    if sessions:
+        place = (config / "projects").resolve() if (config / "projects").is_symlink() else home / ".claude" / "projects"
+        rules += MountRules(moved=[Mount(sessions, place, writable=True)])
+    if login is Login.PROFILE:
+        settings = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        profile = Path(env.get("ANTHROPIC_CONFIG_DIR") or settings / "anthropic")
+        rules += MountRules(writable=[profile], lent=[profile])
+    elif login is Login.PROVIDER:  # managed settings have chosen a cloud, and the CLI does not say which
+        rules += MountRules(lent=clouds(env))
+    return {variable: str(place) for variable, place in place_by_variable.items()}, rules
+
+
+def _storage_folder(env: Mapping[str, str]) -> Path:
+    if _STORAGE not in env:
+        return environment.login_folder()
+    return Path(env[_STORAGE] or Path.home() / ".claude").absolute()
 
 
 def clouds(env: Mapping[str, str]) -> list[Path]:

@@ -6,7 +6,6 @@ import shutil
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from abkit.experiment.text import MB, decode
 from abkit.worker import protect
@@ -17,6 +16,11 @@ _DEV_GROUPS = ("dev", "test", "tests", "testing")
 _PYTEST_FILES = ("pytest.ini", "conftest.py", "test_*.py", "test*/**/test_*.py")
 _VERIFY_SCRIPT = "bin/verify"
 _RECENT_COMMITS = 100
+_NODE_INSTALLS = {  # by lock file
+    "pnpm-lock.yaml": "pnpm install",
+    "yarn.lock": "yarn install",
+    "package-lock.json": "npm install --no-save",  # `npm ci` would install everything again
+}
 
 
 @dataclass(frozen=True)
@@ -27,18 +31,6 @@ class Project:
     setup: str | None
     copy: list[str]
     warnings: list[str]
-
-
-class _NodeManager(NamedTuple):
-    program: str
-    install: str
-
-
-_NODE_MANAGERS = {
-    "pnpm-lock.yaml": _NodeManager("pnpm", "pnpm install"),
-    "yarn.lock": _NodeManager("yarn", "yarn install"),
-    "package-lock.json": _NodeManager("npm", "npm install --no-save"),  # `npm ci` would install everything again
-}
 
 
 def detect(repo: Path) -> Project:
@@ -53,7 +45,7 @@ def detect(repo: Path) -> Project:
     if python_setup:
         setup_steps.append(python_setup)
     if re.search(r'[dD]ependencies"', _text(repo / "package.json")):
-        setup_steps.append(_node_manager(repo).install)
+        setup_steps.append(_node_install(repo))
     if (repo / "go.mod").exists():
         setup_steps.append("go mod download")
     if (repo / "Cargo.toml").exists():
@@ -68,18 +60,12 @@ def detect(repo: Path) -> Project:
 def _warnings(repo: Path, verify: str | None) -> list[str]:
     if not verify:
         return ["No test command was found. Set `verify` in experiment.toml: exit 0 is success."]
-    if _goes_through_compose(repo, verify):
+    if any(map(_COMPOSE.search, [verify, *(_text(repo / name) for name in protect.scripts(verify))])):
         return [
             f"`{verify}` seems to go through Docker Compose, whose containers would test your own checkout and not "
             "the agent's workspace. Give a verify command that runs in the current folder."
         ]
     return []
-
-
-def _goes_through_compose(repo: Path, verify: str) -> bool:
-    """Return whether a verify command, or a script that it starts, seems to use Docker Compose."""
-    scripts = [_text(repo / name) for name in protect.scripts(verify)]
-    return any(_COMPOSE.search(text) for text in (verify, *scripts))
 
 
 def _is_recent(repo: Path, name: str) -> bool:
@@ -93,12 +79,14 @@ def _verify(repo: Path, has_venv: bool) -> str | None:
     if (repo / _VERIFY_SCRIPT).is_file():
         return _VERIFY_SCRIPT
     if _has(repo, "phpunit*.xml*"):
-        return _php_verify(repo)
+        folder = "vendor/bin/" if (repo / "composer.json").exists() else ""
+        analysis = f" && {folder}phpstan analyse --no-progress" if _has(repo, "phpstan*.neon*") else ""
+        return f"{folder}phpunit{analysis}"
     if any(_has(repo, pattern) for pattern in _PYTEST_FILES):
         python = ".venv/bin/python" if has_venv else "python3"
         return f"{python} -m pytest -q"
     if re.search(r'"test"\s*:\s*"(?!echo)', _text(repo / "package.json")):  # `npm init` writes a test that only echoes
-        return f"{_node_manager(repo).program} test"
+        return f"{_node_install(repo).split()[0]} test"
     if (repo / "go.mod").exists():
         return "go test ./..."
     if (repo / "Cargo.toml").exists():
@@ -108,18 +96,10 @@ def _verify(repo: Path, has_venv: bool) -> str | None:
     return None
 
 
-def _php_verify(repo: Path) -> str:
-    folder = "vendor/bin/" if (repo / "composer.json").exists() else ""
-    if _has(repo, "phpstan*.neon*"):
-        return f"{folder}phpunit && {folder}phpstan analyse --no-progress"
-    return f"{folder}phpunit"
-
-
-def _node_manager(repo: Path) -> _NodeManager:
-    for lock_file, manager in _NODE_MANAGERS.items():
-        if (repo / lock_file).exists():
-            return manager
-    return _NodeManager("npm", "npm install")
+def _node_install(repo: Path) -> str:
+    return next(
+        (install for lock_file, install in _NODE_INSTALLS.items() if (repo / lock_file).exists()), "npm install"
+    )
 
 
 def _python_setup(repo: Path) -> str | None:
@@ -141,7 +121,10 @@ def _python_setup(repo: Path) -> str | None:
 
 def _python_requirements(repo: Path) -> list[str]:
     """Return the arguments with which pip installs the project and what its tests need."""
-    pyproject = _pyproject(repo)
+    try:
+        pyproject = tomllib.loads(_text(repo / "pyproject.toml"))
+    except tomllib.TOMLDecodeError:
+        pyproject = {}
     arguments = []
     for file in sorted(repo.glob("requirements*.txt")):
         arguments += ["-r", file.name]
@@ -154,13 +137,6 @@ def _python_requirements(repo: Path) -> list[str]:
     for name in _DEV_GROUPS:
         arguments += [package for package in groups.get(name, ()) if isinstance(package, str)]
     return arguments
-
-
-def _pyproject(repo: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(_text(repo / "pyproject.toml"))
-    except tomllib.TOMLDecodeError:
-        return {}
 
 
 def _has(repo: Path, pattern: str) -> bool:

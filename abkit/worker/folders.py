@@ -1,4 +1,4 @@
-"""Choose the folder that holds an experiment's lanes, and keep other commands out of it."""
+"""Choose and lock the folder of an experiment's lanes, and keep a job's files until the harness has stored them."""
 
 import contextlib
 import fcntl
@@ -14,6 +14,7 @@ from abkit.experiment.text import digest
 from abkit.worker import tree
 from abkit.worker.protocol import Job
 
+PENDING = "pending"  # in a folder that outlasts the workspaces: the experiment's, or on a cluster the worker's own
 _MADE_BY_US = "made-by-abkit"
 _SHARED_TMP = Path("/var/tmp")  # unlike /tmp, it is on disk and outlasts a restart
 
@@ -28,14 +29,11 @@ def cache_folder() -> Path:
     return _private_tmp()
 
 
-def former_cache_folder() -> Path:
-    """Return where the first release kept its workspaces."""
-    return (Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "abkit").resolve()
-
-
 def make_lanes_folder(experiment: Path) -> Path:
     """Return the folder of this experiment's lanes, once it exists and is known to be abkit's own."""
-    root = _choose(experiment)
+    root = cache_folder() / digest(str(experiment))
+    if root.parent == _private_tmp():
+        _make_private(root.parent)
     if root.exists() and any(root.iterdir()) and not (root / _MADE_BY_US).exists():
         raise AbkitError(f"{root}: abkit keeps its workspaces here, but did not make this folder. Move it away.")
     root.mkdir(parents=True, exist_ok=True, mode=0o700)
@@ -47,6 +45,26 @@ def remove_lanes_folder(experiment: Path) -> None:
     """Remove the workspaces of an experiment that is gone."""
     if ((root := cache_folder() / digest(str(experiment))) / _MADE_BY_US).exists():
         tree.remove(root)
+
+
+def _private_tmp() -> Path:
+    return _SHARED_TMP.resolve() / f"abkit-{os.getuid()}"
+
+
+def _make_private(folder: Path) -> None:
+    """Make a folder that only the user can enter, in a place where anyone could have made it first."""
+    fix = "set XDG_CACHE_HOME to a folder of yours with no dot-folder in its path."
+    try:
+        os.mkdir(folder, 0o700)
+    except FileExistsError:
+        found = folder.lstat()
+        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
+            raise AbkitError(
+                f"{folder}: abkit keeps its workspaces here, but this is not a folder that only you can write to. "
+                f"Remove it, or {fix}"
+            ) from None
+    except OSError as error:
+        raise AbkitError(f"{folder}: abkit cannot keep its workspaces here ({error.strerror}), so {fix}") from None
 
 
 @contextmanager
@@ -71,45 +89,6 @@ def try_lock(handle: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _private_tmp() -> Path:
-    return _SHARED_TMP.resolve() / f"abkit-{os.getuid()}"
-
-
-def _choose(experiment: Path) -> Path:
-    """Return the usual folder, or the first release's while a paid run's work may lie there."""
-    name = digest(str(experiment))
-    root, former = cache_folder() / name, former_cache_folder() / name
-    if former != root and (former / _MADE_BY_US).exists():
-        if (experiment / "ledger.jsonl").exists() and any(former.glob("lane-*")):
-            return former
-        tree.remove(former)  # or it would be chosen as soon as there is a ledger
-    if root.parent == _private_tmp():
-        _make_private(root.parent)
-    return root
-
-
-def _make_private(folder: Path) -> None:
-    """Make a folder that only the user can enter, in a place where anyone could have made it first."""
-    fix = "set XDG_CACHE_HOME to a folder of yours with no dot-folder in its path."
-    try:
-        os.mkdir(folder, 0o700)
-    except FileExistsError:
-        found = folder.lstat()
-        if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
-            raise AbkitError(
-                f"{folder}: abkit keeps its workspaces here, but this is not a folder that only you can write to. "
-                f"Remove it, or {fix}"
-            ) from None
-    except OSError as error:
-        raise AbkitError(f"{folder}: abkit cannot keep its workspaces here ({error.strerror}), so {fix}") from None
-
-
-# Keep a job's transcript and its agent's work until the harness has stored them.
-
-
-PENDING = "pending"  # in a folder that outlasts the workspaces: the experiment's, or on a cluster the worker's own
 
 
 class Outbox:

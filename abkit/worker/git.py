@@ -1,4 +1,4 @@
-"""Run git without the user's configuration."""
+"""Run git without the user's configuration, and make repositories that have no way back to their source."""
 
 import errno
 import os
@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from abkit.errors import AbkitError
-from abkit.worker import tree
 
 SUBMODULE_MODE = 0o160000
 
@@ -36,6 +35,7 @@ _OPTIONS = (
     *("-c", "maintenance.auto=false"),
     *("-c", "core.quotePath=false"),
 )
+_UPLOAD_ANY_COMMIT = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
 
 
 def git(
@@ -84,40 +84,9 @@ def top_level(folder: Path) -> Path | None:
     return Path(top).resolve() if top else None
 
 
-def common_folder(folder: Path) -> str:
-    """Return the .git folder that all of a repository's worktrees share. It is empty outside a repository."""
-    return git_text(folder, "rev-parse", "--path-format=absolute", "--git-common-dir", check=False)
-
-
-@contextmanager
-def reading_from(source: Path) -> Iterator[None]:
-    """Explain the failure of a git command that runs elsewhere but reads the objects of `source`."""
-    try:
-        yield
-    except AbkitError:
-        _refuse_partial_clone(source)
-        raise
-
-
-def _refuse_partial_clone(folder: Path) -> None:
-    """Raise an error with the command that completes the repository, if it was cloned with --filter."""
-    settings = git_text(folder, "config", "--get-regexp", r"^remote\..*\.promisor$", check=False)
-    if remote := re.search(r"^remote\.(.+)\.promisor true$", settings, re.M):
-        command = shlex.join(["git", "-C", str(folder), "fetch", "--refetch", "--no-filter", remote[1]])
-        raise AbkitError(
-            f"{folder}: this is a partial clone, and it lacks files that a workspace needs. "
-            f"abkit never writes to your repository, so fetch them with `{command}`."
-        ) from None
-
-
-# Check a commit out into a new repository that has no way back to its source.
-
-
-_UPLOAD_ANY_COMMIT = "--upload-pack=git -c safe.directory='*' -c uploadpack.allowAnySHA1InWant=true upload-pack"
-
-
-def init(folder: Path, object_format: str = "sha1") -> None:
-    """Make an empty repository in a folder."""
+def init(folder: Path, like: Path | None = None) -> None:
+    """Make an empty repository in a folder, with the same kind of hashes as another."""
+    object_format = git_text(like, "rev-parse", "--show-object-format") if like else "sha1"
     git(folder, "init", "--quiet", "--template=", "--initial-branch=main", f"--object-format={object_format}")
     # Runs start from copies, so the index must not depend on inodes.
     with (folder / ".git" / "config").open("a") as config:
@@ -129,37 +98,31 @@ def commit_start(folder: Path) -> None:
     git(folder, "commit", "--quiet", "--allow-empty", "--message=Start")
 
 
-def fetch(source: Path, commit: str, target: Path, *, shallow: bool) -> None:
-    """Check a commit out in an empty folder, with its history unless `shallow`.
+def fetch(source: Path, wanted: list[str], target: Path, *options: str, shallow: bool = False) -> None:
+    """Make a repository in an empty folder, and fetch these commits into it, with their history unless `shallow`."""
+    init(target, like=source)
+    depth = "--depth=1" if shallow else "--update-shallow"
+    with _reading_from(source):
+        git(target, "fetch", "--quiet", "--no-write-fetch-head", _UPLOAD_ANY_COMMIT, depth, *options, source, *wanted)
 
-    Only what the commit can reach arrives: no later object, and no ref, remote or alternate that leads to `source`.
+
+def read_files(source: Path, commit: str, wanted: list[str]) -> dict[str, bytes]:
+    """Return the content of these files of a commit. A link's content is the path that it points to.
+
+    The commit's own .gitattributes apply, as in a checkout: line endings, encoding and $Id$.
     """
-    init(target, _object_format(source))
-    depth = "--depth=1" if shallow else "--update-shallow"
-    options = ["--quiet", "--keep", "--no-tags", "--no-write-fetch-head", _UPLOAD_ANY_COMMIT, depth]
-    with reading_from(source):
-        git(target, "fetch", *options, source, commit)
-    git(target, "reset", "--quiet", "--hard", commit)
-    for leftover in (target / ".git" / "logs", *target.glob(".git/objects/pack/*.keep")):
-        tree.remove(leftover)
-
-
-def copy_commits(source: Path, commits: list[str], target: Path, *, shallow: bool = False) -> None:
-    """Make a repository in an empty folder that has these commits, their history and its tags, and no checkout."""
-    init(target, _object_format(source))
-    depth = "--depth=1" if shallow else "--update-shallow"
-    with reading_from(source):
-        wanted = [f"{commit}:refs/heads/{commit}-kept" for commit in commits]
-        git(target, "fetch", "--quiet", "--no-write-fetch-head", _UPLOAD_ANY_COMMIT, depth, source, *wanted)
-
-
-def replace_history(folder: Path) -> None:
-    """Replace a repository's history with one commit of the files that are now in its folder."""
-    object_format = _object_format(folder)
-    tree.remove(folder / ".git")
-    init(folder, object_format)
-    git(folder, "add", "--force", "--all")
-    commit_start(folder)
+    objects = git_text(source, "rev-parse", "--path-format=absolute", "--git-path", "objects")
+    with tempfile.TemporaryDirectory() as folder, _reading_from(source):
+        scratch = Path(folder)
+        init(scratch, like=source)
+        (scratch / ".git" / "objects" / "info" / "alternates").write_bytes(os.fsencode(objects))
+        git(scratch, "config", "core.symlinks", "false")
+        git(scratch, "read-tree", commit)
+        # Git silently ignores an attributes file that a partial clone lacks, unless it must also write that file.
+        tracked = names(git(scratch, "ls-files", "-z"))
+        attributes = [name for name in tracked if PurePosixPath(name).name == ".gitattributes"]
+        git(scratch, "checkout-index", "--force", "-z", "--stdin", input=null_separated([*attributes, *wanted]))
+        return {name: (scratch / name).read_bytes() for name in wanted}
 
 
 def hide_changes(folder: Path, changed: list[str]) -> None:
@@ -179,55 +142,22 @@ def hide_changes(folder: Path, changed: list[str]) -> None:
         file.writelines(b"\n" + os.fsencode(pattern) for pattern in patterns)
 
 
-def read_files(source: Path, commit: str, wanted: list[str]) -> dict[str, bytes]:
-    """Return the content of these files of a commit. A link's content is the path that it points to.
-
-    The commit's own .gitattributes apply, as in a checkout: line endings, encoding and $Id$.
-    """
-    objects = git_text(source, "rev-parse", "--path-format=absolute", "--git-path", "objects")
-    with tempfile.TemporaryDirectory() as folder, reading_from(source):
-        scratch = Path(folder)
-        init(scratch, _object_format(source))
-        (scratch / ".git" / "objects" / "info" / "alternates").write_bytes(os.fsencode(objects))
-        git(scratch, "config", "core.symlinks", "false")
-        git(scratch, "read-tree", commit)
-        # Git silently ignores an attributes file that a partial clone lacks, unless it must also write that file.
-        tracked = names(git(scratch, "ls-files", "-z"))
-        attributes = [name for name in tracked if PurePosixPath(name).name == ".gitattributes"]
-        git(scratch, "checkout-index", "--force", "-z", "--stdin", input=null_separated([*attributes, *wanted]))
-        return {name: (scratch / name).read_bytes() for name in wanted}
+@contextmanager
+def _reading_from(source: Path) -> Iterator[None]:
+    """Explain the failure of a git command that runs elsewhere but reads the objects of `source`."""
+    try:
+        yield
+    except AbkitError:
+        _refuse_partial_clone(source)
+        raise
 
 
-def _object_format(folder: Path) -> str:
-    return git_text(folder, "rev-parse", "--show-object-format")
-
-
-# Copy tags into a workspace, for projects that take their version from `git describe`.
-
-
-def copy_reachable(source: Path, commit: str, target: Path) -> None:
-    """Copy the tags of the commit and its ancestors, without their messages: one written later may tell of the fix."""
-    fields = "--format=%(refname:lstrip=2) %(objecttype) %(taggerdate:unix)"
-    listed = git(source, "for-each-ref", fields, "--merged", commit, "refs/tags")
-    tags = [line.split(b" ") for line in listed.splitlines()]
-    if not tags:
-        return
-    revisions = b"".join(b"refs/tags/%s^{commit}\n" % name for name, _, _ in tags)
-    commits = git(source, "cat-file", "--batch-check=%(objectname)", input=revisions).split()
-    script = []
-    for (name, kind, date), tagged in zip(tags, commits, strict=True):
-        if kind == b"tag":  # `git describe` reads only annotated tags, and prefers the newest
-            tagger = b"dev <dev@example.com> %s +0000" % (date or b"0")
-            script.append(b"tag %s\nfrom %s\ntagger %s\ndata 0\n" % (name, tagged, tagger))
-        else:
-            script.append(b"reset refs/tags/%s\nfrom %s\n" % (name, tagged))
-    git(target, "fast-import", "--quiet", input=b"".join(script))
-    git(target, "pack-refs")
-
-
-def copy_nearest(source: Path, commit: str, target: Path) -> None:
-    """Put the tag from which `git describe` would name the commit on the only commit of `target`."""
-    if annotated := git_text(source, "describe", "--abbrev=0", commit, check=False):
-        git(target, "tag", "--message=", "--", annotated)
-    elif lightweight := git_text(source, "describe", "--tags", "--abbrev=0", commit, check=False):
-        git(target, "tag", "--", lightweight)
+def _refuse_partial_clone(folder: Path) -> None:
+    """Raise an error with the command that completes the repository, if it was cloned with --filter."""
+    settings = git_text(folder, "config", "--get-regexp", r"^remote\..*\.promisor$", check=False)
+    if remote := re.search(r"^remote\.(.+)\.promisor true$", settings, re.M):
+        command = shlex.join(["git", "-C", str(folder), "fetch", "--refetch", "--no-filter", remote[1]])
+        raise AbkitError(
+            f"{folder}: this is a partial clone, and it lacks files that a workspace needs. "
+            f"abkit never writes to your repository, so fetch them with `{command}`."
+        ) from None

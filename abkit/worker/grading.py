@@ -16,11 +16,8 @@ from abkit.worker.lane import Lane
 from abkit.worker.proof import Proof
 from abkit.worker.protocol import Finished
 from abkit.worker.starts import Start
+from abkit.worker.tree import Files
 
-Files = dict[str, tree.Blob | None]
-
-_is_setting, _is_installed = protect.matcher(protect.SETTINGS), protect.matcher(protect.DEPENDENCIES)
-_is_manifest = protect.matcher(protect.MANIFESTS)
 _CALL = r'"(?:command|url)": ?"(?:[^"\\]|\\.)*?'  # the start of a command or of an address, in a transcript
 _STEP = r'[^"|;&]*'
 _CLONES = re.compile(rf"{_CALL}\b(git\b{_STEP} (clone|fetch|pull) {_STEP}(://|@)|gh (repo clone|pr (checkout|diff)))")
@@ -41,7 +38,7 @@ class Work:
 
     def is_spared(self, name: str) -> bool:
         """Return whether a protected file stays as the agent left it."""
-        return name in self.manifests or (self.keeps_installed and _is_installed(name))
+        return name in self.manifests or (self.keeps_installed and protect.is_installed(name))
 
 
 def read_work(lane: Lane, start: Start, edited: list[str], finished: Finished | None) -> Work:
@@ -57,7 +54,7 @@ def read_work(lane: Lane, start: Start, edited: list[str], finished: Finished | 
         """Besides its settings, that is a check script that the started ones name, as a Makefile does bin/verify."""
         is_script = name.endswith(".sh") or os.access(at_start / name, os.X_OK)
         is_check = is_script and protect.ABOUT_CHECKS.search(name) and name not in start.fix
-        return _is_setting(name) or bool(is_check and any(os.fsencode(name) in _data(blob) for blob in starters))
+        return protect.is_setting(name) or bool(is_check and any(os.fsencode(name) in _data(blob) for blob in starters))
 
     starters = tree.read(at_start, [name for name in started if not os.path.isabs(name)]).values()
     scripts, settings, manifests = {}, {}, set()
@@ -65,12 +62,14 @@ def read_work(lane: Lane, start: Start, edited: list[str], finished: Finished | 
         if not start.is_protected(name):
             if changes(name, after) - changes(name, solved):
                 settings[name] = solved[name]
-        elif name in started and _is_setting(name):
+        elif name in started and protect.is_setting(name):
             if changes(name, after) or changes(name, solved):
                 scripts[name] = after[name]
             else:
                 manifests.add(name)
-    adds_dependency = any(changes(name, after, protect.DEPENDENCY_TABLES) for name in filter(_is_manifest, edited))
+    adds_dependency = any(
+        changes(name, after, protect.DEPENDENCY_TABLES) for name in filter(protect.is_manifest, edited)
+    )
 
     doubt = ""
     if rewritten := _with_rewritten_tests(start, before, after):

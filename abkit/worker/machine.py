@@ -1,4 +1,4 @@
-"""Settle what all the lanes of this machine share: the CLI, the arms' variables, who pays, and the sandbox."""
+"""Settle what all the lanes of this machine share: the CLI, who pays, the secrets, and each arm's variables."""
 
 import json
 import os
@@ -7,22 +7,27 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from string import Template
 
 from abkit import shell
 from abkit.claude import arm_setup, environment
+from abkit.claude.environment import BASE_URL, PORT, UPSTREAM
 from abkit.claude.payer import Payer, find_payer, login_kind
 from abkit.errors import AbkitError
-from abkit.experiment.config import Experiment
+from abkit.experiment.config import Arm, Experiment
 from abkit.experiment.text import MB, digest
-from abkit.scrub import ScanningScrubber, secrets_in
+from abkit.scrub import ScanningScrubber, is_secret, secrets_in
 from abkit.worker import protect, rtk, sandbox
 from abkit.worker.credentials import LARGEST_FILE, Credentials
+from abkit.worker.launcher import HOST
 from abkit.worker.protocol import Installation
 from abkit.worker.starts import own_files
 
+_ANTHROPIC = "https://api.anthropic.com"
+_ONLY_READ = re.compile(r"PATH|SHELL|ABKIT_\w+|\w*(CERT|CA_BUNDLE|CAFILE|CAINFO)\w*", re.I)
 _ASSIGNMENT = re.compile(r"""([\w.-]{1,80})["']?[ \t]*[=:][ \t]*["']?([^\s"']+)""")
 
 
@@ -103,8 +108,10 @@ class Machine:
     def installation(self) -> Installation:
         """Return the versions and programs that are installed now."""
         arms = self.experiment.config.arms
+        said = self._first_line([*self.cli, "--version"], self.experiment.baseline, "agent.command")
+        number = re.search(r"\d+\.\d+\S*", said)
         return Installation(
-            cli_version=self._cli_version(),
+            cli_version=number.group() if number else said,
             tool_versions={arm: self._tool_version(arm) for arm in arms},
             programs={arm: self.programs_digest(arm) for arm in arms},
             rtk_configs={arm: digest(config) for arm in arms if (config := self.rtk_config(arm))},
@@ -136,11 +143,6 @@ class Machine:
         command = str(self.experiment.config.arms[arm].install)
         named = [path for path in shell.read_paths(command, self.arm_env(arm)) if path.is_file()]
         return named + own_files(self.experiment)
-
-    def _cli_version(self) -> str:
-        said = self._first_line([*self.cli, "--version"], self.experiment.baseline, "agent.command")
-        number = re.search(r"\d+\.\d+\S*", said)
-        return number.group() if number else said
 
     def _tool_version(self, arm: str) -> str:
         command = self.experiment.config.arms[arm].version_command
@@ -192,9 +194,8 @@ class Machine:
         for arm, setup in self.setups.items():
             yield from self.arm_env(arm).items()
             yield from re.findall(r'"([\w-]+)": "([^"]+)"', json.dumps([setup.settings, setup.mcp]))
-        is_installed = protect.matcher(protect.DEPENDENCIES)
         for name in self.experiment.config.copy_files:
-            if is_installed(f"{name}/"):
+            if protect.is_installed(f"{name}/"):
                 continue
             copied = self.experiment.repo / name
             for file in (copied, *copied.rglob("*")):
@@ -210,3 +211,67 @@ class Machine:
             lanes_folder: "/abkit",
         }
         return {str(path): name for path, name in paths.items() if path.parent != path}
+
+
+@dataclass(frozen=True)
+class Route:
+    """The variables of one arm's agent, proxy and installer: where their requests go, and who gets a key."""
+
+    machine: Machine
+    arm: str
+    lane_env: dict[str, str]
+    port: int
+    stand_in: dict[str, str] | None = None  # variables that lead to it, in place of all that could lead to a paid API
+
+    @property
+    def upstream(self) -> str:
+        """The address to which the agent would send its requests if it had no proxy."""
+        if self.stand_in is not None:
+            return self.stand_in[BASE_URL]
+        is_about_proxy = any(name in self._config.env.get(BASE_URL, "") for name in (PORT, UPSTREAM))
+        env = self.lane_env if is_about_proxy else self.machine.arm_env(self.arm, self.lane_env)
+        return env.get(BASE_URL) or _ANTHROPIC
+
+    def agent_env(self) -> dict[str, str]:
+        """Return the agent's variables."""
+        env = self._expanded(self.lane_env)
+        own_address = env[BASE_URL] if PORT in self._config.env.get(BASE_URL, "") else None
+        if self.stand_in is not None:
+            env = environment.without_keys(env, self.lane_env) | self.stand_in
+        if self._config.proxy or (self._config.command and own_address):
+            env[BASE_URL] = own_address or f"http://{HOST}:{self.port}"
+            for name in ("NO_PROXY", "no_proxy"):
+                env[name] = ",".join(filter(None, [env.get("NO_PROXY") or env.get("no_proxy"), HOST]))
+        return env
+
+    def proxy_env(self) -> dict[str, str]:
+        """Return the proxy's variables. The agent's requests bring the key, so it has one only if the arm gives one."""
+        env = self._expanded(self.lane_env)
+        env = {
+            name: value for name, value in env.items() if name in self._config.env or not environment.is_access(name)
+        }
+        if self.stand_in is None:
+            return env
+        given = {name: value for name, value in self.stand_in.items() if name in env or not environment.is_access(name)}
+        return environment.without_keys(env, self.lane_env) | given
+
+    def installer_env(self) -> dict[str, str]:
+        """Return the installer's variables: no key, and no secret or place of the user's that the arm does not name."""
+        env = environment.without_keys(self._expanded(self.lane_env), self.lane_env)
+        places = (Path.home(), self.machine.experiment.repo)
+
+        def is_withheld(name: str, value: str) -> bool:
+            leads_to_user = any(map(Path(value).is_relative_to, places)) and not _ONLY_READ.fullmatch(name)
+            return name.startswith("XDG_") or leads_to_user or is_secret(name)
+
+        return {name: value for name, value in env.items() if name in self._config.env or not is_withheld(name, value)}
+
+    @property
+    def _config(self) -> Arm:
+        return self.machine.experiment.config.arms[self.arm]
+
+    def _expanded(self, env: dict[str, str]) -> dict[str, str]:
+        """Return these variables and the arm's own, with the stand-in's key where they ask for the user's."""
+        if self._config.brings_tool:
+            env = env | {PORT: str(self.port), UPSTREAM: self.upstream}
+        return self.machine.arm_env(self.arm, env | (self.stand_in or {}))

@@ -1,4 +1,4 @@
-"""Decide which files an agent may not change to make verify pass, and which of its changes may bend a checker."""
+"""Tell which files an agent may not change to make verify pass, which steer a checker, and which are dependencies."""
 
 import contextlib
 import json
@@ -35,6 +35,12 @@ SETTINGS = """
     !**/src/**/*.config.*
 """.split()
 MANIFESTS = "package.json composer.json pyproject.toml setup.py setup.cfg *requirements*.txt go.mod".split()
+# With the manifests, these say which dependencies `setup` installs.
+_DECLARING = """
+    package-lock.json npm-shrinkwrap.json pnpm-*.yaml *.lock bun.lockb go.sum pylock*.toml Pipfile Gemfile *.gemspec
+    Cargo.toml *constraints*.txt requirements/ patches/ .npmrc .yarnrc* .pnpmfile.* uv.toml
+    .*-version .nvmrc .tool-versions
+""".split()
 # The tables of a project's manifest that steer a checker, and those that declare its dependencies.
 CHECKERS_TABLES = (
     r"tool\.(?!poetry|uv|pdm|flit|setuptools)|(scripts|jest|mocha|ava|nyc|c8|xo|eslint\w+|prettier|standard)\b"
@@ -58,9 +64,13 @@ def matcher(patterns: list[str]) -> Callable[[str], bool]:
     return cache(GitIgnoreSpec.from_lines(patterns).match_file)
 
 
+is_installed, is_cache, is_setting = matcher(DEPENDENCIES), matcher(CACHES), matcher(SETTINGS)
+is_manifest, declares_dependencies = matcher(MANIFESTS), matcher(MANIFESTS + _DECLARING)
+
+
 def scripts(verify: str) -> set[str]:
     """Return the files in the workspace that a verify command may start. Any of its words may name their folder."""
-    words = re.findall(r"[\w./@-]+", verify)
+    words = shell.names(verify)
     files = [f"{folder}/{file}" for word in words for file in _SCRIPT_FILES.get(word, ()) for folder in (".", *words)]
     return {posixpath.normpath(file) for file in (*files, *shell.programs(verify, {}))}
 

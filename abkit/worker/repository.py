@@ -1,4 +1,7 @@
-"""Read the user's repository, and never write to it."""
+"""Read the user's repository, and never write to it: check its commits out, and copy them for a cluster.
+
+What a commit only points to, submodules and Git LFS files, is filled in from what the user has already fetched.
+"""
 
 import os
 import re
@@ -9,14 +12,10 @@ from pathlib import Path
 
 from abkit.errors import AbkitError
 from abkit.experiment.text import write_bytes
-from abkit.worker import tree
+from abkit.worker import protect, tree
 from abkit.worker.git import (
     SUBMODULE_MODE,
     commit_start,
-    common_folder,
-    copy_commits,
-    copy_nearest,
-    copy_reachable,
     fetch,
     git,
     git_text,
@@ -24,87 +23,12 @@ from abkit.worker.git import (
     names,
     null_separated,
     read_files,
-    replace_history,
     top_level,
 )
-from abkit.worker.tree import Blob
-
-# Fill in what a commit only points to, submodules and Git LFS files, from what the user has already fetched.
-
+from abkit.worker.tree import Blob, Files
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:(\w{64})\n")
 _LFS_POINTER_SIZES = range(121, 150)  # in bytes; a file of another size need not be read
-
-
-def fill_in(source: Path, commit: str, target: Path) -> set[str]:
-    """Write the submodules and LFS files into a checkout of the commit, and return the LFS files' names."""
-    lfs_files = set()
-    for name, mode, sha in _pointers(target, commit):
-        if mode == SUBMODULE_MODE:
-            _fill_in_submodule(source / name, sha, target / name)
-        elif _LFS_POINTER.match(data := (target / name).read_bytes()):
-            (target / name).write_bytes(real_content(source, name, data))
-            lfs_files.add(name)
-    return lfs_files
-
-
-def copy_sources(source: Path, commits: list[str], target: Path) -> None:
-    """Give a copy of these commits what the user has fetched of the submodules and LFS files that they point to."""
-    submodules = defaultdict(list)
-    for name, mode, sha in {pointer for commit in commits for pointer in _pointers(target, commit)}:
-        if mode == SUBMODULE_MODE:
-            if _has_commit(source / name, sha):  # else the worker says so, if a task needs it
-                submodules[name].append(sha)
-        elif (pointer := _LFS_POINTER.match(git(target, "cat-file", "blob", sha))) and _lfs_file(
-            source, pointer
-        ).exists():
-            write_bytes(_lfs_file(target, pointer), _lfs_file(source, pointer).read_bytes())
-    for name, shas in submodules.items():
-        copy_commits(source / name, shas, tree.empty(target / name), shallow=True)
-        copy_sources(source / name, shas, target / name)
-
-
-def _pointers(repository: Path, commit: str) -> Iterator[tuple[str, int, str]]:
-    """Yield the name, mode and hash of each submodule of a commit, and of each file that may point to an LFS file."""
-    for entry in names(git(repository, "ls-tree", "-r", "-l", "-z", commit)):
-        details, name = entry.split("\t", 1)
-        octal_mode, _, sha, size = details.split()
-        mode = int(octal_mode, 8)
-        if mode == SUBMODULE_MODE or (stat.S_ISREG(mode) and int(size) in _LFS_POINTER_SIZES):
-            yield name, mode, sha
-
-
-def _lfs_file(repository: Path, pointer: re.Match[bytes]) -> Path:
-    object_id = pointer[1].decode()
-    return Path(common_folder(repository), "lfs", "objects", object_id[:2], object_id[2:4], object_id)
-
-
-def _has_commit(submodule: Path, commit: str) -> bool:
-    return (submodule / ".git").exists() and bool(git(submodule, "cat-file", "-t", commit, check=False))
-
-
-def real_content(source: Path, name: str, data: bytes) -> bytes:
-    """Return the content that an LFS pointer stands for. Any other data is returned as it is."""
-    pointer = _LFS_POINTER.match(data)
-    if not pointer:
-        return data
-    stored = _lfs_file(source, pointer)
-    if not stored.is_file():
-        raise AbkitError(f"{source / name}: this LFS file's content is not here. Run `git lfs fetch --all`.")
-    return stored.read_bytes()
-
-
-def _fill_in_submodule(source: Path, commit: str, target: Path) -> None:
-    if not _has_commit(source, commit):
-        raise AbkitError(
-            f"{source}: this submodule's commit {commit[:10]} is not here. "
-            "Run `git submodule update --init --recursive`, and `git fetch` inside it."
-        )
-    fetch(source, commit, target, shallow=True)
-    fill_in(source, commit, target)
-    tree.remove(target / ".git")
-
-
 _DELETED_MODE = 0
 
 
@@ -152,15 +76,15 @@ class Repository:
 
     def check_out(self, commit: str, solution: str | None, target: Path, exclude: list[str]) -> None:
         """Fill an empty folder with the commit and its history, or with no history if that gives the answer away."""
-        hide_history = self._history_holds_kit(commit) or self.history_holds(commit, solution)
-        fetch(self.objects, commit, target, shallow=hide_history)
+        holds_kit = self.private and git(self.objects, "rev-list", "-1", "--full-history", commit, "--", *self.private)
+        hide_history = bool(holds_kit) or self.history_holds(commit, solution)
+        _check_out(self.objects, commit, target, shallow=hide_history)
         lfs_files = fill_in(self.folder, commit, target)
         tree.overlay(target, dict.fromkeys(self.private))
         if hide_history:
-            replace_history(target)
-            copy_nearest(self.objects, commit, target)
+            self._replace_history(commit, target)
         else:
-            copy_reachable(self.objects, commit, target)
+            _copy_tags(self.objects, commit, target)
         tree.overlay(target, dict.fromkeys(exclude))
 
         # The agent's `git status` must not show the files that were filled in or removed here.
@@ -172,7 +96,7 @@ class Repository:
         """Return whether the other commit is this one, or one of its ancestors."""
         return bool(other) and not git(self.objects, "rev-list", "-1", str(other), f"^{commit}")
 
-    def changes(self, start: str, end: str) -> dict[str, Blob | None]:
+    def changes(self, start: str, end: str) -> Files:
         """Return the files that differ at `end`, as git would check them out; None for one that it deletes."""
         fields = names(git(self.objects, "diff-tree", "-r", "-z", "--no-renames", start, end))
         modes = {}
@@ -180,13 +104,18 @@ class Repository:
             new_mode = int(details.split()[1], 8)
             if new_mode != SUBMODULE_MODE and not self.is_private(name):
                 modes[name] = new_mode
-        files: dict[str, Blob | None] = dict.fromkeys(modes)
+        files: Files = dict.fromkeys(modes)
         return files | self.read(end, {name: mode for name, mode in modes.items() if mode != _DELETED_MODE})
 
     def entries(self, commit: str) -> dict[str, str]:
         """Return the mode, type and hash of each file and submodule of a commit, without the private ones."""
         lines = [line.split("\t", 1) for line in names(git(self.objects, "ls-tree", "-r", "-z", commit))]
         return {name: entry for entry, name in lines if not self.is_private(name)}
+
+    def dependencies(self, commit: str) -> dict[str, str]:
+        """Return the entry of each file of a commit that declares dependencies, and of each submodule."""
+        entries = self.entries(commit).items()
+        return {name: entry for name, entry in entries if protect.declares_dependencies(name) or " commit " in entry}
 
     def modes(self, commit: str) -> dict[str, int]:
         """Return the mode of each file of a commit, without the private ones."""
@@ -197,6 +126,17 @@ class Repository:
         """Return the files of a commit that have these names and modes, as git would check them out."""
         found = read_files(self.objects, commit, list(modes)) if modes else {}
         return {name: Blob(modes[name], real_content(self.folder, name, data)) for name, data in found.items()}
+
+    def _replace_history(self, commit: str, target: Path) -> None:
+        """Leave a checkout one commit of its files, with the tag from which `git describe` would name the commit."""
+        tree.remove(target / ".git")
+        init(target, like=self.objects)
+        git(target, "add", "--force", "--all")
+        commit_start(target)
+        if annotated := git_text(self.objects, "describe", "--abbrev=0", commit, check=False):
+            git(target, "tag", "--message=", "--", annotated)
+        elif lightweight := git_text(self.objects, "describe", "--tags", "--abbrev=0", commit, check=False):
+            git(target, "tag", "--", lightweight)
 
     def _commit_plain_folder(self, scratch: Path) -> None:
         """Make a repository in `scratch` whose one commit has the folder's files."""
@@ -209,7 +149,103 @@ class Repository:
         git(self.folder, "update-index", "--add", "-z", "--stdin", input=null_separated(files), env=variables)
         commit_start(scratch)
 
-    def _history_holds_kit(self, commit: str) -> bool:
-        if not self.private:
-            return False
-        return bool(git(self.objects, "rev-list", "-1", "--full-history", commit, "--", *self.private))
+
+def copy_commits(source: Path, commits: list[str], target: Path, checkout: Path, shallow: bool = False) -> None:
+    """Copy commits with their tags to a new repository, with what `checkout` has of their submodules and LFS files."""
+    fetch(source, [f"{commit}:refs/heads/{commit}-kept" for commit in commits], target, shallow=shallow)
+    submodules = defaultdict(list)
+    for name, mode, sha in {pointer for commit in commits for pointer in _pointers(target, commit)}:
+        if mode == SUBMODULE_MODE:
+            if _has_commit(checkout / name, sha):  # else the worker says so, if a task needs it
+                submodules[name].append(sha)
+        elif pointer := _LFS_POINTER.match(git(target, "cat-file", "blob", sha)):
+            stored = _lfs_file(checkout, pointer)
+            if stored.exists():
+                write_bytes(_lfs_file(target, pointer), stored.read_bytes())
+    for name, shas in submodules.items():
+        copy_commits(checkout / name, shas, tree.empty(target / name), checkout / name, shallow=True)
+
+
+def _check_out(source: Path, commit: str, target: Path, shallow: bool) -> None:
+    """Check a commit out in an empty folder.
+
+    Only what the commit can reach arrives: no later object, and no ref, remote or alternate that leads to `source`.
+    """
+    fetch(source, [commit], target, "--keep", "--no-tags", shallow=shallow)
+    git(target, "reset", "--quiet", "--hard", commit)
+    for leftover in (target / ".git" / "logs", *target.glob(".git/objects/pack/*.keep")):
+        tree.remove(leftover)
+
+
+def _copy_tags(source: Path, commit: str, target: Path) -> None:
+    """Copy the tags of a commit and its ancestors, for `git describe`. Their messages may tell of the fix, and go."""
+    fields = "--format=%(refname:lstrip=2) %(objecttype) %(taggerdate:unix)"
+    listed = git(source, "for-each-ref", fields, "--merged", commit, "refs/tags")
+    tags = [line.split(b" ") for line in listed.splitlines()]
+    if not tags:
+        return
+    revisions = b"".join(b"refs/tags/%s^{commit}\n" % name for name, _, _ in tags)
+    commits = git(source, "cat-file", "--batch-check=%(objectname)", input=revisions).split()
+    script = []
+    for (name, kind, date), tagged in zip(tags, commits, strict=True):
+        if kind == b"tag":  # `git describe` reads only annotated tags, and prefers the newest
+            tagger = b"dev <dev@example.com> %s +0000" % (date or b"0")
+            script.append(b"tag %s\nfrom %s\ntagger %s\ndata 0\n" % (name, tagged, tagger))
+        else:
+            script.append(b"reset refs/tags/%s\nfrom %s\n" % (name, tagged))
+    git(target, "fast-import", "--quiet", input=b"".join(script))
+    git(target, "pack-refs")
+
+
+def fill_in(source: Path, commit: str, target: Path) -> set[str]:
+    """Write the submodules and LFS files into a checkout of the commit, and return the LFS files' names."""
+    lfs_files = set()
+    for name, mode, sha in _pointers(target, commit):
+        if mode == SUBMODULE_MODE:
+            if not _has_commit(source / name, sha):
+                raise AbkitError(
+                    f"{source / name}: this submodule's commit {sha[:10]} is not here. "
+                    "Run `git submodule update --init --recursive`, and `git fetch` inside it."
+                )
+            _check_out(source / name, sha, target / name, shallow=True)
+            fill_in(source / name, sha, target / name)
+            tree.remove(target / name / ".git")
+        elif _LFS_POINTER.match(data := (target / name).read_bytes()):
+            (target / name).write_bytes(real_content(source, name, data))
+            lfs_files.add(name)
+    return lfs_files
+
+
+def _pointers(repository: Path, commit: str) -> Iterator[tuple[str, int, str]]:
+    """Yield the name, mode and hash of each submodule of a commit, and of each file that may point to an LFS file."""
+    for entry in names(git(repository, "ls-tree", "-r", "-l", "-z", commit)):
+        details, name = entry.split("\t", 1)
+        octal_mode, _, sha, size = details.split()
+        mode = int(octal_mode, 8)
+        if mode == SUBMODULE_MODE or (stat.S_ISREG(mode) and int(size) in _LFS_POINTER_SIZES):
+            yield name, mode, sha
+
+
+def real_content(source: Path, name: str, data: bytes) -> bytes:
+    """Return the content that an LFS pointer stands for. Any other data is returned as it is."""
+    pointer = _LFS_POINTER.match(data)
+    if not pointer:
+        return data
+    stored = _lfs_file(source, pointer)
+    if not stored.is_file():
+        raise AbkitError(f"{source / name}: this LFS file's content is not here. Run `git lfs fetch --all`.")
+    return stored.read_bytes()
+
+
+def _lfs_file(repository: Path, pointer: re.Match[bytes]) -> Path:
+    object_id = pointer[1].decode()
+    return Path(common_folder(repository), "lfs", "objects", object_id[:2], object_id[2:4], object_id)
+
+
+def _has_commit(submodule: Path, commit: str) -> bool:
+    return (submodule / ".git").exists() and bool(git(submodule, "cat-file", "-t", commit, check=False))
+
+
+def common_folder(folder: Path) -> str:
+    """Return the .git folder that all of a repository's worktrees share. It is empty outside a repository."""
+    return git_text(folder, "rev-parse", "--path-format=absolute", "--git-common-dir", check=False)

@@ -1,4 +1,4 @@
-"""Give RTK its own config and databases for each run, and read what it claims to have saved."""
+"""Give RTK its own databases for each run, and read what it claims to have saved."""
 
 import contextlib
 import json
@@ -6,19 +6,11 @@ import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
-from abkit.worker import tree
 from abkit.worker.command import Exit
 
 CONFIG = "rtk/config.toml"  # under a config folder
 _DATABASE = "rtk.db"
 _RECALL_DATABASE = "rtk-recall.db"
-
-
-def install(config: Path, folders: list[Path]) -> None:
-    """Copy an arm's config into each of the run's config folders. Which one RTK reads depends on the system."""
-    for folder in folders:
-        folder.mkdir(parents=True, exist_ok=True)
-        tree.clear_way(folder, CONFIG).write_bytes(config.read_bytes())
 
 
 def variables(home: Path) -> dict[str, str]:

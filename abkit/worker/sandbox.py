@@ -79,15 +79,7 @@ class MountRules:
     lent: list[Path] = field(default_factory=list)  # credentials that this command may read all the same
 
     def __add__(self, other: "MountRules") -> "MountRules":
-        return MountRules(
-            hidden=self.hidden + other.hidden,
-            needed=self.needed + other.needed,
-            writable=self.writable + other.writable,
-            scratch=self.scratch + other.scratch,
-            moved=self.moved + other.moved,
-            credentials=self.credentials + other.credentials,
-            lent=self.lent + other.lent,
-        )
+        return MountRules(**{name: rules + getattr(other, name) for name, rules in vars(self).items()})
 
     def wrap(self, argv: list[str], cwd: Path, tmp: Path) -> list[str]:
         """Return the command that runs `argv` in `cwd` under these rules, with the folder `tmp` as its /tmp."""

@@ -55,6 +55,7 @@ class Supervisor:
         """Run the command to its end, clean up after it, and return how it ended."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, _act_as_if_the_launcher_had_gone)
+        began = time.monotonic()
         try:
             self._start()
         except OSError as error:
@@ -67,7 +68,7 @@ class Supervisor:
             self._save_session(self.command.session)
         if self.command.snapshot:
             self._save_work(self.command.snapshot)
-        return Exit(self.child.returncode, self.ending, self.log.decode(errors="replace"))
+        return Exit(self.child.returncode, self.ending, self.log.decode(errors="replace"), time.monotonic() - began)
 
     def _start(self) -> None:
         command, argv = self.command, self.command.argv

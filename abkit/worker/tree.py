@@ -1,4 +1,9 @@
-"""Make one folder the same as another, touching only what differs and never following a link."""
+"""Make one folder the same as another, never following a link, and keep a snapshot of how two differ.
+
+A snapshot keeps an agent's work until the run is graded, so that a crash cannot lose it. A diff will not do: it lacks
+ignored and binary files, and secrets are removed from it. A known secret in a snapshot is stored as its hash, and is
+filled in again from the environment.
+"""
 
 import hashlib
 import io
@@ -12,8 +17,9 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-Listing = dict[str, os.stat_result]  # by relative path, each folder before its content
-
+SNAPSHOT_LIMIT = 500_000_000
+_FORMAT = 1
+_HEADER = "abkit.manifest"
 _CHUNK_BYTES = 1 << 20
 
 
@@ -22,6 +28,10 @@ class Blob(NamedTuple):
 
     mode: int
     data: bytes
+
+
+Files = dict[str, Blob | None]  # by relative path; None stands for a file that is removed
+Listing = dict[str, os.stat_result]  # by relative path, each folder before its content
 
 
 def scan(root: Path) -> Listing:
@@ -58,38 +68,6 @@ def empty(folder: Path) -> Path:
     return folder
 
 
-def sync(source: Path, wanted: Listing, target: Path, trusted_before: int, owned: Callable[[str], bool]) -> list[str]:
-    """Copy the `wanted` entries of `source`, remove other `owned` ones, and return the files that differed.
-
-    A file is not read if its size and mtime match, and its ctime, which no program can set, is before `trusted_before`.
-    """
-    present = scan(target)
-    suspect_folders = _possibly_moved(present, trusted_before)
-    changed = _remove_unwanted(target, present, wanted, owned)
-    for name, expected in wanted.items():
-        original, copy = f"{source}/{name}", f"{target}/{name}"
-        found = present.get(name)
-        if stat.S_ISDIR(expected.st_mode):
-            if found is None or not stat.S_ISDIR(found.st_mode):
-                remove(copy)
-                os.mkdir(copy)
-            continue
-        if found and _looks_the_same(found, expected):
-            has_same_time = found.st_mtime_ns == expected.st_mtime_ns
-            is_untouched = found.st_ctime_ns < trusted_before and _parent(name) not in suspect_folders
-            if is_untouched and has_same_time:
-                continue
-            if _has_same_content(original, copy, expected):
-                if not has_same_time:
-                    _set_times(copy, expected)
-                continue
-        if found:
-            remove(copy)
-        _copy(original, copy, expected)
-        changed.append(name)
-    return changed
-
-
 def clear_way(root: Path, name: str) -> Path:
     """Remove what is at `name` and return its path, with real folders as parents: no write will follow a link."""
     for parent in reversed(PurePosixPath(name).parents[:-1]):
@@ -101,7 +79,7 @@ def clear_way(root: Path, name: str) -> Path:
     return root / name
 
 
-def overlay(root: Path, files: dict[str, Blob | None]) -> None:
+def overlay(root: Path, files: Files) -> None:
     """Write these files under a folder, and delete those that are given as None."""
     for name, blob in files.items():
         if blob is None and os.path.lexists(root / name):
@@ -117,42 +95,64 @@ def overlay(root: Path, files: dict[str, Blob | None]) -> None:
             path.chmod(blob.mode & 0o777)
 
 
-def read(root: Path, names: list[str]) -> dict[str, Blob | None]:
+def read(root: Path, names: list[str]) -> Files:
     """Return these files of a folder as `overlay` takes them. One that is not a regular file is given as None."""
-    found: dict[str, Blob | None] = dict.fromkeys(names)
+    found: Files = dict.fromkeys(names)
     for name in names:
         if os.path.isfile(path := root / name) and not path.is_symlink():
             found[name] = Blob(path.stat().st_mode, path.read_bytes())
     return found
 
 
+def sync(
+    source: Path, wanted: Listing, target: Path, trusted_before: int = 0, owned: Callable[[str], bool] = lambda _: True
+) -> list[str]:
+    """Copy the `wanted` entries of `source`, remove other `owned` ones, and return the files that differed.
+
+    A file is not read if its size and mtime match, and its ctime, which no program can set, is before `trusted_before`.
+    """
+    present = scan(target)
+    suspect_folders: set[str] = set()  # renaming a folder leaves the ctimes inside it alone
+    for name, info in present.items():
+        if stat.S_ISDIR(info.st_mode) and (info.st_ctime_ns >= trusted_before or _parent(name) in suspect_folders):
+            suspect_folders.add(name)
+    unwanted = [name for name in reversed(present) if name not in wanted and owned(name)]
+    for name in unwanted:
+        remove(f"{target}/{name}")
+    changed = [name for name in unwanted if not stat.S_ISDIR(present[name].st_mode)]
+
+    for name, expected in wanted.items():
+        original, copy = f"{source}/{name}", f"{target}/{name}"
+        found = present.get(name)
+        if stat.S_ISDIR(expected.st_mode):
+            if found is None or not stat.S_ISDIR(found.st_mode):
+                remove(copy)
+                os.mkdir(copy)
+            continue
+        # A file with a hard link could be changed through that.
+        if found and found.st_mode == expected.st_mode and found.st_size == expected.st_size and found.st_nlink == 1:
+            has_same_time = found.st_mtime_ns == expected.st_mtime_ns
+            is_untouched = found.st_ctime_ns < trusted_before and _parent(name) not in suspect_folders
+            if is_untouched and has_same_time:
+                continue
+            if _has_same_content(original, copy, expected):
+                if not has_same_time:
+                    _set_times(copy, expected)
+                continue
+        if found:
+            remove(copy)
+        if stat.S_ISLNK(expected.st_mode):
+            os.symlink(os.readlink(original), copy)
+        elif stat.S_ISREG(expected.st_mode):  # anything else, such as a socket, is left out
+            shutil.copyfile(original, copy)
+            os.chmod(copy, expected.st_mode)
+            _set_times(copy, expected)
+        changed.append(name)
+    return changed
+
+
 def _parent(name: str) -> str:
     return name.rpartition("/")[0]
-
-
-def _possibly_moved(listing: Listing, trusted_before: int) -> set[str]:
-    """Return the folders that have changed, or lie in one that has. Renaming one leaves the ctimes inside it alone."""
-    folders: set[str] = set()
-    for name, info in listing.items():
-        if stat.S_ISDIR(info.st_mode) and (info.st_ctime_ns >= trusted_before or _parent(name) in folders):
-            folders.add(name)
-    return folders
-
-
-def _remove_unwanted(target: Path, present: Listing, wanted: Listing, owned: Callable[[str], bool]) -> list[str]:
-    """Remove the owned entries that are not wanted, and return those that were not folders."""
-    files = []
-    for name in reversed(present):
-        if name not in wanted and owned(name):
-            remove(f"{target}/{name}")
-            if not stat.S_ISDIR(present[name].st_mode):
-                files.append(name)
-    return files
-
-
-def _looks_the_same(found: os.stat_result, expected: os.stat_result) -> bool:
-    """Return whether a file has the right mode and size, and no hard link through which it could be changed."""
-    return found.st_mode == expected.st_mode and found.st_size == expected.st_size and found.st_nlink == 1
 
 
 def _has_same_content(original: str, copy: str, info: os.stat_result) -> bool:
@@ -167,29 +167,18 @@ def _has_same_content(original: str, copy: str, info: os.stat_result) -> bool:
     return True
 
 
-def _copy(original: str, copy: str, info: os.stat_result) -> None:
-    """Copy a link or a regular file. Anything else, such as a socket, is left out."""
-    if stat.S_ISLNK(info.st_mode):
-        os.symlink(os.readlink(original), copy)
-    elif stat.S_ISREG(info.st_mode):
-        shutil.copyfile(original, copy)
-        os.chmod(copy, info.st_mode)
-        _set_times(copy, info)
-
-
 def _set_times(path: str, info: os.stat_result) -> None:
     os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns), follow_symlinks=False)
 
 
-# Keep all that an agent changed in its workspace until the run is graded, so that a crash cannot lose it.
-#
-# A diff will not do: it lacks ignored and binary files, and secrets are removed from it. A snapshot has every changed
-# file. A known secret in one is stored as its hash, and is filled in again from the environment.
-
-
-SNAPSHOT_LIMIT = 500_000_000
-_FORMAT = 1
-_HEADER = "abkit.manifest"
+def changed_files(start: Path, workspace: Path) -> list[str]:
+    """Return the files and links that were added to `start`, changed or removed to make `workspace`."""
+    before, after = scan(start), scan(workspace)
+    differing = {name: info for name, info in before.items() if name not in after}
+    differing |= {
+        name: info for name, info in after.items() if _is_changed(start, workspace, name, before.get(name), info)
+    }
+    return [name for name, info in differing.items() if not stat.S_ISDIR(info.st_mode)]
 
 
 def save_snapshot(
@@ -220,16 +209,6 @@ def save_snapshot(
     draft.replace(archive)
 
 
-def changed_files(start: Path, workspace: Path) -> list[str]:
-    """Return the files and links that were added to `start`, changed or removed to make `workspace`."""
-    before, after = scan(start), scan(workspace)
-    differing = {name: info for name, info in before.items() if name not in after}
-    differing |= {
-        name: info for name, info in after.items() if _is_changed(start, workspace, name, before.get(name), info)
-    }
-    return [name for name, info in differing.items() if not stat.S_ISDIR(info.st_mode)]
-
-
 def can_restore_snapshot(archive: Path, commit: str, secrets: list[str]) -> bool:
     """Return whether the snapshot is whole, was taken on this commit, and needs no secret that has since changed."""
     try:
@@ -241,9 +220,9 @@ def can_restore_snapshot(archive: Path, commit: str, secrets: list[str]) -> bool
     return manifest["format"] == _FORMAT and manifest["commit"] == commit and has_secrets
 
 
-def restore_snapshot(archive: Path, workspace: Path, secrets: list[str]) -> None:
+def restore_snapshot(snapshot: bytes, workspace: Path, secrets: list[str]) -> None:
     """Repeat the agent's changes in a workspace that holds the task's start."""
-    with tarfile.open(archive) as tar:
+    with tarfile.open(fileobj=io.BytesIO(snapshot)) as tar:
         *members, end = tar.getmembers()
         for name in reversed(json.loads(end.pax_headers[_HEADER])["removed"]):
             overlay(workspace, {name: None})
@@ -259,14 +238,10 @@ def restore_snapshot(archive: Path, workspace: Path, secrets: list[str]) -> None
                 for secret in secrets:
                     data = data.replace(_placeholder(secret).encode(), os.fsencode(secret))
                 overlay(workspace, {member.name: Blob(stat.S_IFREG | member.mode, data)})
-    _order_times(workspace, [member for member in members if member.isfile()])
 
-
-def _order_times(workspace: Path, files: list[tarfile.TarInfo]) -> None:
-    """Make the files newer than the start's, and keep their order in time, which tells a build tool what is stale."""
-    times = sorted({file.mtime for file in files})
-    now = time.time_ns()
-    new_time = {old: now + 1000 * rank for rank, old in enumerate(times)}
+    # The files become newer than the start's, and keep their order in time, which tells a build tool what is stale.
+    files, now = [member for member in members if member.isfile()], time.time_ns()
+    new_time = {old: now + 1000 * rank for rank, old in enumerate(sorted({file.mtime for file in files}))}
     for file in files:
         os.utime(workspace / file.name, ns=(now, new_time[file.mtime]))
 

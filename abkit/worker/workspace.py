@@ -1,4 +1,9 @@
-"""Keep one lane's workspace: build a task's start, restore it before each run, and put protected files back."""
+"""Keep one lane's workspace: build a task's start, restore it before each run, and put protected files back.
+
+To make `setup` quick, the dependencies that it installed for one start are carried over to another. It is any command,
+and may have built anything from the source into those folders. So they only go forward in history, where nothing in
+them can tell of a fix, and they come from a saved start, which no agent has touched.
+"""
 
 import contextlib
 import os
@@ -12,30 +17,22 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
+from abkit.claude import discovery
 from abkit.errors import AbkitError, Stopped
-from abkit.experiment.config import Config, Experiment
+from abkit.experiment.config import Experiment
 from abkit.experiment.tasks import Task
 from abkit.experiment.text import digest, write_bytes
 from abkit.worker import protect, tree
 from abkit.worker.git import SUBMODULE_MODE, git, git_text, hide_changes, names, null_separated
-from abkit.worker.starts import Start, mark_hooks
+from abkit.worker.starts import Start
 
-# Carry the dependencies that `setup` installed for one start over to another, so that `setup` is quick there.
-#
-# `setup` is any command, and may have built anything from the source into those folders. So they only go forward in
-# history: nothing in them can then tell of a fix. They come from a saved start, which no agent has touched.
-
-
-_DECLARING = """
-    package-lock.json npm-shrinkwrap.json pnpm-*.yaml *.lock bun.lockb go.sum pylock*.toml Pipfile Gemfile *.gemspec
-    Cargo.toml *constraints*.txt requirements/ patches/ .npmrc .yarnrc* .pnpmfile.* uv.toml
-    .*-version .nvmrc .tool-versions
-""".split()
-_CODE = (".py", ".php", ".js", ".mjs", ".cjs", ".ts", ".go", ".rb")
+DIFF_LIMIT = 5_000_000
+TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
+FEW_TASKS = 12  # so few are run several times each, and a lane keeps the starts of them all
+KEPT_STARTS = 3  # of more tasks: the one in use, the one before it, and one that their dependencies come from
+_INSTALL = "install.json"  # in the folder of a saved start whose dependencies others may have
 _MARK = ".abkit-carried"  # is gone if `setup` has emptied the folder
-
-_declares = protect.matcher(protect.MANIFESTS + _DECLARING)
-_is_installed, _is_cache = protect.matcher(protect.DEPENDENCIES), protect.matcher(protect.CACHES)
+_CODE = (".py", ".php", ".js", ".mjs", ".cjs", ".ts", ".go", ".rb")
 
 
 @dataclass(frozen=True)
@@ -49,77 +46,7 @@ class Install:
     @property
     def folders(self) -> list[str]:
         """The folders of dependencies among them."""
-        return [name for name in self.made if name.endswith("/") and _is_installed(name)]
-
-
-def terms_of(start: Start, config: Config) -> str | None:
-    """Return a hash of all that says which dependencies a start has, or None if its commit does not say."""
-    declaring = _declaring(start) if config.setup else {}
-    if not declaring or any(map(_declares, start.tests)):
-        return None
-    return digest(declaring, config.setup, config.exclude, config.agent.env, start.copied_files)
-
-
-def first_commit_like(start: Start) -> str:
-    """Return the commit since which a start's dependencies have been declared as they are."""
-    return git_text(start.repository.objects, "rev-list", "-1", start.commit, "--", *_declaring(start))
-
-
-def may_come_from(commit: str, start: Start) -> bool:
-    """Return whether all that was built from a commit is older than a start, and lacks its solution."""
-    repository = start.repository
-    return repository.history_holds(start.commit, commit) and not repository.history_holds(commit, start.solution)
-
-
-def untracked(workspace: Path) -> set[str]:
-    """Return the outermost paths that git does not track, ignored ones included and caches left out."""
-    return {name for name in names(git(workspace, "ls-files", "-z", "--others", "--directory")) if not _is_cache(name)}
-
-
-def holds_project(install: Install, files: Path, listing: tree.Listing) -> bool:
-    """Return whether some of the project's own code was installed as a copy, which `setup` might not renew."""
-    code: dict[tuple[str, int], list[str]] = {}
-    for name in names(git(files, "ls-files", "-z")):
-        if name.endswith(_CODE) and (info := listing.get(name)) and stat.S_ISREG(info.st_mode) and info.st_size:
-            code.setdefault((PurePosixPath(name).name, info.st_size), []).append(name)
-    folders = tuple(install.folders)
-    return any(
-        (files / name).read_bytes() == (files / own).read_bytes()
-        for name, info in listing.items()
-        if name.startswith(folders) and stat.S_ISREG(info.st_mode)
-        for own in code.get((name.rpartition("/")[2], info.st_size), ())
-    )
-
-
-def carry(install: Install, files: Path, workspace: Path, old: Path | None) -> list[Path]:
-    """Copy an install's folders from a saved start to a fresh checkout, and return a mark that is left in each.
-
-    `old` has files that are no longer needed. Its folders are brought up to date, which is quicker than a whole copy.
-    """
-    marks = []
-    for name in install.folders:
-        source, target = files / name, workspace / name
-        if target.parent.is_dir() and not (target.exists() or target.is_symlink()):
-            if old and (old / name).is_dir() and (old / name).resolve() == old.resolve() / name:
-                (old / name).rename(target)
-            target.mkdir(exist_ok=True)
-            tree.sync(source, tree.scan(source), target, 0, lambda _: True)
-            marks.append(target / _MARK)
-            marks[-1].touch()
-    return marks
-
-
-def _declaring(start: Start) -> dict[str, str]:
-    """Return git's entry for each file that declares dependencies, and for each submodule."""
-    entries = start.repository.entries(start.commit)
-    return {name: entry for name, entry in entries.items() if _declares(name) or " commit " in entry}
-
-
-DIFF_LIMIT = 5_000_000
-TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
-FEW_TASKS = 12  # so few are run several times each, and a lane keeps the starts of them all
-KEPT_STARTS = 3  # of more tasks: the one in use, the one before it, and one that their dependencies come from
-_INSTALL = "install.json"  # in the folder of a saved start whose dependencies others may have
+        return [name for name in self.made if name.endswith("/") and protect.is_installed(name)]
 
 
 class Workspace:
@@ -157,14 +84,14 @@ class Workspace:
         """Remove a saved start, so that it is built again."""
         _discard(self.saved(start))
 
-    def make_room(self, start: Start) -> Path:
-        """Return an empty folder to save a start in, once the starts that have long been unused are removed."""
+    def make_room(self, start: Start) -> None:
+        """Make an empty folder to save a start in, once the starts that have long been unused are removed."""
         self.discard(start)
         for saved in self._surplus():
             if not self._spare.exists() and (saved / "files").is_dir():
                 _give_up(saved).rename(self._spare)
             _discard(saved)
-        return tree.empty(self.saved(start))
+        tree.empty(self.saved(start))
 
     def restore(self, start: Start) -> None:
         """Make the workspace an exact copy of the task's start."""
@@ -177,7 +104,7 @@ class Workspace:
         self._make_real_folder()
         trusted_before = self._trusted_before(start)
         self._restored.unlink(missing_ok=True)
-        tree.sync(self.files_at(start), self._listing(start), self.path, trusted_before, lambda _: True)
+        tree.sync(self.files_at(start), self._listing(start), self.path, trusted_before)
         self._restored.write_text(start.key)
         for used in filter(None, (start, start.before_install)):  # in this order, the second outlasts the first
             _mark_used(self.saved(used))
@@ -210,8 +137,7 @@ class Workspace:
             os.utime(self.path / name, follow_symlinks=False)
         if not start.task.front.reveal_tests:
             tree.overlay(self.path, {name: blob for name, blob in start.tests.items() if not is_spared(name)})
-        is_cache = protect.matcher(protect.CACHES)
-        return sorted(name for name in changed if not is_cache(name))
+        return sorted(name for name in changed if not protect.is_cache(name))
 
     def diff(self, start: Start) -> tuple[str, list[str]]:
         """Return what the agent changed, as a patch and as the files' names.
@@ -243,7 +169,7 @@ class Workspace:
 
     def _build(self, start: Start) -> None:
         """Check the task out and set it up at the workspace's own path, which environments embed. Then save it."""
-        terms = terms_of(start, self._experiment.config) if self._carries_installs else None
+        terms = self._terms(start) if self._carries_installs else None
         source = self._source_of_install(start, terms) if terms else None
         if source and self._build_on(start, *source):
             return
@@ -280,6 +206,14 @@ class Workspace:
                 self._finish(start, laid)
         return self.is_built(start)
 
+    def _terms(self, start: Start) -> str | None:
+        """Return a hash of all that says which dependencies a start has, or None if its commit does not say."""
+        config = self._experiment.config
+        declared = start.repository.dependencies(start.commit) if config.setup else {}
+        if not declared or any(map(protect.declares_dependencies, start.tests)):
+            return None
+        return digest(declared, config.setup, config.exclude, config.agent.env, start.copied_files)
+
     def _source_of_install(self, start: Start, terms: str) -> tuple[Path, Install] | None:
         """Return a saved start whose install this one may have.
 
@@ -289,11 +223,14 @@ class Workspace:
         for saved, install in alike.items():
             if may_come_from(install.commit, start):
                 return saved, install
-        commit = first_commit_like(start) if alike else start.commit
+        if not alike:
+            return None
+        declaring = start.repository.dependencies(start.commit)
+        commit = git_text(start.repository.objects, "rev-list", "-1", start.commit, "--", *declaring)
         if commit == start.commit or not may_come_from(commit, start):
             return None
         first = replace(start, commit=commit, solution=None, key=digest(terms, commit))
-        if terms_of(first, self._experiment.config) == terms:
+        if self._terms(first) == terms:
             with _unless_it_fails():
                 self._build_afresh(first, terms)
         found = self._installs(terms).get(self.saved(first))
@@ -317,14 +254,21 @@ class Workspace:
         tree.overlay(self.path, dict.fromkeys(config.exclude))
         tree.overlay(self.path, start.shown_tests)
         for name in config.copy_files:
-            _copy(self._experiment.repo / name, tree.clear_way(self.path, name))
+            source, target = self._experiment.repo / name, tree.clear_way(self.path, name)
+            if source.is_dir():
+                shutil.copytree(source, target, symlinks=True)
+            else:
+                shutil.copy2(source, target)
         return laid
 
     def _finish(self, start: Start, laid: list[str]) -> None:
         """Save the workspace as a start, once `setup` has run."""
         tree.overlay(self.path, dict.fromkeys(self._experiment.config.exclude))
         if start.project_config:
-            hide_changes(self.path, [*laid, *mark_hooks(self.path)])
+            marked = discovery.marked_settings(self.path)  # whose hooks say that they are the project's
+            for name, text in marked.items():
+                tree.overlay(self.path, {name: tree.Blob(stat.S_IFREG | 0o644, text.encode())})
+            hide_changes(self.path, [*laid, *marked])
         self.save(start)
 
     def _index(self, start: Start) -> None:
@@ -351,6 +295,54 @@ class Workspace:
         """Return the time before which the workspace's files are known to be the start's, or 0."""
         holds_start = self._restored.exists() and self._restored.read_text() == start.key
         return self._restored.stat().st_ctime_ns if holds_start else 0
+
+
+def may_come_from(commit: str, start: Start) -> bool:
+    """Return whether all that was built from a commit is older than a start, and lacks its solution."""
+    repository = start.repository
+    return repository.history_holds(start.commit, commit) and not repository.history_holds(commit, start.solution)
+
+
+def untracked(workspace: Path) -> set[str]:
+    """Return the outermost paths that git does not track, ignored ones included and caches left out."""
+    return {
+        name
+        for name in names(git(workspace, "ls-files", "-z", "--others", "--directory"))
+        if not protect.is_cache(name)
+    }
+
+
+def holds_project(install: Install, files: Path, listing: tree.Listing) -> bool:
+    """Return whether some of the project's own code was installed as a copy, which `setup` might not renew."""
+    code: dict[tuple[str, int], list[str]] = {}
+    for name in names(git(files, "ls-files", "-z")):
+        if name.endswith(_CODE) and (info := listing.get(name)) and stat.S_ISREG(info.st_mode) and info.st_size:
+            code.setdefault((PurePosixPath(name).name, info.st_size), []).append(name)
+    folders = tuple(install.folders)
+    return any(
+        (files / name).read_bytes() == (files / own).read_bytes()
+        for name, info in listing.items()
+        if name.startswith(folders) and stat.S_ISREG(info.st_mode)
+        for own in code.get((name.rpartition("/")[2], info.st_size), ())
+    )
+
+
+def carry(install: Install, files: Path, workspace: Path, old: Path | None) -> list[Path]:
+    """Copy an install's folders from a saved start to a fresh checkout, and return a mark that is left in each.
+
+    `old` has files that are no longer needed. Its folders are brought up to date, which is quicker than a whole copy.
+    """
+    marks = []
+    for name in install.folders:
+        source, target = files / name, workspace / name
+        if target.parent.is_dir() and not (target.exists() or target.is_symlink()):
+            if old and (old / name).is_dir() and (old / name).resolve() == old.resolve() / name:
+                (old / name).rename(target)
+            target.mkdir(exist_ok=True)
+            tree.sync(source, tree.scan(source), target)
+            marks.append(target / _MARK)
+            marks[-1].touch()
+    return marks
 
 
 def _is_whole(saved: Path) -> bool:
@@ -383,13 +375,6 @@ def _unless_it_fails() -> Iterator[None]:
         raise
     except AbkitError:
         pass
-
-
-def _copy(source: Path, target: Path) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, symlinks=True)
-    else:
-        shutil.copy2(source, target)
 
 
 def _git_variables(saved: Path, files: Path, store: Path) -> dict[str, str]:

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from abkit.experiment.config import read_experiment
-from abkit.worker.lane import AgentRun
 from abkit.worker.local import open_lanes
+from abkit.worker.run import AgentRun, run_agent
 from tests.support import agent, write_files
 
 SECRET = "sk-ant-oat01-not-a-real-login"
@@ -36,7 +36,7 @@ def run(project, serve, machine, monkeypatch):
             lane, start = lanes.lane(), lanes.starts.by_task["add"]
             lane.prepare(start)
             route = lane.route("A", start, stand_in.env if free else None)
-            ended = lane.run_agent(AgentRun("A", start, "Fix add", lane.folder / "run.jsonl", route=route))
+            ended = run_agent(lane, AgentRun("A", start, "Fix add", lane.folder / "run.jsonl", route=route))
             assert ended.passed, ended.log + (lane.folder / "run.jsonl").read_text()
             return lanes.machine.payer, stand_in.seen[-1]
 

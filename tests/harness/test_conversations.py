@@ -14,9 +14,9 @@ from abkit.claude.stream import parse
 from abkit.errors import AbkitError, Stopped
 from abkit.experiment.frozen_plan import read_plan
 from abkit.harness import recording, runner
-from abkit.worker import lane
+from abkit.worker import run as worker_run
 from abkit.worker.folders import cache_folder
-from abkit.worker.lane import CODE_HAS_MOVED
+from abkit.worker.run import CODE_HAS_MOVED
 from benchmarks.conversations import saving
 from tests.harness.fake_site import Run
 from tests.made_up_secrets import SHAPED
@@ -226,8 +226,8 @@ def test_a_login_resumes_a_conversation_and_leaves_no_log_in_the_users_history(
 
 def test_a_cli_that_would_charge_a_step_for_the_earlier_ones_is_refused_for_free(project, serve, monkeypatch):
     project.converse("sums", "one", "two")
-    stand_in, read = serve(EACH_FIXES), lane._field
-    monkeypatch.setattr(lane, "_field", lambda line, name: read(line, name).replace("cost-state", "other"))
+    stand_in, read = serve(EACH_FIXES), worker_run._field
+    monkeypatch.setattr(worker_run, "_field", lambda line, name: read(line, name).replace("cost-state", "other"))
     with pytest.raises(AbkitError, match="steps would not add up to its bill"):
         abkit.collect(project.folder, spend=True)
     assert not stand_in.seen

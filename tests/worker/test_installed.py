@@ -332,13 +332,3 @@ def test_added_tasks_leave_the_hash_of_the_earlier_ones_alone(project):
     with open_lanes(read_experiment(project.folder)) as lanes:
         now = lanes.installed()["B"]
     assert now.digest_over(["add"]) == frozen != now.digest
-
-
-def test_a_record_that_lies_in_its_saved_start_is_still_used(project):
-    project.treat(install="echo Use it. >> CLAUDE.md")
-    with open_lanes(read_experiment(project.folder)) as lanes:
-        first, lane, start = lanes.installed(), lanes.lane(), lanes.starts.of("add", "B")
-        (record,) = lane.folder.glob("installed/*.json")
-        record.rename(lane.workspace.saved(start) / "installed.json")
-        (lane.workspace.files_at(start) / "kept").touch()
-        assert lanes.installed() == first and (lane.workspace.files_at(start) / "kept").exists()

@@ -7,8 +7,8 @@ import pytest
 import abkit
 from abkit.analysis.record import observed
 from abkit.experiment.config import read_experiment
-from abkit.worker.lane import AgentRun
 from abkit.worker.local import open_lanes
+from abkit.worker.run import AgentRun, run_agent
 from tests.support import FIX, Project, agent, contents, hook, is_task, rewriting, write_files
 
 KEY = "sk-ant-api03-not-a-real-key-0123456789"
@@ -178,7 +178,7 @@ def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_s
         for number in (1, 2):
             lane, start, url = lanes.lane(number), lanes.starts.by_task["add"], f"db/{number}"
             lane.prepare(start)
-            lane.run_agent(AgentRun("B", start, "Fix add", lane.folder / "run.jsonl"))
+            run_agent(lane, AgentRun("B", start, "Fix add", lane.folder / "run.jsonl"))
             assert [line.split() for line in lane.verify(start).log.splitlines()] == [
                 ["setup", url],
                 ["reset", url],
@@ -200,6 +200,6 @@ def test_a_run_has_its_arms_rtk_config_and_never_the_users(project, either_sandb
         lane, start = lanes.lane(), lanes.starts.by_task["add"]
         lane.prepare(start)
         for arm, expected in (("B", ["other", "arm"]), ("A", ["other"])):
-            lane.run_agent(AgentRun(arm, start, "Fix add", lane.folder / "run.jsonl"))
+            run_agent(lane, AgentRun(arm, start, "Fix add", lane.folder / "run.jsonl"))
             assert stand_in.seen[-1].results[0].text.split() == expected * 3
     assert [(machine / folder / "rtk/config.toml").read_text() for folder in folders] == ["user "] * 3

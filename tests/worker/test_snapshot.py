@@ -42,7 +42,7 @@ def test_whatever_an_agent_does_a_snapshot_repeats(start, tmp_path):
         worked, fresh = copy(start, "worked"), copy(start, "fresh")
         subprocess.run("\n".join(chance.sample(CHANGES, 3)), shell=True, cwd=worked, capture_output=True)
         tree.save_snapshot(start, worked, archive, "commit", [SECRET])
-        tree.restore_snapshot(archive, fresh, [SECRET])
+        tree.restore_snapshot(archive.read_bytes(), fresh, [SECRET])
         assert state(fresh) == state(worked) and set(tree.scan(fresh)) == set(tree.scan(worked))
         assert SECRET.encode() not in archive.read_bytes()
 
@@ -64,6 +64,6 @@ def test_a_build_that_was_stale_is_stale_again(start, tmp_path):
         (worked / name).touch()
         os.utime(worked / name, (100 - age, 100 - age))
     tree.save_snapshot(start, worked, tmp_path / "1.tar", "commit", [])
-    tree.restore_snapshot(tmp_path / "1.tar", fresh, [])
+    tree.restore_snapshot((tmp_path / "1.tar").read_bytes(), fresh, [])
     oldest, middle, newest = ((fresh / name).stat().st_mtime_ns for name in ("top", "z.o", "a.c"))
     assert oldest < middle < newest

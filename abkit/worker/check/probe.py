@@ -22,8 +22,9 @@ from abkit.experiment.config import Arm
 from abkit.worker.command import Ending, Exit, Halted
 from abkit.worker.git import git, names
 from abkit.worker.installed import Record
-from abkit.worker.lane import AgentRun, Lane
+from abkit.worker.lane import Lane
 from abkit.worker.protocol import Handover
+from abkit.worker.run import AgentRun, run_agent
 from abkit.worker.starts import Start
 
 # Prove that an arm's MCP servers are alive: call each, harmlessly, and read what it answers.
@@ -280,7 +281,7 @@ def probe(lane: Lane, start: Start, arm: str, commands: list[str], earlier: Hand
             earlier=earlier,
             keep_session_in=session if lane.experiment.has_conversations else None,
         )
-        ended = lane.run_agent(run)
+        ended = run_agent(lane, run)
     if ended.ending is Ending.STOPPED:
         raise Halted
     sent = list(filter(_is_the_agents, tap.requests)) if tap else []

@@ -5,8 +5,9 @@ import pytest
 from abkit.errors import AbkitError
 from abkit.experiment.config import read_experiment
 from abkit.harness.free_check import prove_tasks
-from abkit.worker.check.task_check import judge, proof_of, trial
+from abkit.worker.check.task_check import judge
 from abkit.worker.local import open_lanes
+from abkit.worker.proof import proof_of, trial
 from tests.support import commit, write_files
 
 

@@ -1,4 +1,7 @@
-"""What all plots share: their size, their colours, and text that is never read as a formula."""
+"""What all plots share: their size, their colours, and text that is never read as a formula.
+
+abkit's own width and colours apply only where the user's style leaves matplotlib's defaults.
+"""
 
 import contextlib
 import re
@@ -6,11 +9,13 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib import rcParams, rcParamsDefault
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_hex, to_rgb
@@ -20,8 +25,7 @@ from matplotlib.ticker import FuncFormatter
 from abkit.display import listing, printable
 from abkit.errors import AbkitError
 
-WIDTH = 4.8  # inches: at this width, the text can be read on a phone
-FONT_SIZE = 10
+_WIDTH = 4.8  # inches: at this width, the text can be read on a phone
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BASELINE, TREATMENT = "#0072b2", "#d55e00"
 NEUTRAL = "#7a8591"
@@ -49,12 +53,23 @@ def detached() -> Iterator[None]:
 
 
 def axes(ax: Axes | None, height: float) -> Axes:
-    """Return the user's Axes, or new ones of this height in inches."""
-    if ax is None:
-        new_figure = Figure if _is_detached.get() else partial(plt.figure, FigureClass=_ShownOnce)
-        ax = new_figure(figsize=(WIDTH, height), layout="constrained").subplots()
+    """Return the user's Axes as they are, or new ones of this height in inches."""
+    if ax is not None:
+        return ax
+    width = rcParams["figure.figsize"][0] if _is_styled("figure.figsize") else _WIDTH
+    new_figure = Figure if _is_detached.get() else partial(plt.figure, FigureClass=_ShownOnce)
+    ax = new_figure(figsize=(width, height), layout="constrained").subplots()
     sns.despine(ax=ax)
     return ax
+
+
+def palette() -> tuple[str, str]:
+    """Return the baseline's colour and the treatment's, which in the user's own style are its first two."""
+    return (to_hex("C0"), to_hex("C1")) if _is_styled("axes.prop_cycle") else (BASELINE, TREATMENT)
+
+
+def _is_styled(setting: Any) -> bool:
+    return bool(rcParams[setting] != rcParamsDefault[setting])
 
 
 def ink(ax: Axes, tint: str | None = None) -> str:
@@ -123,5 +138,6 @@ def arm_colours(table: pd.DataFrame) -> dict[str, str]:
     roles = table.filter(items=["role" if "role" in table else "abkit_role"]).astype(str)
     is_baseline = roles.apply(lambda column: column.str.endswith("baseline")).any(axis=1)
     baselines = table["cond"][:1] if roles.empty else table.loc[is_baseline, "cond"]
-    colours = dict.fromkeys(baselines, BASELINE)
-    return colours | {arm: TREATMENT for arm in table["cond"].unique() if arm not in colours}
+    baseline, treatment = palette()
+    colours = dict.fromkeys(baselines, baseline)
+    return colours | {arm: treatment for arm in table["cond"].unique() if arm not in colours}

@@ -1,7 +1,7 @@
-"""Plots of totals: one bar for each arm, and the steps from one arm's cost to the other's."""
+"""Every plot but the forest: bars, the spread of runs and pairs, and lines."""
 
-from collections.abc import Callable, Sequence
-from datetime import date
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,18 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
 
+from abkit.analysis.evidence import measured
 from abkit.analysis.tables import along_conversations, metric_of
 from abkit.display import dollars, percent, to_the_cent
 from abkit.plot import canvas
 
+_MOST_DOTS = 300  # for one arm; the box is always drawn from all its runs
+_LOG_RANGE = 30  # values that span more than this ratio get a log scale
+_FEW_RUNS = 4  # with more, each line is thin and faint
+_FAINT: dict[str, Any] = {"linewidth": 0.8, "alpha": 0.35}
+_LINE_NAMES = {"cumulative_usd": "Cost so far", "context": "Context, in tokens"}
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "cost_per_success": ("Cost per successful task", dollars),
     "success_rate": ("Runs that succeed, with every task weighing the same", percent),
@@ -36,22 +43,46 @@ def bars(table: pd.DataFrame, column: str = "cost_per_success", *, ax: Axes | No
         >>> ax = abkit.plot.bars(abkit.Results("data/example").compare().by_arm, "success_rate")
     """
     canvas.require(table, ["cond", column], "found.by_arm")
-    values = canvas.numbers(table, column).reset_index(drop=True)
+    values = canvas.numbers(table, column)
     if values.isna().all():
         return canvas.nothing(ax, f"No arm has a {column}.")
     name, show = _COLUMNS.get(column, (column, metric_of(column).show))
-    ax, colours = canvas.axes(ax, 0.6 + 0.3 * len(table)), canvas.arm_colours(table)
-    sns.barplot(x=values.fillna(0), y=values.index, orient="y", errorbar=None, saturation=1, width=0.65, ax=ax)
-    for bar, arm in zip(ax.patches[-len(values) :], table["cond"], strict=True):
-        bar.set_facecolor(colours[arm])
-    for row, value in enumerate(values):
-        _write_beside(ax, show(value), value if value > 0 else 0, row)
-    canvas.label_rows(ax, list(table["cond"]))
+    ax, colours = canvas.axes(ax, 0.6 + 0.3 * len(table)), table["cond"].map(canvas.arm_colours(table))
+    _labelled_bars(ax, list(table["cond"]), values.fillna(0), [show(value) for value in values], list(colours))
     low, high = min(values.min(), 0), max(values.max(), 0)
     ax.set_xticks([tick for tick in MaxNLocator(4).tick_values(low, high or 1) if low <= tick <= 1.05 * high])
     ax.set_xlim(low, high + 0.22 * (high - low or 1))
     canvas.format_ticks(ax.xaxis, show)
     ax.set_xlabel(name, parse_math=False, loc="right")
+    return ax
+
+
+def shares(table: pd.DataFrame, column: str = "share", *, ax: Axes | None = None) -> Axes:
+    """Draw one bar for each row, with its share and its dollars beside it.
+
+    Args:
+        table: Any table of `abkit.History`. Its first column, or a named index, names the rows.
+        column: The column of shares to draw. For `history.levers` it is "at_most".
+        ax: The Axes to draw in. By default there is a new figure.
+
+    Returns:
+        The Axes.
+
+    Example:
+        ax = abkit.plot.shares(abkit.History().parts)
+    """
+    canvas.require(table, [column], "history.parts")
+    if table.empty:
+        return canvas.nothing(ax, "There is no row to draw.")
+    values = canvas.numbers(table, column).fillna(0)
+    labels = [percent(value) for value in values]
+    if column == "share" and "usd" in table:
+        labels = [f"{share} · {to_the_cent(usd)}" for share, usd in zip(labels, table["usd"], strict=True)]
+    ax = canvas.axes(ax, 0.4 + 0.31 * len(table))
+    _labelled_bars(ax, list(canvas.row_names(table)), values, labels, canvas.palette()[0])
+    ax.set(xlim=(0, 1.55 * values.max() or 1), xticks=[])
+    ax.set_xlabel("At most, as a share of the bill" if column == "at_most" else "Share of the bill", loc="left")
+    ax.spines["bottom"].set_visible(False)
     return ax
 
 
@@ -74,30 +105,31 @@ def waterfall(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     before, after = table["baseline"].sum(), table["treatment"].sum()
     steps = (table["treatment"] - table["baseline"]).to_numpy(float)
     ends = before + steps.cumsum()
-    ax, last = canvas.axes(ax, 0.6 + 0.3 * (len(table) + 2)), len(table) + 1
-    ax.barh([0, last], [before, after], 0.65, color=[canvas.BASELINE, canvas.TREATMENT])
-    ax.barh(range(1, last), steps, 0.65, left=ends - steps, color=canvas.NEUTRAL, edgecolor=canvas.NEUTRAL)
-    _write_beside(ax, dollars(before), before, 0)
-    for row, (step, end) in enumerate(zip(steps, ends, strict=True), 1):
-        _write_beside(ax, dollars(step, signed=True), max(end, end - step), row)
-    _write_beside(ax, dollars(after), after, last)
-    baseline, treatment = (f"Total, {canvas.arm_name(table, role)}" for role in ("baseline", "treatment"))
-    canvas.label_rows(ax, [baseline, *table["part"], treatment])
+    first, last = (f"Total, {canvas.arm_name(table, role)}" for role in ("baseline", "treatment"))
+    ax, (baseline, treatment) = canvas.axes(ax, 0.6 + 0.3 * (len(table) + 2)), canvas.palette()
+    _labelled_bars(
+        ax,
+        names=[first, *table["part"], last],
+        lengths=[before, *steps, after],
+        labels=[dollars(before), *(dollars(step, signed=True) for step in steps), dollars(after)],
+        colours=[baseline, *[canvas.NEUTRAL] * len(steps), treatment],
+        starts=[0, *(ends - steps), 0],
+    )
     ax.set(xlim=(0, 1.35 * max(before, *ends) or 1), xlabel="Dollars")
     ax.xaxis.set_major_locator(MaxNLocator(3))
     canvas.format_ticks(ax.xaxis, dollars)
     return ax
 
 
-def _write_beside(ax: Axes, text: str, x: float, row: int) -> None:
-    ax.annotate(text, (x, row), xytext=(4, 0), textcoords="offset points", va="center", parse_math=False)
-
-
-# Plots of how runs and pairs are spread.
-
-
-MOST_DOTS = 300  # for one arm; the box is always drawn from all its runs
-_LOG_RANGE = 30  # values that span more than this ratio get a log scale
+def _labelled_bars(
+    ax: Axes, names: list[str], lengths: ArrayLike, labels: list[str], colours: str | list[str], starts: ArrayLike = 0
+) -> None:
+    """Draw a bar for each name, with its label on its right. Its edge shows a bar that is too short to see."""
+    drawn = ax.barh(range(len(names)), lengths, 0.65, left=starts, color=colours, edgecolor=colours)
+    for row, (bar, label) in enumerate(zip(drawn, labels, strict=True)):
+        right = bar.get_x() + max(bar.get_width(), 0)
+        ax.annotate(label, (right, row), xytext=(4, 0), textcoords="offset points", va="center", parse_math=False)
+    canvas.label_rows(ax, names)
 
 
 def distributions(table: pd.DataFrame, column: str = "cost_usd", *, ax: Axes | None = None) -> Axes:
@@ -115,7 +147,7 @@ def distributions(table: pd.DataFrame, column: str = "cost_usd", *, ax: Axes | N
         >>> ax = abkit.plot.distributions(abkit.Results("data/example").runs, "turns")
     """
     canvas.require(table, ["cond", column], "results.runs")
-    runs = _measured(table, column)
+    runs = measured_runs(table, column)
     if runs.empty:
         return canvas.nothing(ax, f"No run has a value of {column}.")
     colours, metric, values = canvas.arm_colours(runs), metric_of(column), canvas.numbers(runs, column)
@@ -127,7 +159,7 @@ def distributions(table: pd.DataFrame, column: str = "cost_usd", *, ax: Axes | N
         q1, median, q3 = own.quantile([0.25, 0.5, 0.75])
         ax.barh(row, q3 - q1, 0.7, left=q1, color=colour, alpha=0.16)
         ax.vlines(median, row - 0.35, row + 0.35, color=canvas.ink(ax), linewidth=2, zorder=3)
-        shown = own.sample(min(len(own), MOST_DOTS), random_state=0).index
+        shown = own.sample(min(len(own), _MOST_DOTS), random_state=0).index
         passes, failures = shown[~failed[shown]], shown[failed[shown]]
         ax.plot(values[passes], row + jitter[passes], "o", color=colour, markersize=3.5, alpha=0.6, markeredgewidth=0)
         ax.plot(values[failures], row + jitter[failures], "x", color=colour, markersize=5)
@@ -146,12 +178,10 @@ def distributions(table: pd.DataFrame, column: str = "cost_usd", *, ax: Axes | N
     return ax
 
 
-def _measured(table: pd.DataFrame, column: str) -> pd.DataFrame:
-    runs = table[table[column].notna()].reset_index(drop=True)
-    if column != "cost_usd":
-        return runs
-    is_estimate = runs.reindex(columns=["cost_estimated"])["cost_estimated"].eq(1).fillna(False).astype(bool)
-    return runs[(runs[column] > 0) & ~is_estimate]
+def measured_runs(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Return the runs that `distributions` draws. A user's table may not say which costs are estimates."""
+    is_estimate = table.reindex(columns=["cost_estimated"])["cost_estimated"].astype(float)
+    return measured(table.assign(cost_estimated=is_estimate), column).reset_index(drop=True)
 
 
 def differences(table: pd.DataFrame, ax: Axes | None = None, *, unit: str = "cost_usd") -> Axes:
@@ -177,12 +207,13 @@ def differences(table: pd.DataFrame, ax: Axes | None = None, *, unit: str = "cos
     # No bar straddles zero.
     shown = values[values != 0].clip(-reach, reach)
     sns.histplot(x=shown, bins=20, binrange=(-reach, reach), edgecolor=ax.get_facecolor(), ax=ax)
+    on_the_right, on_the_left = canvas.palette()
     for bar in ax.containers[-1] if ax.containers else ():
-        bar.set_facecolor(canvas.TREATMENT if bar.get_center()[0] < 0 else canvas.BASELINE)
+        bar.set_facecolor(on_the_left if bar.get_center()[0] < 0 else on_the_right)
     ax.axvline(0, color=canvas.ink(ax), linewidth=1)
     baseline, treatment = (canvas.arm_name(table, role) for role in ("baseline", "treatment"))
-    ax.set_title(f"← {treatment} lower", loc="left", color=canvas.TREATMENT, fontsize="medium", parse_math=False)
-    ax.set_title(f"{baseline} lower →", loc="right", color=canvas.BASELINE, fontsize="medium", parse_math=False)
+    ax.set_title(f"← {treatment} lower", loc="left", color=on_the_left, fontsize="medium", parse_math=False)
+    ax.set_title(f"{baseline} lower →", loc="right", color=on_the_right, fontsize="medium", parse_math=False)
     ax.xaxis.set_major_locator(MaxNLocator(4, symmetric=True))
     ax.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     canvas.format_ticks(ax.xaxis, metric.show)
@@ -195,12 +226,6 @@ def successful_differences(table: pd.DataFrame) -> pd.Series:
     """Return the known differences of the pairs in which both runs succeeded."""
     both_passed = table.filter(regex="_ok$").fillna(False).all(axis=1)
     return table.loc[both_passed, "difference"].dropna().astype(float)
-
-
-# Plots of one quantity against another: cost by turn or by prompt, and the chance of an answer by its price.
-
-
-_FEW_RUNS = 4  # with more, each line is thin and faint
 
 
 def by_turn(table: pd.DataFrame, column: str = "cumulative_usd", *, ax: Axes | None = None) -> Axes:
@@ -221,17 +246,11 @@ def by_turn(table: pd.DataFrame, column: str = "cumulative_usd", *, ax: Axes | N
     if table.empty:
         return canvas.nothing(ax, "These runs have no transcripts.")
     ax, colours = canvas.axes(ax, 2.8), canvas.arm_colours(table)
-    runs = table.groupby(["task", "rep", "cond"]).ngroup()
-    style = {"marker": "o"} if runs.max() < _FEW_RUNS else {"linewidth": 0.8, "alpha": 0.5}
-    sns.lineplot(
-        table, x="turn", y=column, hue="cond", units=runs, estimator=None, palette=colours, legend=False, ax=ax, **style
-    )
-    _legend(ax, [(arm, Line2D([], [], color=colour)) for arm, colour in colours.items()])
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    canvas.format_ticks(ax.yaxis, metric_of(column).show)
-    ax.set_ylim(bottom=0)
-    ax.set_xlabel("Turn")
-    ax.set_ylabel("Cost so far" if column == "cumulative_usd" else metric_of(column).name, parse_math=False)
+    runs = table.groupby(["task", "rep", "cond"])
+    style = {"marker": "o"} if len(runs) <= _FEW_RUNS else _FAINT
+    for (_, _, arm), run in runs:
+        ax.plot(run["turn"], run[column], color=colours[arm], **style)
+    _label_lines(ax, "Turn", column, {arm: Line2D([], [], color=colour) for arm, colour in colours.items()})
     return ax
 
 
@@ -255,27 +274,28 @@ def by_step(table: pd.DataFrame, column: str = "context", *, ax: Axes | None = N
         return canvas.nothing(ax, "No conversation of several prompts has this measure.")
     ax, colours = canvas.axes(ax, 3), canvas.arm_colours(steps)
     for (_, _, arm), one in steps.groupby(["conversation", "rep", "cond"]):
-        ax.plot(one["prompt"], one[column], color=colours[str(arm)], linewidth=0.7, alpha=0.3)
-    keys = []
+        ax.plot(one["prompt"], one[column], color=colours[arm], **_FAINT)
+    keys = {}
     for arm, colour in colours.items():
         means = steps[steps["cond"] == arm].groupby("prompt")[column].mean()
-        keys.append((arm, ax.plot(means.index, means, color=colour, linewidth=2.5, marker="o")[0]))
+        (keys[arm],) = ax.plot(means.index, means, color=colour, linewidth=2.5, marker="o")
     if "compactions" in steps and len(compacted := steps[steps["compactions"] > 0]):
         edges = compacted["cond"].map(colours)
         ax.scatter(compacted["prompt"], compacted[column], marker="v", facecolors="none", edgecolors=edges, zorder=3)
-        keys.append(("compacted", Line2D([], [], color=canvas.ink(ax), marker="v", fillstyle="none", linestyle="")))
-    _legend(ax, keys)
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    canvas.format_ticks(ax.yaxis, metric_of(column).show)
-    ax.set(xlabel="Prompt in its conversation", ylim=(0, None))
-    ax.set_ylabel("Largest context, in tokens" if column == "context" else metric_of(column).name, parse_math=False)
+        keys["a run that compacted"] = Line2D([], [], color=canvas.ink(ax), marker="v", fillstyle="none", linestyle="")
+    _label_lines(ax, "Prompt in its conversation", column, keys)
     return ax
 
 
-def _legend(ax: Axes, keys: list[tuple[str, Line2D]]) -> None:
-    legend = ax.legend([line for _, line in keys], ["name"] * len(keys))
-    for text, (name, _) in zip(legend.get_texts(), keys, strict=True):  # a legend would drop a name that starts with _
+def _label_lines(ax: Axes, counted: str, column: str, keys: dict[str, Line2D]) -> None:
+    """Give a plot of a column against a count its legend and its axes."""
+    legend = ax.legend(keys.values(), ["name"] * len(keys))
+    for text, name in zip(legend.get_texts(), keys, strict=True):  # a legend would drop a name that starts with _
         text.set(text=canvas.short(name), parse_math=False)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    canvas.format_ticks(ax.yaxis, metric_of(column).show)
+    ax.set(xlabel=counted, ylim=(0, None))
+    ax.set_ylabel(_LINE_NAMES.get(column, metric_of(column).name), parse_math=False)
 
 
 def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -291,65 +311,18 @@ def power(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     Example:
         ax = abkit.plot.power(abkit.plan("ab/data/rtk").by_size)
     """
-    canvas.require(table, ["reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
+    canvas.require(table, ["tasks", "reps", "usd", "chance", "low", "high", "chosen"], "abkit.plan(...).by_size")
     if table.empty:
         return canvas.nothing(ax, "There is no size to draw.")
-    ax, chosen = canvas.axes(ax, 3), table[table["chosen"]]
-    ax.fill_between(table["usd"], table["low"], table["high"], color=canvas.BASELINE, alpha=0.16, linewidth=0)
-    sns.lineplot(table, x="usd", y="chance", marker="o", color=canvas.BASELINE, estimator=None, ax=ax)
+    ax, chosen, colour = canvas.axes(ax, 3), table[table["chosen"]], canvas.palette()[0]
+    ax.fill_between(table["usd"], table["low"], table["high"], color=colour, alpha=0.16, linewidth=0)
+    sns.lineplot(table, x="usd", y="chance", marker="o", color=colour, estimator=None, ax=ax)
     ax.plot(chosen["usd"], chosen["chance"], "o", markersize=12, fillstyle="none", color=canvas.ink(ax))
-    sizes = table.filter(items=["tasks", "reps"])  # a table that was saved may have only the repetitions
-    for size, usd, chance in zip(sizes.itertuples(index=False), table["usd"], table["chance"], strict=True):
-        ax.annotate("×".join(map(str, size)), (usd, chance), xytext=(5, -15), textcoords="offset points")
+    for size in table.itertuples():
+        ax.annotate(f"{size.tasks}×{size.reps}", (size.usd, size.chance), xytext=(5, -15), textcoords="offset points")
     ax.xaxis.set_major_locator(MaxNLocator(5))
     canvas.format_ticks(ax.xaxis, dollars)
     canvas.format_ticks(ax.yaxis, percent)
     ax.set(ylim=(-0.1, 1.05), ylabel="Chance of the right verdict")
-    ax.set_xlabel(f"Expected spend; labels are {'tasks × ' if 'tasks' in table else ''}repetitions")
-    return ax
-
-
-# A plot of shares of a bill.
-
-
-def shares(table: pd.DataFrame, column: str = "share", *, ax: Axes | None = None) -> Axes:
-    """Draw one bar for each row, with its share and its dollars beside it.
-
-    Args:
-        table: Any table of `abkit.History`. Its first column, or a named index, names the rows.
-        column: The column of shares to draw. For `history.levers` it is "at_most".
-        ax: The Axes to draw in. By default there is a new figure.
-
-    Returns:
-        The Axes.
-
-    Example:
-        ax = abkit.plot.shares(abkit.History().parts)
-    """
-    canvas.require(table, [column], "history.parts")
-    if table.empty:
-        return canvas.nothing(ax, "There is no row to draw.")
-    values = canvas.numbers(table, column).fillna(0).reset_index(drop=True)
-    ax = canvas.axes(ax, 0.4 + 0.31 * len(table))
-    bars = {"errorbar": None, "saturation": 1, "width": 0.65, "color": canvas.BASELINE}
-    sns.barplot(x=values, y=values.index, orient="y", ax=ax, **bars)
-    labels = [percent(value) for value in values]
-    if column == "share" and "usd" in table:
-        labels = [f"{share} · {to_the_cent(usd)}" for share, usd in zip(labels, table["usd"], strict=True)]
-    ax.bar_label(ax.containers[-1], labels, padding=4, parse_math=False)  # type: ignore[arg-type]
-    canvas.label_rows(ax, list(canvas.row_names(table)))
-    ax.set(xlim=(0, 1.55 * values.max() or 1), xticks=[])
-    ax.set_xlabel("At most, as a share of the bill" if column == "at_most" else "Share of the bill", loc="left")
-    ax.spines["bottom"].set_visible(False)
-    return ax
-
-
-def mark_change(ax: Axes, mondays: Sequence[date], day: date) -> Axes:
-    """Draw a line above the week of a change, in a plot of weeks. That week is mixed, so it is grey."""
-    ages = [(day - monday).days for monday in mondays]
-    for bar, age in zip(ax.patches, ages, strict=True):
-        bar.set_facecolor(canvas.BASELINE if age >= 7 else canvas.NEUTRAL if age >= 0 else canvas.TREATMENT)
-    above = sum(age >= 7 for age in ages) - 0.5
-    ax.axhline(above, color=canvas.ink(ax), linestyle="--", linewidth=1, clip_on=False)
-    ax.text(1.01, above, f"Changed\n{day}", transform=ax.get_yaxis_transform(), va="center", size="small")
+    ax.set_xlabel("Expected spend; labels are tasks × repetitions")
     return ax

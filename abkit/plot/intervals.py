@@ -34,7 +34,7 @@ _VERDICT_TINTS = {"keep": "#1a9e55", "restrict": canvas.TREATMENT, "unknown": ca
 
 
 @dataclass(frozen=True)
-class Row:
+class _Row:
     """The words of one row."""
 
     label: str
@@ -66,7 +66,7 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     canvas.require(table, INTERVAL, "found.by_task")
     if table.empty:
         return canvas.nothing(ax, "There is no row to draw.")
-    rows = words_of(table)
+    rows = _rows(table)
     is_long = ax is None and len(rows) > _MOST_STACKED
     notes = [[] if is_long else _wrapped(row.notes) for row in rows]
     heights = np.array([2.2 + 0.85 * len(lines) for lines in notes])
@@ -74,7 +74,7 @@ def forest(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax = canvas.axes(ax, lines * _LINE_HEIGHT * rcParams["font.size"] / 72 + _MARGIN_INCHES)
     _set_scale(ax, table)
     ax.set_xlabel(_axis_title(table), parse_math=False)
-    place = _Rows(ax, table, rows, notes, heights)
+    place = _Layout(ax, table, rows, notes, heights)
     ax.set_axes_locator(place)  # type: ignore[arg-type]
     place(ax, None)
     return ax
@@ -84,11 +84,11 @@ def single_runs(groups: dict[str, pd.DataFrame]) -> Axes:
     """Draw a row of dots for each group of tasks that were run once. A dot's area is its task's `weight`."""
     table = pd.concat(groups.values())
     ax = canvas.axes(None, 0.95 * len(groups) + _MARGIN_INCHES)
-    random = np.random.default_rng(0)
+    random, colour = np.random.default_rng(0), canvas.palette()[1]
     for level, (name, tasks) in enumerate(groups.items()):
         heights = level + 0.62 + random.uniform(-0.24, 0.24, len(tasks))
         areas = 6 + 110 * tasks["weight"] / table["weight"].max()
-        ax.scatter(tasks["estimate"], heights, areas, color=canvas.TREATMENT, alpha=0.55, linewidths=0)
+        ax.scatter(tasks["estimate"], heights, areas, color=colour, alpha=0.55, linewidths=0)
         ax.vlines(1, level + 0.28, level + 0.96, color=canvas.ink(ax), linewidth=1)
         ax.text(0, level + 0.15, name, transform=ax.get_yaxis_transform(), va="center", parse_math=False)
     _set_scale(ax, table)
@@ -98,14 +98,14 @@ def single_runs(groups: dict[str, pd.DataFrame]) -> Axes:
     return ax
 
 
-class _Rows:
+class _Layout:
     """A forest's rows, which are laid out anew for the room that they have whenever the figure is drawn.
 
     With room, a row's words lie above its interval, which then has a phone's whole width. Without, they lie beside it,
     and the Axes give up that width. matplotlib calls this to ask where the Axes go.
     """
 
-    def __init__(self, ax: Axes, table: pd.DataFrame, rows: list[Row], notes: list[list[str]], heights: Any) -> None:
+    def __init__(self, ax: Axes, table: pd.DataFrame, rows: list[_Row], notes: list[list[str]], heights: Any) -> None:
         self._rows, self._heights, self._font = rows, heights, rcParams["font.size"]
         self._laid_out: tuple[bool, float] | None = None
         tops = heights.cumsum() - heights
@@ -121,10 +121,10 @@ class _Rows:
             for index, line in enumerate(lines)
         ]
         self._rules = ax.hlines(tops[1:], 0, 1, transform=across, color=canvas.NEUTRAL, alpha=0.25, linewidth=0.8)
-        self._ratios = table[INTERVAL].astype(float)
+        self._ratios, colour = table[INTERVAL].astype(float), canvas.palette()[1]
         self._no_change = ax.vlines([], [], [], color=canvas.ink(ax), linewidth=1)
-        self._intervals = ax.hlines([], [], [], color=canvas.TREATMENT, linewidth=4, alpha=0.55)
-        (self._dots,) = ax.plot(self._ratios["estimate"], self._own_levels, "o", color=canvas.TREATMENT, markersize=6.5)
+        self._intervals = ax.hlines([], [], [], color=colour, linewidth=4, alpha=0.55)
+        (self._dots,) = ax.plot(self._ratios["estimate"], self._own_levels, "o", color=colour, markersize=6.5)
 
         # Each name ends before its value begins.
         names = [canvas.short(row.label, 56 - len(row.value)) for row in rows]
@@ -206,7 +206,12 @@ def _axis_title(table: pd.DataFrame) -> str:
     return f"{title} against {canvas.arm_name(table, 'baseline')}"
 
 
-def words_of(table: pd.DataFrame) -> list[Row]:
+def describe(table: pd.DataFrame) -> str:
+    """Return all the words and numbers of a table's forest, as its alt text."""
+    return "; ".join(map(str, _rows(table)))
+
+
+def _rows(table: pd.DataFrame) -> list[_Row]:
     """Return what the plot says of each row."""
     names = canvas.row_names(table)
     if "note" in table and (table["note"] == ONE_RUN).mean() > 0.5:  # then it is the design, and no news of any row
@@ -214,7 +219,7 @@ def words_of(table: pd.DataFrame) -> list[Row]:
     return [_words(name, row.dropna()) for name, (_, row) in zip(names, table.astype(object).iterrows(), strict=True)]
 
 
-def _words(name: object, row: pd.Series) -> Row:
+def _words(name: object, row: pd.Series) -> _Row:
     """Return the words for a row, which has only its known values."""
     label, tint, notes = canvas.short(name, 60), None, []
     if row.get("verdict") in _VERDICT_TINTS:
@@ -234,7 +239,7 @@ def _words(name: object, row: pd.Series) -> Row:
         value += f" ({change(row['low'])} to {change(row['high'])})"
     chief_note = row.get("note") if tint else row.get("caveats") or row.get("note")  # a verdict speaks for itself
     brief = ", ".join(filter(None, [value, chief_note and canvas.short(chief_note, 30)]))
-    return Row(label, value, [printable(note) for note in notes], brief, tint)
+    return _Row(label, value, [printable(note) for note in notes], brief, tint)
 
 
 def _advice(row: pd.Series) -> str:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 import abkit
 from abkit import plot
-from abkit.plot.canvas import TREATMENT
+from abkit.plot.canvas import BASELINE, TREATMENT
 from tests.support import EXAMPLE, made_up_runs, runs_with_a_scope
 
 SIZES = pd.DataFrame(
@@ -44,7 +44,7 @@ def new_axes():
 def test_a_plot_draws_in_the_users_axes_alone_and_leaves_its_table_as_it_was(name, tables):
     table, ax, open_figures = getattr(tables, name), new_axes(), plt.get_fignums()
     before = table.copy()
-    assert getattr(plot, name)(table, ax=ax) is ax and ax.has_data()
+    assert getattr(plot, name)(table, ax=ax) is ax and ax.has_data() and ax.spines["top"].get_visible()
     assert plt.get_fignums() == open_figures and table.equals(before)
 
 
@@ -71,9 +71,18 @@ def test_a_forest_has_its_tables_rows_in_order_and_can_be_restyled_and_saved(tab
     assert "My own title" in svg.getvalue()
 
 
-def test_a_size_is_labelled_with_its_tasks_if_the_table_has_them():
-    for table, labels in ((SIZES, ["24×1", "48×1"]), (SIZES.drop(columns="tasks"), ["1", "1"])):
-        assert [text.get_text() for text in plot.power(table, ax=new_axes()).texts] == labels
+def test_a_size_is_labelled_with_its_tasks_and_repetitions():
+    assert [text.get_text() for text in plot.power(SIZES, ax=new_axes()).texts] == ["24×1", "48×1"]
+
+
+@pytest.mark.parametrize("name", plot.__all__)
+def test_a_plot_takes_its_width_and_colours_from_the_users_style(name, tables):
+    with plt.style.context({"axes.prop_cycle": plt.cycler(color=["#112233", "#445566"]), "figure.figsize": (9, 5)}):
+        figure = getattr(plot, name)(getattr(tables, name)).figure
+    figure.savefig(svg := io.StringIO(), format="svg")
+    plt.close(figure)
+    assert figure.get_figwidth() == 9 and ("#112233" in svg.getvalue() or "#445566" in svg.getvalue())
+    assert BASELINE not in svg.getvalue() and TREATMENT not in svg.getvalue()
 
 
 def test_bars_are_as_long_as_their_values(tables):
@@ -82,7 +91,7 @@ def test_bars_are_as_long_as_their_values(tables):
 
 
 def test_a_waterfalls_steps_lead_from_one_total_to_the_other(tables):
-    first, last, *steps = plot.waterfall(tables.waterfall, ax=new_axes()).patches
+    first, *steps, last = plot.waterfall(tables.waterfall, ax=new_axes()).patches
     assert steps[0].get_x() == pytest.approx(first.get_width())
     assert steps[-1].get_x() + steps[-1].get_width() == pytest.approx(last.get_width())
 

@@ -8,8 +8,9 @@ To judge one, `load` reads its runs as a DataFrame and `compare` gives the verdi
     abkit.compare(runs).verdict  # "keep", "restrict" or "unknown"
 
 `Results` gives runs, requests and tool calls as DataFrames, and the tables behind every figure. `plot` draws them.
-In a notebook, `Report` draws the report's sections, `Explorer` shows the runs under controls, and `review` has you
-judge pairs of diffs blind. Bad input raises `AbkitError`.
+In a notebook, `figure` puts a plot on a page, `Report` gives the report's tables and sections, `Explorer` shows the
+runs under controls, and `review` has you judge pairs of diffs blind.
+Bad input raises `AbkitError`.
 
 These names are the whole API, and each has its own help. docs/architecture.md maps the code behind them.
 """
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from abkit.api.results import Results, compare, load
     from abkit.api.running import collect, plan, review
     from abkit.errors import AbkitError
+    from abkit.report.figures import figure
     from abkit.screen.history import History
 
 __all__ = [
@@ -33,6 +35,7 @@ __all__ = [
     "Results",
     "collect",
     "compare",
+    "figure",
     "load",
     "plan",
     "plot",
@@ -48,6 +51,7 @@ _MODULES = {
     "Results": "abkit.api.results",
     "collect": "abkit.api.running",
     "compare": "abkit.api.results",
+    "figure": "abkit.report.figures",
     "load": "abkit.api.results",
     "plan": "abkit.api.running",
     "review": "abkit.api.running",

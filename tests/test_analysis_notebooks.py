@@ -1,6 +1,7 @@
 """The explore and report notebooks run on every kind of results."""
 
 import shutil
+from unittest.mock import Mock
 
 import IPython.display
 import matplotlib.pyplot as plt
@@ -8,6 +9,7 @@ import nbformat
 import pandas as pd
 import pytest
 
+from abkit.api import results
 from abkit.plot.canvas import BASELINE
 from tests.support import EXAMPLE, ROOT, cut_short, made_up_runs
 
@@ -66,12 +68,21 @@ def test_explore_gives_the_chosen_baseline_its_colour_and_shows_every_call_of_a_
     assert shown[0].count("\n") > 100
 
 
+@pytest.mark.parametrize("name", ["explore", "report"])
+def test_a_notebook_reads_its_data_once(name, tmp_path, monkeypatch):
+    read = Mock(wraps=results.read_source)
+    monkeypatch.setattr(results, "read_source", read)
+    TABLES["one pair"].to_csv(tmp_path / "runs.csv", index=False)
+    run_cells(name, tmp_path / "runs.csv")
+    assert read.call_count == 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["explore", "report"])
 @pytest.mark.parametrize("kind", TABLES)
 def test_every_cell_runs_on_a_bare_table(name, kind, tmp_path):
     TABLES[kind].to_csv(tmp_path / "runs.csv", index=False)
-    assert run_cells(name, tmp_path / "runs.csv")["found"].baseline == "A"
+    assert run_cells(name, tmp_path / "runs.csv")["results"].compare().baseline == "A"
 
 
 @pytest.mark.slow
@@ -80,4 +91,4 @@ def test_every_cell_runs_on_a_bare_table(name, kind, tmp_path):
 def test_every_cell_runs_on_an_unfinished_experiment(name, kept, tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True)
     cut_short(tmp_path, kept)
-    assert run_cells(name, tmp_path)["found"].reason == "unfinished"
+    assert run_cells(name, tmp_path)["results"].compare().reason == "unfinished"

@@ -174,6 +174,21 @@ def test_the_page_has_no_code_no_script_and_no_reference(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_page_follows_another_plot_order_and_sentence_in_the_notebook(tmp_path):
+    text = packaged("report").read_text().replace("A cheaper run is no saving", "Our lead says: no saving")
+    edited = nbformat.reads(text, 4)
+    (spread,) = (cell for cell in edited.cells if cell.source.startswith("abkit.figure(plot.distributions"))
+    spread.source = 'abkit.figure(plot.forest, report.table("by_task", "turns").head(3))'
+    edited.cells = [*edited.cells[:4], *edited.cells[-2:], *edited.cells[4:-2]]
+    nbformat.write(edited, tmp_path / "report.ipynb")
+    html = page(notebook.run(tmp_path / "report.ipynb", {"source": str(EXAMPLE)}).notebook)
+    assert "Our lead says" in html and "A cheaper run" not in html
+    assert re.search(r"<figcaption>Turns per success: lower with trim on \d of 3 tasks", html)
+    assert "The median run" not in html
+    assert html.index("<h1>") < html.index("Provenance") < html.index("Reproduce") < html.index("Does the work")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("error", "code"), [("OutOfBudget", 3), ("AbkitError", 2)])
 def test_an_error_in_a_notebook_keeps_its_message_and_exit_code(tmp_path, error, code):
     errors = "from abkit.errors import AbkitError, Stopped\nclass OutOfBudget(Stopped): pass"

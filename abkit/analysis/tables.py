@@ -1,4 +1,8 @@
-"""Tables that set two arms side by side: in all, by pair and by task."""
+"""The DataFrames that users get and plots draw.
+
+First come the ranking of treatments and the tables that set arms side by side, then those that explain a result from
+its transcripts, and last what happened inside the runs.
+"""
 
 import math
 from collections import Counter
@@ -18,11 +22,37 @@ from abkit.analysis.cost_split import Account, AccountPair, Charge, PricedReques
 from abkit.analysis.evidence import Evidence, is_measured, measured, values_by_pair
 from abkit.analysis.source import Source
 from abkit.display import dollars, duration
+from abkit.errors import AbkitError
 from abkit.experiment.ledger import Key, read_ledger
-from abkit.stats.estimate import MIN_TASKS, Interval, Sample
+from abkit.experiment.schema import nearest
+from abkit.stats.estimate import BASELINE, MIN_TASKS, TREATMENT, Interval, Sample
 from abkit.stats.verdict_rule import LEAVE_OFF
 
-# Name the measures of a run, and write their values.
+INTERVAL = ["estimate", "low", "high"]
+ARMS = ["baseline_arm", "treatment_arm"]
+ONE_RUN = "one run"  # the note of a task that has no interval for that reason
+BY_TASK = [
+    *("task", *INTERVAL, "share", "ratio_without", "baseline", "treatment"),
+    *("baseline_runs", "baseline_successes", "treatment_runs", "treatment_successes", "note"),
+]
+LEFT_OUT = "left_out"  # in a table's `attrs`: the lines that say which treatments it lacks, and why
+
+_ROLES = ("baseline", "treatment")
+# The reasons that a verdict has when its evidence is sound, with their places in the ranking.
+_RANKS = {
+    "saves": 0,
+    "saves_in_scope": 1,
+    "success_unproven": 2,
+    "saves_on_these_tasks": 2,
+    "too_wide": 2,
+    **dict.fromkeys(LEAVE_OFF, 3),
+}
+_NUMBERS = ["estimate", "low", "high", "new_low", "new_high", "most_saved", "success_delta"]
+_SMALLEST_PART = 0.005  # of the baseline's cost; parts that change by less are put together
+_KEY = ["task", "rep", "cond"]
+_CALL = ["turn", "tool", "family", "program", "command", "file", "result_chars"]
+_CALL_TRUTHS = ["failed", "filtered", "cut", "is_rerun"]
+_ATTEMPT = "id task rep cond purpose position lane started ended cost_usd cost_estimated outcome void worker".split()
 
 
 @dataclass(frozen=True)
@@ -63,19 +93,12 @@ def metric_of(column: str) -> Metric:
     return next((metric for metric in (COST, *EFFORT) if metric.column == column), Metric(column, column))
 
 
-# The table of all treatments, the best first.
-
-
-# The reasons that a verdict has when its evidence is sound, with their places in the ranking.
-_RANKS = {
-    "saves": 0,
-    "saves_in_scope": 1,
-    "success_unproven": 2,
-    "saves_on_these_tasks": 2,
-    "too_wide": 2,
-    **dict.fromkeys(LEAVE_OFF, 3),
-}
-_NUMBERS = ["estimate", "low", "high", "new_low", "new_high", "most_saved", "success_delta"]
+def measure_in(runs: pd.DataFrame, column: str) -> Metric:
+    """Return the metric in a column that a user named."""
+    measures = list(runs.select_dtypes("number"))
+    if column != COST.column and column not in measures:
+        raise AbkitError(f"The runs have no column of numbers named {column!r}. {nearest(column, measures)}")
+    return metric_of(column)
 
 
 def is_sound(comparison: Comparison) -> bool:
@@ -149,15 +172,6 @@ def _caveats(comparison: Comparison) -> list[str]:
     return found
 
 
-INTERVAL = ["estimate", "low", "high"]
-ARMS = ["baseline_arm", "treatment_arm"]
-ONE_RUN = "one run"  # the note of a task that has no interval for that reason
-_BY_TASK = [
-    *("task", *INTERVAL, "share", "ratio_without", "baseline", "treatment"),
-    *("baseline_runs", "baseline_successes", "treatment_runs", "treatment_successes", "note"),
-]
-
-
 def with_arms(table: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
     """Return the table with the names of the arms that it compares, so that its plot can say them."""
     return table.assign(**dict(zip(ARMS, evidence.arms, strict=True)))
@@ -192,30 +206,46 @@ def deciding(comparison: Comparison) -> pd.DataFrame:
     return with_arms(pd.DataFrame([row]).astype(dict.fromkeys(INTERVAL, float)), comparison.evidence)
 
 
-def by_arm(comparison: Comparison) -> pd.DataFrame:
-    """Return each arm's runs, successes and spend, with the two sums whose ratio is its cost per success."""
-    evidence, rows = comparison.evidence, []
-    for side, (arm, summary) in enumerate(comparison.arms.items()):
-        has_grades = summary.successes is not None and bool(evidence.tasks)
-        rows.append(
-            {
-                "cond": arm,
-                "role": ("baseline", "treatment")[side],
-                "runs": summary.runs,
-                "set_aside": int((evidence.recorded["cond"] == arm).sum()) - summary.runs,
-                "successes": summary.successes,
-                "success_rate": comparison.success_rates[side] if has_grades else None,
-                "spend_usd": summary.total_cost_usd,
-                "sum_of_mean_costs": evidence.sample.mean_costs[side].sum() if evidence.tasks else None,
-                "sum_of_success_rates": evidence.sample.success_rates[side].sum() if has_grades else None,
-                "cost_per_success": summary.cost_per_success,
-                "q1": summary.q1,
-                "median": summary.median,
-                "q3": summary.q3,
-            }
-        )
-    table = pd.DataFrame(rows)
+def by_arm(*comparisons: Comparison) -> pd.DataFrame:
+    """Return each arm's runs, successes and spend, with the two sums whose ratio is its cost per success.
+
+    The baseline is first, as the graded comparison with most of its runs has it.
+    """
+    fullest = max(comparisons, key=lambda found: (found.evidence.is_graded, len(found.evidence.baseline_runs)))
+    table = pd.DataFrame([_arm(fullest, BASELINE), *(_arm(found, TREATMENT) for found in comparisons)])
     return table.astype(dict.fromkeys(table.columns[5:], float) | {"successes": "Int64"})
+
+
+def _arm(comparison: Comparison, side: int) -> dict[str, object]:
+    evidence = comparison.evidence
+    arm = evidence.arms[side]
+    summary, delta = comparison.arms[arm], comparison.success_delta if side == TREATMENT else Interval()
+    has_grades = summary.successes is not None and bool(evidence.tasks)
+    return {
+        "cond": arm,
+        "role": _ROLES[side],
+        "runs": summary.runs,
+        "set_aside": int((evidence.recorded["cond"] == arm).sum()) - summary.runs,
+        "successes": summary.successes,
+        "success_rate": comparison.success_rates[side] if has_grades else None,
+        "spend_usd": summary.total_cost_usd,
+        "sum_of_mean_costs": evidence.sample.mean_costs[side].sum() if evidence.tasks else None,
+        "sum_of_success_rates": evidence.sample.success_rates[side].sum() if has_grades else None,
+        "cost_per_success": summary.cost_per_success,
+        "q1": summary.q1,
+        "median": summary.median,
+        "q3": summary.q3,
+        "success_delta": delta.estimate,
+        "success_low": delta.low,
+        "success_high": delta.high,
+    }
+
+
+def runs(*evidences: Evidence) -> pd.DataFrame:
+    """Return the runs that count, each with its `role`. The baseline's are first, from the evidence with most."""
+    baseline = max((evidence.baseline_runs for evidence in evidences), key=len).assign(role="baseline")
+    treated = [evidence.treatment_runs.assign(role="treatment") for evidence in evidences]
+    return pd.concat([baseline, *treated], ignore_index=True)
 
 
 def by_pair(evidence: Evidence, accounts: Mapping[Key, Account], metric: Metric = COST) -> pd.DataFrame:
@@ -250,7 +280,7 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
         evidence = replace(evidence, recorded=measured(evidence.recorded, metric.column))
     if not evidence.tasks:
         numbers = dict.fromkeys([*INTERVAL, "share", "ratio_without"], float)
-        return pd.DataFrame(columns=[*_BY_TASK, *ARMS, "metric"]).astype(numbers)
+        return pd.DataFrame(columns=[*BY_TASK, *ARMS, "metric"]).astype(numbers)
     sample = (evidence.sample if metric is COST else evidence.sample_of(evidence.shared[metric.column])).apart()
     if not evidence.is_graded:
         sample = replace(sample, ok=sample.ran)
@@ -258,7 +288,7 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
     for index, effect in enumerate(task_effects(evidence.tasks, sample, alpha)):
         row = {"task": effect.task, **asdict(effect.cost_ratio), "share": effect.share}
         row["ratio_without"] = effect.ratio_without
-        for side, role in enumerate(("baseline", "treatment")):
+        for side, role in enumerate(_ROLES):
             row[role] = sample.mean_costs[side, index]
             row[f"{role}_runs"] = int(sample.runs[side, index])
             row[f"{role}_successes"] = int(successes[side, index]) if evidence.is_graded else None
@@ -266,7 +296,7 @@ def by_task(evidence: Evidence, alpha: float, metric: Metric = COST) -> pd.DataF
         rows.append(row)
     types = dict.fromkeys([*INTERVAL, "ratio_without"], float)
     types |= {"baseline_successes": "Int64", "treatment_successes": "Int64"}  # type: ignore[dict-item]
-    table = pd.DataFrame(rows, columns=_BY_TASK).astype(types).sort_values("estimate", kind="stable", ignore_index=True)
+    table = pd.DataFrame(rows, columns=BY_TASK).astype(types).sort_values("estimate", kind="stable", ignore_index=True)
     return with_arms(table, evidence).assign(metric=metric.column)
 
 
@@ -293,42 +323,31 @@ def effort(evidence: Evidence) -> pd.DataFrame:
     return table.assign(ratio=table["treatment"] / table["baseline"].where(table["baseline"] > 0))
 
 
-# Tables that explain a result from its transcripts. All of it is inferred.
-
-
-SMALLEST_PART = 0.005  # of the baseline's cost; parts that change by less are put together
-MORE_SUCCESSES, FEWER_SUCCESSES = "More successes", "Fewer successes"
-
-
 def cost_split(pairs: list[AccountPair]) -> pd.DataFrame:
     """Return the dollars per success that each part costs in each arm. Each column adds up to that arm's total.
 
     Both arms' parts are divided by the baseline's success rate, and a last row has what a change in that rate adds. If
-    an arm has no success, the dollars are per run.
+    an arm has no success, the dollars are `per` run.
     """
-    columns = ["part", "baseline", "treatment", "change"]
+    columns = ["part", "baseline", "treatment", "change", "per", "total_change"]
     if not pairs:
         return pd.DataFrame(columns=columns)
     before, after = _parts([pair.baseline for pair in pairs]), _parts([pair.treatment for pair in pairs])
     table = pd.DataFrame({"baseline": pd.Series(before), "treatment": pd.Series(after)}).fillna(0)
-    is_small = (table["treatment"] - table["baseline"]).abs() <= SMALLEST_PART * table["baseline"].sum()
+    is_small = (table["treatment"] - table["baseline"]).abs() <= _SMALLEST_PART * table["baseline"].sum()
     small = table[is_small].sum()
     table = table[~is_small].sort_values("baseline", ascending=False)
     table.loc["Everything else"] = small
-    if is_per_success(pairs):
-        rate_before = fmean(pair.baseline_passed for pair in pairs)
-        rate_after = fmean(pair.treatment_passed for pair in pairs)
+    rate_before = fmean(pair.baseline_passed for pair in pairs)
+    rate_after = fmean(pair.treatment_passed for pair in pairs)
+    if is_per_success := rate_before and rate_after:
         table /= rate_before
         if rate_after != rate_before:
-            name = MORE_SUCCESSES if rate_after > rate_before else FEWER_SUCCESSES
+            name = "More successes" if rate_after > rate_before else "Fewer successes"
             table.loc[name] = 0, table["treatment"].sum() * (rate_before / rate_after - 1)
     table["change"] = table["treatment"] - table["baseline"]
+    table = table.assign(per="success" if is_per_success else "run", total_change=table["change"].sum())
     return table.rename_axis("part").reset_index()
-
-
-def is_per_success(pairs: list[AccountPair]) -> bool:
-    """Return whether both arms have a success among these pairs."""
-    return any(pair.baseline_passed for pair in pairs) and any(pair.treatment_passed for pair in pairs)
 
 
 def _parts(runs: list[Account]) -> dict[str, float]:
@@ -369,28 +388,6 @@ def break_even(pairs: list[AccountPair]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).astype({"keep": bool})
 
 
-# Tables of what happened inside runs and conversations: requests, tool calls, and every start of the agent.
-
-
-KEY = ["task", "rep", "cond"]
-_CALL = ["turn", "tool", "family", "program", "command", "file", "result_chars"]
-_CALL_TRUTHS = ["failed", "filtered", "cut", "is_rerun"]
-_ATTEMPT = [
-    "id",
-    *KEY,
-    "purpose",
-    "position",
-    "lane",
-    "started",
-    "ended",
-    "cost_usd",
-    "cost_estimated",
-    "outcome",
-    "void",
-    "worker",
-]
-
-
 def requests(source: Source) -> pd.DataFrame:
     """Return one row for each API request of each run that has a transcript."""
     rows = [
@@ -398,10 +395,10 @@ def requests(source: Source) -> pd.DataFrame:
         for key, account in source.accounts.items()
         for turn, request in enumerate(account.requests, 1)
     ]
-    table = pd.DataFrame(rows, columns=[*KEY, "turn", *PricedRequest._fields])
+    table = pd.DataFrame(rows, columns=[*_KEY, "turn", *PricedRequest._fields])
     table = table.astype({"rep": int, "turn": int, "is_subagent": bool, "cost_usd": float})
     table["context"] = table["input"] + table["cache_read"] + table["cache_create"]
-    table["cumulative_usd"] = table.groupby(KEY)["cost_usd"].cumsum()
+    table["cumulative_usd"] = table.groupby(_KEY)["cost_usd"].cumsum()
     return table
 
 
@@ -413,7 +410,7 @@ def calls(source: Source) -> pd.DataFrame:
             program = prefix(call.command) if call.command else call.tool
             what = (call.turn, call.tool, call.family, program, call.command, call.file, call.result_chars)
             rows.append((*key, *what, call.failed, call.filtered, call.cut, call.is_rerun, call.usd))
-    table = pd.DataFrame(rows, columns=[*KEY, *_CALL, *_CALL_TRUTHS, "cost_usd"])
+    table = pd.DataFrame(rows, columns=[*_KEY, *_CALL, *_CALL_TRUTHS, "cost_usd"])
     return table.astype({"rep": int, "turn": int, "cost_usd": float, **dict.fromkeys(_CALL_TRUTHS, bool)})
 
 

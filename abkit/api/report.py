@@ -1,32 +1,35 @@
-"""`abkit.Report`: the report, one method for each section."""
+"""`abkit.Report` and `abkit.Explorer`: what the report and explore notebooks show."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ipywidgets import Widget
+import pandas as pd
 from markupsafe import Markup
 
+from abkit import plot
+from abkit.analysis import tables
 from abkit.analysis.comparison import Comparison
+from abkit.analysis.cost_split import pairs_of
 from abkit.analysis.dates import with_dates
-from abkit.analysis.evidence import Evidence
-from abkit.analysis.source import Place, read_source
-from abkit.analysis.tables import ranked
+from abkit.analysis.source import Place
 from abkit.analysis.verdict import compare_all
-from abkit.report import facts, spread, totals
+from abkit.api.results import Results, source_of
+from abkit.errors import AbkitError
+from abkit.experiment.schema import nearest
+from abkit.report import facts, sections
 from abkit.report.explore import RunViews
-from abkit.report.html import Html
-from abkit.report.layout import MOST_UNFOLDED, comparing, each
+from abkit.report.figures import figure
+from abkit.report.html import Html, nothing
 from abkit.report.verdict import first_screen, over_time
-from abkit.report.why import why
 from abkit.screen.bill import read_bill, with_bill
 from abkit.screen.spend import Places
 
 
 class Report:
-    """The sections of the report on an experiment, drawn from the tables of `abkit.Results` with `abkit.plot`.
+    """The tables and the sections of the report on an experiment. `abkit.figure` draws the tables.
 
     Args:
-        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`. With the folders of one design
-            at several dates, the report is on the latest, and says whether the effect has moved.
+        source: An `abkit.Results`, or what it takes: an experiment folder, a results file or Harbor jobs. With the
+            folders of one design at several dates, the report is on the latest, and says whether the effect has moved.
         baseline: The arm to compare with, as for `abkit.compare`.
         treatment: The arm to judge. With several treatments and none named, each section covers them all.
         max_cost_rise, min_saving, success_margin: The thresholds, as for `abkit.compare`.
@@ -34,7 +37,7 @@ class Report:
             gives the change in dollars a month.
 
     Returns:
-        An object whose methods each return a section. A notebook draws it, and its `body` is its HTML.
+        An object with `table`, and a method for each section. A notebook draws a section, and its `body` is its HTML.
 
     Example:
         >>> report = abkit.Report("data/example")
@@ -44,7 +47,7 @@ class Report:
 
     def __init__(
         self,
-        source: Place | Sequence[Place],
+        source: Results | Place | Sequence[Place],
         baseline: str | None = None,
         treatment: str | None = None,
         *,
@@ -55,11 +58,12 @@ class Report:
         monthly_usd: float | None = None,
     ) -> None:
         thresholds = {"max_cost_rise": max_cost_rise, "min_saving": min_saving, "success_margin": success_margin}
-        self._source = read_source(source)
+        self._source, baseline = source_of(source, baseline)
         comparisons = compare_all(self._source.runs, baseline, treatment, thresholds)
         comparisons = with_dates(comparisons, self._source, thresholds)
         bill = read_bill(history, monthly_usd)
-        self._comparisons = ranked(with_bill(comparisons, self._source, bill))
+        self._comparisons = tables.ranked(with_bill(comparisons, self._source, bill))
+        self._shown = [found for found in self._comparisons if not _why_withheld(found)]
         self._options: dict[str, object] = {
             "baseline": self._comparisons[0].baseline,
             "treatment": treatment,
@@ -67,42 +71,73 @@ class Report:
             "monthly_usd": bill and round(bill.monthly_usd, 2),
         }
 
+    def table(self, name: str, measure: str = "cost_usd") -> pd.DataFrame:
+        """Return a table of all the report's treatments, the best first.
+
+        It has no rows for a treatment that must not be shown yet, and `abkit.figure` then says why.
+
+        Args:
+            name: "by_arm", "by_task", "by_pair", "runs" or "cost_split", as in what `abkit.Results.compare` returns.
+            measure: For "by_task" and "by_pair", the column of the runs to compare, such as "turns".
+        """
+        accounts, metric = self._source.accounts, tables.measure_in(self._comparisons[0].evidence.runs, measure)
+        comparisons = self._shown or self._comparisons[:1]  # a table with no rows still has its columns
+
+        def of_each(build: Callable[[Comparison], pd.DataFrame]) -> pd.DataFrame:
+            parts = [tables.with_arms(build(found), found.evidence) for found in comparisons]
+            return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+
+        builders = {
+            "by_arm": lambda: tables.by_arm(*comparisons),
+            "runs": lambda: tables.runs(*(found.evidence for found in comparisons)),
+            "by_task": lambda: of_each(lambda found: tables.by_task(found.evidence, found.alpha, metric)),
+            "by_pair": lambda: of_each(lambda found: tables.by_pair(found.evidence, accounts, metric)),
+            "cost_split": lambda: of_each(
+                lambda found: tables.cost_split(pairs_of(found.evidence.runs, found.evidence.arms, accounts))
+            ),
+        }
+        if name not in builders:
+            raise AbkitError(f"The report has no table named {name!r}. {nearest(name, builders)}")
+        table = builders[name]() if self._shown else builders[name]()[:0]
+        table.attrs[tables.LEFT_OUT] = self._left_out()
+        return table
+
     def verdict(self) -> Html:
         """Return the first screen: the verdict, why, and what to do next. Any earlier dates follow it."""
         return Html(first_screen(self._comparisons).body + over_time(self._comparisons))
 
-    def success(self) -> Html:
-        """Return each arm's success rate, and their difference. The table is `by_arm`, and the plot `bars`."""
-        return comparing(self._comparisons, totals.success, needs_grades=True)
+    def success(self, *, figures: bool = True) -> Html:
+        """Return each arm's success rate and their difference: as bars, unless `figures` is false, and as numbers."""
+        bars = [figure(plot.bars, self.table("by_arm"), "success_rate")] if figures else []
+        return self._section(bars, sections.success)
 
-    def cost(self) -> Html:
-        """Return each arm's cost per successful task, and their ratio. The table is `by_arm`, and the plot `bars`."""
-        return comparing(self._comparisons, totals.cost)
+    def cost(self, *, figures: bool = True) -> Html:
+        """Return each arm's cost per successful task and their ratio: as bars, unless `figures` is false, and sums."""
+        return self._section([figure(plot.bars, self.table("by_arm"))] if figures else [], sections.cost)
 
     def tasks(self) -> Html:
-        """Return the change in cost per success for each task. The table is `by_task`, and the plot `forest`."""
-
-        def body(shown: list[Comparison]) -> Markup:
-            can_fold = len(shown) <= MOST_UNFOLDED  # else each is in a drop-down already
-            return each(shown, lambda found: spread.tasks(found.evidence, found.alpha, can_fold=can_fold))
-
-        return comparing(self._comparisons, body)
+        """Return the change in cost per success for each task."""
+        return figure(plot.forest, self.table("by_task"))
 
     def distributions(self) -> Html:
-        """Return the cost of every run in each arm. The table is `runs`, and the plot `distributions`."""
-        return comparing(self._comparisons, lambda shown: spread.distributions(_evidence(shown)))
+        """Return the cost of every run in each arm."""
+        return figure(plot.distributions, self.table("runs"))
 
     def differences(self) -> Html:
-        """Return the differences in cost within pairs. The table is `by_pair`, and the plot `differences`."""
-        return comparing(self._comparisons, lambda shown: spread.differences(_evidence(shown)), needs_grades=True)
+        """Return the differences in cost within pairs."""
+        return figure(plot.differences, self.table("by_pair"))
 
     def effort(self) -> Html:
-        """Return each arm's mean turns, tool calls, tokens and duration. The table is `effort`."""
-        return comparing(self._comparisons, totals.effort)
+        """Return each arm's mean turns, tool calls, tokens and duration."""
+        return Html(self._section([], sections.effort).body + Markup().join(map(nothing, self._left_out())))
 
-    def why(self) -> Html:
-        """Return what the transcripts say. The tables are `cost_split`, `backfires` and `break_even`."""
-        return comparing(self._comparisons, lambda shown: each(shown, lambda found: why(self._source, found)))
+    def why(self, *, figures: bool = True) -> Html:
+        """Return what the transcripts say: the figures, unless `figures` is false, then what backfired, and more."""
+        drawn = []
+        if figures:
+            drawn = [figure(plot.by_step, self.table("runs"), each, optional=True) for each in ("context", "cost_usd")]
+            drawn.append(figure(plot.waterfall, self.table("cost_split")))
+        return self._section(drawn, lambda shown: sections.why(shown, self._source))
 
     def checks(self) -> Html:
         """Return the checks on the experiment, such as whether the tool acted."""
@@ -112,19 +147,30 @@ class Report:
         """Return the versions, dates, plan and spend behind the figures, and the command that reproduces them."""
         return Html(facts.merged(self._comparisons, lambda found: facts.provenance(self._source, found, self._options)))
 
+    def _section(self, figures: list[Html], numbers: Callable[[list[Comparison]], Markup]) -> Html:
+        """Return figures and their numbers. If there is no data, the figures have said so."""
+        return Html(Markup().join(each.body for each in figures) + (numbers(self._shown) if self._shown else ""))
 
-def _evidence(comparisons: list[Comparison]) -> list[Evidence]:
-    return [comparison.evidence for comparison in comparisons]
+    def _left_out(self) -> list[str]:
+        """Return one line for each reason that treatments are not shown. It names them, if others are."""
+        by_reason: dict[str, list[str]] = {}
+        for found in self._comparisons:
+            if why := _why_withheld(found):
+                by_reason.setdefault(why, []).append(found.treatment)
+        return [f"{', '.join(arms)}: {why}" if self._shown else why for why, arms in by_reason.items()]
 
 
-# `abkit.Explorer`: look at the runs under controls.
+def _why_withheld(comparison: Comparison) -> str:
+    if comparison.reason == "unfinished":
+        return "Held back until the experiment reaches a look that decides."
+    return "" if comparison.evidence.tasks else "No task has a run in both arms."
 
 
-class Explorer:
+class Explorer(RunViews):
     """Widgets that describe an experiment's runs, and give no verdict. They follow one choice of arms and tasks.
 
     Args:
-        source: An experiment folder, a results file or Harbor jobs, as for `abkit.load`.
+        source: An `abkit.Results`, or what it takes: an experiment folder, a results file or Harbor jobs.
         baseline, treatment: The arms to start with, as for `compare` of `abkit.Results`.
 
     Returns:
@@ -136,14 +182,6 @@ class Explorer:
     """
 
     def __init__(
-        self, source: Place | Sequence[Place], baseline: str | None = None, treatment: str | None = None
+        self, source: Results | Place | Sequence[Place], baseline: str | None = None, treatment: str | None = None
     ) -> None:
-        self._views = RunViews(read_source(source), baseline, treatment)
-
-    def figures(self) -> Widget:
-        """Return distributions, a forest plot and paired differences, under controls for the metric, arms and tasks."""
-        return self._views.figures()
-
-    def pair(self) -> Widget:
-        """Return one pair's two runs side by side. The pairs whose costs differ most come first."""
-        return self._views.pair()
+        super().__init__(*source_of(source, baseline), treatment)

@@ -18,7 +18,6 @@ from abkit.analysis.tables import (
     break_even,
     calls,
     cost_split,
-    metric_of,
     ranked,
     ranking,
     requests,
@@ -28,7 +27,6 @@ from abkit.analysis.verdict import compare_all, compare_on_tasks
 from abkit.display import count, listing
 from abkit.errors import AbkitError
 from abkit.experiment.ledger import Key
-from abkit.experiment.schema import nearest
 
 
 @dataclass(frozen=True, repr=False)
@@ -72,7 +70,8 @@ class ComparisonResult(Comparison):
         """One row for each arm: its `runs`, those `set_aside`, `successes`, `spend_usd`, and quartiles of cost.
 
         In `success_rate` every task weighs the same. `cost_per_success` is `sum_of_mean_costs` over
-        `sum_of_success_rates`, both summed over tasks. `abkit.plot.bars` draws it.
+        `sum_of_success_rates`, both summed over tasks. `success_delta`, `success_low` and `success_high` are the
+        treatment's rate less the baseline's. `abkit.plot.bars` draws it.
         """
         return tables.by_arm(self)
 
@@ -99,10 +98,7 @@ class ComparisonResult(Comparison):
         Example:
             >>> ax = abkit.plot.forest(abkit.Results("data/example").compare().by_task_of("output"))
         """
-        measures = list(self.evidence.runs.select_dtypes("number"))
-        if column not in measures:
-            raise AbkitError(f"The runs have no column of numbers named {column!r}. {nearest(column, measures)}")
-        table = tables.by_task(self.evidence, self.alpha, metric_of(column))
+        table = tables.by_task(self.evidence, self.alpha, tables.measure_in(self.evidence.runs, column))
         return table.assign(caveats=unsoundness(self))
 
     @property
@@ -127,9 +123,7 @@ class ComparisonResult(Comparison):
     @property
     def runs(self) -> pd.DataFrame:
         """The runs that the verdict rests on, the baseline's first. `abkit.plot.distributions` draws them."""
-        evidence = self.evidence
-        sides = [evidence.baseline_runs.assign(role="baseline"), evidence.treatment_runs.assign(role="treatment")]
-        return pd.concat(sides, ignore_index=True)
+        return tables.runs(self.evidence)
 
     @property
     def effort(self) -> pd.DataFrame:
@@ -378,3 +372,9 @@ class Results:
         """Return a table with each arm's `role`, by which a plot gives the baseline its colour."""
         is_baseline = table["cond"] == self._comparisons[0].baseline
         return table.assign(role=is_baseline.map({True: "baseline", False: "treatment"}))
+
+
+def source_of(source: Results | Place | Sequence[Place], baseline: str | None) -> tuple[Source, str | None]:
+    """Return a source and the baseline to go by. What `Results` has read is not read again."""
+    results = source if isinstance(source, Results) else Results(source)
+    return results._source, results._baseline if baseline is None else baseline

@@ -41,7 +41,7 @@ class PlanResult(Outlook):
         return by_size(self)
 
     def _repr_html_(self) -> str:
-        from abkit.report.planning import forecast  # only a notebook should wait for the drawing libraries
+        from abkit.report.sections import forecast  # only a notebook should wait for the drawing libraries
 
         return forecast(self)._repr_html_()
 

@@ -46,7 +46,7 @@ def bars(table: pd.DataFrame, column: str = "cost_per_success", *, ax: Axes | No
     values = canvas.numbers(table, column)
     if values.isna().all():
         return canvas.nothing(ax, f"No arm has a {column}.")
-    name, show = _COLUMNS.get(column, (column, metric_of(column).show))
+    name, show = bar_measure(column)
     ax, colours = canvas.axes(ax, 0.6 + 0.3 * len(table)), table["cond"].map(canvas.arm_colours(table))
     _labelled_bars(ax, list(table["cond"]), values.fillna(0), [show(value) for value in values], list(colours))
     low, high = min(values.min(), 0), max(values.max(), 0)
@@ -55,6 +55,11 @@ def bars(table: pd.DataFrame, column: str = "cost_per_success", *, ax: Axes | No
     canvas.format_ticks(ax.xaxis, show)
     ax.set_xlabel(name, parse_math=False, loc="right")
     return ax
+
+
+def bar_measure(column: str) -> tuple[str, Callable[[float], str]]:
+    """Return the name of a column of `by_arm`, and the function that writes its values."""
+    return _COLUMNS.get(column, (column, metric_of(column).show))
 
 
 def shares(table: pd.DataFrame, column: str = "share", *, ax: Axes | None = None) -> Axes:

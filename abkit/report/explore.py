@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import ipywidgets as widgets
 from markupsafe import Markup
 
+from abkit import plot
+from abkit.analysis import tables
 from abkit.analysis.cautions import before_exploring
 from abkit.analysis.evidence import Evidence, measured, values_by_pair
 from abkit.analysis.source import Source
@@ -18,11 +20,9 @@ from abkit.experiment.results import artifact_path
 from abkit.experiment.table import tidy
 from abkit.experiment.tasks import read_tasks
 from abkit.experiment.text import digest
-from abkit.report import spread
+from abkit.report.figures import figure
 from abkit.report.html import Html, nothing, render
 from abkit.stats.estimate import ALPHA
-
-# Read the prompts that an experiment's runs were given.
 
 
 class Prompt(NamedTuple):
@@ -73,7 +73,7 @@ class RunViews:
         )
 
     def figures(self) -> widgets.Widget:
-        """Return distributions, the forest plot and paired differences, under their controls."""
+        """Return distributions, a forest plot and paired differences, under controls for the metric, arms and tasks."""
         view = widgets.HTML()
 
         def draw(_: Any = None) -> None:
@@ -121,8 +121,12 @@ class RunViews:
         evidence = Evidence(measured(self._chosen(), metric.column), self._arms)
         if not evidence.tasks:
             return nothing("Choose two different arms, and a task that both ran.")
-        by_run, by_pair = spread.distributions([evidence], metric), spread.differences([evidence], metric)
-        return by_run + spread.tasks(evidence, ALPHA, metric) + by_pair
+        figures = [
+            figure(plot.distributions, tables.runs(evidence), metric.column),
+            figure(plot.forest, tables.by_task(evidence, ALPHA, metric)),
+            figure(plot.differences, tables.by_pair(evidence, {}, metric), unit=metric.column),
+        ]
+        return Markup().join(each.body for each in figures)
 
     def _side(self, arm: str, task: str, rep: int) -> dict[str, Any]:
         runs, folder = self._runs, self._source.folder

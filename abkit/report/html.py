@@ -12,19 +12,15 @@ from markupsafe import Markup, escape
 
 from abkit import display
 
-# Read the one stylesheet that sections in a notebook and the exported page share.
-
-
 TEMPLATES = Path(__file__).parent / "templates"
+MOST_UNFOLDED = 3  # with more treatments, what is said of each goes in a drop-down
+_SIGNED_NUMBER = re.compile(r"[−+]\$?\d[\d.,]*\d%?|[−+]\$?\d%?")
 
 
 @cache
 def stylesheet() -> str:
     """Return the CSS. The exported page removes each section's copy by its text, so both must take it from here."""
     return (TEMPLATES / "style.css").read_text(encoding="utf-8").strip()
-
-
-_SIGNED_NUMBER = re.compile(r"[−+]\$?\d[\d.,]*\d%?|[−+]\$?\d%?")
 
 
 @dataclass(frozen=True)
@@ -57,6 +53,14 @@ def nothing(why: str) -> Markup:
 
 def table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> Markup:
     return render("parts", "table", rows=[header, *rows])
+
+
+def each(bodies: dict[tuple[str, str], Markup]) -> Markup:
+    """Return what is said of each comparison, given by its baseline and treatment. What all share is said once."""
+    if len(set(bodies.values())) == 1:
+        return next(iter(bodies.values()))
+    titled = [(f"{treatment} against {baseline}", body) for (baseline, treatment), body in bodies.items()]
+    return render("parts", "each", bodies=titled, folded=len(bodies) > MOST_UNFOLDED)
 
 
 def _prose(text: object) -> Markup:

@@ -1,9 +1,11 @@
-"""The report's first screen: the verdict on one treatment, or the ranking of several."""
+"""The report's first screen: the verdict on one treatment, or the ranking of several, and any earlier dates."""
 
 from itertools import pairwise
 
+import pandas as pd
 from markupsafe import Markup
 
+from abkit import plot
 from abkit.analysis import advice, tables
 from abkit.analysis.cautions import SCRIPTED
 from abkit.analysis.comparison import (
@@ -18,9 +20,10 @@ from abkit.analysis.comparison import (
 from abkit.analysis.dates import by_date
 from abkit.analysis.tables import ARMS, INTERVAL, is_sound, ranking
 from abkit.display import dollars, listing
-from abkit.report import facts, layout, totals
-from abkit.report.html import Html, paragraph, render, table
-from abkit.report.layout import MOST_UNFOLDED, each
+from abkit.plot.intervals import describe
+from abkit.report import facts, sections
+from abkit.report.figures import picture
+from abkit.report.html import MOST_UNFOLDED, Html, each, paragraph, render, table
 
 
 def first_screen(comparisons: list[Comparison]) -> Html:
@@ -35,9 +38,9 @@ def first_screen(comparisons: list[Comparison]) -> Html:
 def _card(comparison: Comparison, dates: str) -> Markup:
     intervals, tiles = Markup(), []
     if comparison.tasks:
-        tiles = [(arm, totals.is_weighted(arm)) for arm in tables.by_arm(comparison).itertuples()]
+        tiles = [(arm, sections.is_weighted(arm)) for arm in tables.by_arm(comparison).itertuples()]
     if comparison.cost_ratio.estimate:
-        intervals = layout.forest("Change in cost per successful task", tables.deciding(comparison))
+        intervals = _forest("Change in cost per successful task", tables.deciding(comparison))
     warnings = _warnings(comparison)
     return render("verdict", "card", c=comparison, dates=dates, intervals=intervals, tiles=tiles, warnings=warnings)
 
@@ -46,7 +49,7 @@ def _overview(ranked: list[Comparison], dates: str) -> Markup:
     kept = [comparison for comparison in ranked if comparison.verdict == "keep"]
     title, tone, forest = "We don't know", "unknown", Markup()
     if any(map(is_sound, ranked)):
-        forest = layout.forest("Change in cost per successful task, the best first", ranking(ranked))
+        forest = _forest("Change in cost per successful task, the best first", ranking(ranked))
         title = "No tool is proven to be worth keeping everywhere"
     if kept:
         title, tone = f"Keep {kept[0].treatment}" + (f": {kept[0].limit}" if kept[0].limit else ""), "keep"
@@ -81,22 +84,23 @@ def _warnings(comparison: Comparison) -> list[str]:
     return [warning for warning in comparison.warnings if warning != SCRIPTED]  # that one is the banner
 
 
-# The section on one design at several dates.
+def _forest(title: str, rows: pd.DataFrame) -> Markup:
+    return picture(title, describe(rows), lambda: plot.forest(rows))
 
 
 def over_time(comparisons: list[Comparison]) -> Markup:
     """Return the effect at each date and what changed in between, or nothing if there is only one date."""
     if not comparisons[0].dates:
         return Markup()
-    is_alone = len(comparisons) == 1
-    return render("verdict", "over_time", body=each(comparisons, lambda found: _dates(found, is_alone)))
+    bodies = {found.evidence.arms: _dates(found, is_alone=len(comparisons) == 1) for found in comparisons}
+    return render("verdict", "over_time", body=each(bodies))
 
 
 def _dates(comparison: Comparison, is_alone: bool) -> Markup:
     dates, shown = comparison.dates, by_date(comparison)[["date", *INTERVAL, *ARMS]]
     parts = []
     if shown["estimate"].notna().any():
-        parts.append(layout.forest(f"Change in cost per successful task with {comparison.treatment}, by date", shown))
+        parts.append(_forest(f"Change in cost per successful task with {comparison.treatment}, by date", shown))
     rows = [[each.date, each.title, with_span(each.cost_ratio), _baseline_cost(each)] for each in dates]
     parts.append(table(["Date", "Verdict", "Change", "Baseline's cost per success"], rows))
     for earlier, later in reversed(list(pairwise(dates))):

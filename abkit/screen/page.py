@@ -12,16 +12,15 @@ from abkit import plot
 from abkit.display import count, listing, percent, to_the_cent
 from abkit.errors import AbkitError
 from abkit.experiment.schema import nearest
-from abkit.plot.canvas import short
-from abkit.plot.charts import mark_change
+from abkit.plot import canvas
+from abkit.report.figures import MOST_ROWS, describe_shares, figure, picture
 from abkit.report.html import Html, nothing, paragraph, render, table
-from abkit.report.layout import figure
 from abkit.screen import findings
 from abkit.screen.findings import MADE_UP, Screen, commands, models, parts, projects, prompt, tools
 from abkit.screen.levers import assumptions
 from abkit.screen.spend import Spend
 
-MOST_ROWS, MOST_WEEKS, WEEKS_BEFORE = 10, 20, 5
+_MOST_WEEKS, _WEEKS_BEFORE = 20, 5
 
 
 def first_screen(screen: Screen) -> Html:
@@ -35,7 +34,7 @@ def first_screen(screen: Screen) -> Html:
             "first",
             screen=screen,
             worth=[lever.name for lever in screen.levers if lever.worth_testing],
-            split=_parts(screen.spend),
+            split=_largest(parts(screen.spend)),
             warnings=[warning for warning in screen.warnings if warning not in (MADE_UP, *cautions)],
         )
     )
@@ -46,11 +45,11 @@ def section(screen: Screen, name: str) -> Html:
     spend = screen.spend
     sections: dict[str, Callable[[], Markup]] = {
         "levers": lambda: _levers(screen),
-        "parts": lambda: _parts(spend),
-        "tools": lambda: _largest(tools(spend), "The costliest tool"),
-        "commands": lambda: _largest(commands(spend), "The costliest command"),
-        "models": lambda: _largest(models(spend), "The costliest model"),
-        "projects": lambda: _largest(projects(spend), "The costliest project"),
+        "parts": lambda: _largest(parts(spend)),
+        "tools": lambda: _largest(tools(spend)),
+        "commands": lambda: _largest(commands(spend)),
+        "models": lambda: _largest(models(spend)),
+        "projects": lambda: _largest(projects(spend)),
         "weeks": lambda: _weeks(spend, screen.changed_on),
         "prompt": lambda: _prompt(spend),
         "next_step": lambda: render("screen", "next_step", step=screen.next_step),
@@ -60,54 +59,49 @@ def section(screen: Screen, name: str) -> Html:
     return Html(sections[name]())
 
 
-def _parts(spend: Spend) -> Markup:
-    return _largest(parts(spend), "Where the money went. The largest part")
+def _largest(rows: pd.DataFrame) -> Markup:
+    return Markup(figure(plot.shares, rows).body)
 
 
 def _levers(screen: Screen) -> Markup:
     levers = pd.DataFrame([asdict(lever) for lever in screen.levers])[["name", "at_most"]]
     alt = "; ".join(f"{lever.name}: at most {percent(lever.at_most)}" for lever in screen.levers)
-    ceilings = figure("The most that each change could save", alt, lambda: plot.shares(levers, "at_most"))
+    ceilings = picture("The most that each change could save", alt, lambda: plot.shares(levers, "at_most"))
     entries = render("screen", "levers", levers=screen.levers)
     return ceilings + paragraph(screen.ceilings) + entries + paragraph(assumptions(screen.spend))
 
 
-def _largest(rows: pd.DataFrame, superlative: str) -> Markup:
-    """Return the largest rows under a title that names the first, with one line for the rest if they come to a cent."""
-    if rows.empty:
-        return nothing(f"{superlative}: the logs have none.")
-    named = rows[rows.iloc[:, 0] != "other"]
-    top = named.iloc[0] if len(named) else rows.iloc[0]
-    shown = len(rows) if len(rows) == MOST_ROWS + 1 else MOST_ROWS  # one more bar takes no more room than that line
-    body = _bars(f"{superlative}: {top.iloc[0]}, at {percent(top['share'])} of the bill", rows[:shown])
-    if (rest_usd := rows["usd"].iloc[shown:].sum()) >= 0.01:
-        body += nothing(f"The other {len(rows) - shown} come to {to_the_cent(rest_usd)}.")
-    return body
-
-
-def _bars(title: str, rows: pd.DataFrame, finish: Callable[[Axes], Axes] = lambda ax: ax) -> Markup:
-    alt = "; ".join(f"{row[0]}: {percent(row.share)}, {to_the_cent(row.usd)}" for row in rows.itertuples(index=False))
-    return figure(title, alt, lambda: finish(plot.shares(rows)))
-
-
 def _weeks(spend: Spend, changed_on: date | None) -> Markup:
     weeks = findings.weeks(spend)
-    start = max(len(weeks) - MOST_WEEKS, 0)
+    start = max(len(weeks) - _MOST_WEEKS, 0)
     if changed_on:  # the weeks just before it are shown, however long ago that was
-        start = min(start, max(int((weeks["week"] < str(changed_on)).sum()) - WEEKS_BEFORE, 0))
+        start = min(start, max(int((weeks["week"] < str(changed_on)).sum()) - _WEEKS_BEFORE, 0))
     shown = weeks[start:]
     names = [f"{week.week} ({count(week.days, 'day')})" if week.days < 7 else week.week for week in shown.itertuples()]
     top = shown.loc[shown["usd"].idxmax()]
     title, rows = f"The costliest of these weeks began on {top['week']}", shown.assign(week=names)
     if changed_on:
-        mondays = [date.fromisoformat(week) for week in shown["week"]]
         title += f". The line marks the change, on {changed_on}"
-        body = _bars(title, rows, lambda ax: mark_change(ax, mondays, changed_on))
-    else:
-        body = _bars(title, rows)
+
+    def draw() -> Axes:
+        ax = plot.shares(rows)
+        return _mark_change(ax, list(shown["week"]), changed_on) if changed_on else ax
+
+    body = picture(title, describe_shares(rows), draw)
     if len(earlier := weeks[:start]):
         body += nothing(f"The {count(len(earlier), 'earlier week')} came to {to_the_cent(earlier['usd'].sum())}.")
     return body
+
+
+def _mark_change(ax: Axes, mondays: list[str], day: date) -> Axes:
+    """Draw a line above the week of a change. That week is mixed, so it is grey."""
+    ages = [(day - date.fromisoformat(monday)).days for monday in mondays]
+    for bar, age in zip(ax.patches, ages, strict=True):
+        bar.set_color(canvas.BASELINE if age >= 7 else canvas.NEUTRAL if age >= 0 else canvas.TREATMENT)
+    above = sum(age >= 7 for age in ages) - 0.5
+    ax.axhline(above, color=canvas.ink(ax), linestyle="--", linewidth=1, clip_on=False)
+    ax.text(1.01, above, f"Changed\n{day}", transform=ax.get_yaxis_transform(), va="center", size="small")
+    return ax
 
 
 def _prompt(spend: Spend) -> Markup:
@@ -123,7 +117,7 @@ def _prompt(spend: Spend) -> Markup:
             f"{percent(unused['share'].sum())}: {listing(list(unused['name']))}."
         )
     rows = [
-        [short(item.name), item.kind, to_the_cent(item.usd), "never" if item.Index in unused.index else ""]
+        [canvas.short(item.name), item.kind, to_the_cent(item.usd), "never" if item.Index in unused.index else ""]
         for item in items[:MOST_ROWS].itertuples()
     ]
     return paragraph(finding) + table(["In the prompt", "Kind", "Cost", "Called"], rows)

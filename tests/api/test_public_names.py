@@ -23,7 +23,18 @@ def test_the_help_gives_every_argument_the_result_and_an_example(name):
 
 @pytest.mark.parametrize(
     "name",
-    ["load", "compare", "Report", "Explorer", "review", "Results", "Results.ranking", "Results.compare", "plot.forest"],
+    [
+        "load",
+        "compare",
+        "Report",
+        "Explorer",
+        "review",
+        "Results",
+        "Results.ranking",
+        "Results.compare",
+        "figure",
+        "plot.forest",
+    ],
 )
 def test_an_example_that_costs_nothing_prints_what_it_says(name, monkeypatch):
     monkeypatch.chdir(ROOT)

@@ -8,7 +8,6 @@ from typing import Any
 
 from abkit import progress
 from abkit.errors import AbkitError
-from abkit.progress import was_withheld
 
 STATUS_VARIABLE = "ABKIT_NOTEBOOK_STATUS"
 
@@ -35,7 +34,7 @@ def load_ipython_extension(shell: Any) -> None:
     path = Path(os.environ.pop(STATUS_VARIABLE))
 
     def write_status(result: Any) -> None:
-        status = Status(needs_consent=was_withheld.is_set())
+        status = Status(needs_consent=progress.was_withheld.is_set())
         if isinstance(result.error_in_exec, AbkitError):
             status.error = str(result.error_in_exec)
             status.exit_code = result.error_in_exec.exit_code

@@ -1,4 +1,7 @@
-"""Tell the user how a long command is going: as text in a terminal, and as HTML in a notebook."""
+"""Talk to the user while a command runs: messages, progress bars, and consent to spend.
+
+Each is text in a terminal, and HTML in a notebook.
+"""
 
 import math
 import sys
@@ -14,9 +17,15 @@ from tqdm import tqdm
 
 from abkit.display import duration
 
+Spend = bool | Callable[[], bool]  # the answer, or a function that asks for it
+
+# Set once a call has stopped because `spend` was not True. `abkit notebook` then asks, and runs the notebook again.
+was_withheld = threading.Event()
 # Set in a kernel that `abkit notebook` started. Its user reads the terminal, and not the cells.
 kernel_has_terminal = threading.Event()
 
+FIRST_NOTICE_S = 20.0
+LONGEST_SILENCE_S = 60.0
 _IF_RELOADED = (
     "If you reload this page, the bar stops but collection goes on. "
     "The experiment's results.csv gains a row for each run, and the report says how many are done."
@@ -102,7 +111,8 @@ def say(*messages: str | Message) -> None:
             tqdm.write(str(message), file=sys.stderr)
         sys.stderr.flush()
     elif messages:
-        _Output().show("\n".join(map(str, messages)), "".join(map(_html, messages)))
+        html = "".join(each.html() if isinstance(each, Message) else f"<div>{escape(each)}</div>" for each in messages)
+        _Output().show("\n".join(map(str, messages)), html)
 
 
 def with_bar(tasks: Sequence[Any], title: str) -> Iterator[Any]:
@@ -194,26 +204,11 @@ class _Output:
         self.show(text, f"<label>{bar} {escape(text)}</label>{below}")
 
 
-def _html(message: str | Message) -> str:
-    if isinstance(message, Message):
-        return message.html()
-    return f"<div>{escape(message)}</div>"
-
-
 def _time_left(seconds: float) -> str:
     hours, minutes = divmod(math.ceil(seconds / 60), 60)
     if hours:
         return f"at most {hours} h {minutes} min left"
     return f"at most {minutes} min left"
-
-
-# Decide whether the user has agreed to spend.
-
-
-Spend = bool | Callable[[], bool]  # the answer, or a function that asks for it
-
-# Set once a call has stopped because `spend` was not True. `abkit notebook` then asks, and runs the notebook again.
-was_withheld = threading.Event()
 
 
 def agrees(spend: Spend) -> bool:
@@ -225,13 +220,6 @@ def agrees(spend: Spend) -> bool:
         how = " To give it, set spend = True and run the notebook again." if in_notebook() else ""
         say(f"Going on needs your consent.{how}")
     return spend is True
-
-
-# Tell the user what a slow step is waiting for, while it runs.
-
-
-FIRST_NOTICE_S = 20.0
-LONGEST_SILENCE_S = 60.0
 
 
 @contextmanager

@@ -1,4 +1,7 @@
-"""Export an executed notebook as one page that opens offline: its prose and results, with no code."""
+"""Export an executed notebook as one page that opens offline: its prose and results, with no code.
+
+A user's own Markdown and HTML are cleaned, so that the page runs no script, loads nothing, and keeps its style.
+"""
 
 import base64
 import mimetypes
@@ -23,9 +26,6 @@ from abkit.errors import AbkitError
 from abkit.experiment.text import MB, read_bytes
 from abkit.report.html import TEMPLATES, stylesheet
 
-# Turn users' Markdown and HTML into HTML that runs no script, loads nothing and styles only itself.
-
-
 _IMAGE_LIMIT = 20 * MB
 _STYLE_PROPERTIES = set(
     "background background-color border border-bottom border-left border-right border-top color display font-family "
@@ -35,96 +35,6 @@ _STYLE_PROPERTIES = set(
 _STYLE_THAT_LOADS = re.compile(r"url|image|src|\\", re.I)
 _INLINE_SVG = re.compile(r"<svg\b.*?</svg>", re.S)
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]*:|//", re.I)
-
-
-@dataclass(frozen=True)
-class Images:
-    """Where a cell's images are: among its attachments, or in files."""
-
-    folder: Path
-    attachments: dict[str, dict[str, str]]  # by name, then by type, in base64
-
-    def embedded(self, address: str) -> str | None:
-        """Return an image as a data address. If it cannot be had, say so and return None."""
-        if address.startswith("data:image/"):
-            return address
-        try:
-            kind, content = self._read(unquote(address))
-        except AbkitError as error:
-            print(f"An image is left out of the page. {error}", file=sys.stderr)
-            return None
-        return f"data:{kind};base64,{content}"
-
-    def _read(self, address: str) -> tuple[str, str]:
-        if attached := self.attachments.get(address.removeprefix("attachment:")):
-            kind, content = next(iter(attached.items()))
-            return kind, svg_as_base64(content) if "<svg" in content else content
-        if _ADDRESS.match(address):
-            raise AbkitError(f"{address}: not a file or an attachment. Save the image beside the notebook.")
-        path = self.folder / address
-        kind = mimetypes.guess_type(path)[0] or ""
-        if not kind.startswith("image/"):
-            raise AbkitError(f"{path}: not an image. Give a PNG, JPEG, GIF or SVG file.")
-        return kind, base64.b64encode(read_bytes(path, _IMAGE_LIMIT)).decode()
-
-
-class _Renderer(mistune.HTMLRenderer):
-    """Gives each heading the id that it has in JupyterLab, so that links to it work."""
-
-    def heading(self, text: str, level: int, **attrs: Any) -> str:
-        return super().heading(text, level, id=mistune.escape(Markup(text).striptags().replace(" ", "-")))
-
-
-def from_markdown(text: str, images: Images) -> Markup:
-    """Return Markdown as safe HTML. Dollar signs are only dollar signs."""
-    renderer = _Renderer(escape=False, allow_harmful_protocols=True)  # `from_html` checks tags and addresses
-    markdown = mistune.create_markdown(renderer=renderer, plugins=["strikethrough", "table", "url"])
-    return from_html(str(markdown(text)), images)
-
-
-def from_html(html: str, images: Images) -> Markup:
-    """Return HTML without all that could run, load or restyle the page, and with its images embedded."""
-
-    def checked(tag: str, attribute: str, value: str) -> str | None:
-        if attribute == "src":
-            return images.embedded(value)
-        if attribute == "style" and _STYLE_THAT_LOADS.search(value):
-            return None
-        if attribute == "href" and _ADDRESS.match(value.strip()) and not value.startswith(("http", "mailto:")):
-            return None
-        return value
-
-    html = _INLINE_SVG.sub(
-        lambda svg: f'<img alt="A figure" src="data:image/svg+xml;base64,{svg_as_base64(svg[0])}">', html
-    )
-    if "<style" in html:  # a Styler's colours are rules, which survive only on the cells that they apply to
-        html = _with_inline_styles(html)
-    return Markup(
-        nh3.clean(
-            html,
-            tags=nh3.ALLOWED_TAGS | {"tfoot"},
-            attributes={**nh3.ALLOWED_ATTRIBUTES, "*": {"id", "style", "title"}, "details": {"open"}},
-            attribute_filter=checked,
-            url_schemes={"http", "https", "mailto", "data", "attachment"},
-            filter_style_properties=_STYLE_PROPERTIES,
-        )
-    )
-
-
-def svg_as_base64(svg: str) -> str:
-    """Return an SVG in base64, with the namespace without which a browser does not draw it as an image."""
-    if "xmlns=" not in svg:
-        svg = svg.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1)
-    return base64.b64encode(svg.encode(errors="replace")).decode()
-
-
-def _with_inline_styles(html: str) -> str:
-    try:
-        return css_inline.inline(html, load_remote_stylesheets=False)
-    except css_inline.InlineError:  # broken CSS costs the colours, and not the content
-        return html
-
-
 _SVG = "image/svg+xml"
 _IMAGE_TYPES = (_SVG, "image/png", "image/jpeg", "image/gif", "image/webp")
 _WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -150,9 +60,9 @@ def page(notebook: Any, folder: Path = Path()) -> str:
 
 def _parts(cell: Any, folder: Path) -> Iterator[Markup]:
     """Yield the HTML of what a cell shows."""
-    images = Images(folder, cell.get("attachments", {}))
+    images = _Images(folder, cell.get("attachments", {}))
     if cell.cell_type == "markdown":
-        yield Markup('<div class="abkit prose">{}</div>').format(from_markdown(cell.source, images))
+        yield Markup('<div class="abkit prose">{}</div>').format(_from_markdown(cell.source, images))
     # What goes to stderr is left out: it holds warnings, which name files on the author's machine.
     outputs = [output for output in cell.get("outputs", ()) if "data" in output or output.get("name") == "stdout"]
     for is_printed, group in groupby(_each_figure_once(outputs), key=lambda output: output.output_type == "stream"):
@@ -173,7 +83,7 @@ def _each_figure_once(outputs: list[Any]) -> Iterator[Any]:
         yield output
 
 
-def _result(output: Any, cell: Any, images: Images) -> Markup:
+def _result(output: Any, cell: Any, images: "_Images") -> Markup:
     """Return the richest form of an output that a page without scripts can show."""
     data = output.data
     if _WIDGET in data:
@@ -186,9 +96,9 @@ def _result(output: Any, cell: Any, images: Images) -> Markup:
     if kind := _image_type(output):
         return _in_block(_image(output, kind, cell))
     if html:
-        return _in_block(from_html(html.replace(own_style, ""), images))
+        return _in_block(_from_html(html.replace(own_style, ""), images))
     if "text/markdown" in data:
-        return _in_block(from_markdown(data["text/markdown"], images))
+        return _in_block(_from_markdown(data["text/markdown"], images))
     if is_from_ipython:
         return _in_block(_text(data.get("text/latex", "")))
     is_beside_figure = any(_image_type(other) for other in cell.outputs)
@@ -224,6 +134,94 @@ def _image(output: Any, kind: str, cell: Any) -> Markup:
     if kind == _SVG:
         if title := re.search(r"<title[^>]*>([^<]+)</title>", content):
             alt = alt or unescape(title[1])
-        content = svg_as_base64(content)
+        content = _svg_as_base64(content)
     width = Markup(' width="{}"').format(details["width"]) if "width" in details else ""
     return Markup('<img alt="{}"{} src="data:{};base64,{}">').format(alt or "A figure", width, kind, content.strip())
+
+
+@dataclass(frozen=True)
+class _Images:
+    """Where a cell's images are: among its attachments, or in files."""
+
+    folder: Path
+    attachments: dict[str, dict[str, str]]  # by name, then by type, in base64
+
+    def embedded(self, address: str) -> str | None:
+        """Return an image as a data address. If it cannot be had, say so and return None."""
+        if address.startswith("data:image/"):
+            return address
+        try:
+            kind, content = self._read(unquote(address))
+        except AbkitError as error:
+            print(f"An image is left out of the page. {error}", file=sys.stderr)
+            return None
+        return f"data:{kind};base64,{content}"
+
+    def _read(self, address: str) -> tuple[str, str]:
+        if attached := self.attachments.get(address.removeprefix("attachment:")):
+            kind, content = next(iter(attached.items()))
+            return kind, _svg_as_base64(content) if "<svg" in content else content
+        if _ADDRESS.match(address):
+            raise AbkitError(f"{address}: not a file or an attachment. Save the image beside the notebook.")
+        path = self.folder / address
+        kind = mimetypes.guess_type(path)[0] or ""
+        if not kind.startswith("image/"):
+            raise AbkitError(f"{path}: not an image. Give a PNG, JPEG, GIF or SVG file.")
+        return kind, base64.b64encode(read_bytes(path, _IMAGE_LIMIT)).decode()
+
+
+class _Renderer(mistune.HTMLRenderer):
+    """Gives each heading the id that it has in JupyterLab, so that links to it work."""
+
+    def heading(self, text: str, level: int, **attrs: Any) -> str:
+        return super().heading(text, level, id=mistune.escape(Markup(text).striptags().replace(" ", "-")))
+
+
+def _from_markdown(text: str, images: _Images) -> Markup:
+    """Return Markdown as safe HTML. Dollar signs are only dollar signs."""
+    renderer = _Renderer(escape=False, allow_harmful_protocols=True)  # `_from_html` checks tags and addresses
+    markdown = mistune.create_markdown(renderer=renderer, plugins=["strikethrough", "table", "url"])
+    return _from_html(str(markdown(text)), images)
+
+
+def _from_html(html: str, images: _Images) -> Markup:
+    """Return HTML without all that could run, load or restyle the page, and with its images embedded."""
+
+    def checked(tag: str, attribute: str, value: str) -> str | None:
+        if attribute == "src":
+            return images.embedded(value)
+        if attribute == "style" and _STYLE_THAT_LOADS.search(value):
+            return None
+        if attribute == "href" and _ADDRESS.match(value.strip()) and not value.startswith(("http", "mailto:")):
+            return None
+        return value
+
+    html = _INLINE_SVG.sub(
+        lambda svg: f'<img alt="A figure" src="data:image/svg+xml;base64,{_svg_as_base64(svg[0])}">', html
+    )
+    if "<style" in html:  # a Styler's colours are rules, which survive only on the cells that they apply to
+        html = _with_inline_styles(html)
+    return Markup(
+        nh3.clean(
+            html,
+            tags=nh3.ALLOWED_TAGS | {"tfoot"},
+            attributes={**nh3.ALLOWED_ATTRIBUTES, "*": {"id", "style", "title"}, "details": {"open"}},
+            attribute_filter=checked,
+            url_schemes={"http", "https", "mailto", "data", "attachment"},
+            filter_style_properties=_STYLE_PROPERTIES,
+        )
+    )
+
+
+def _svg_as_base64(svg: str) -> str:
+    """Return an SVG in base64, with the namespace without which a browser does not draw it as an image."""
+    if "xmlns=" not in svg:
+        svg = svg.replace("<svg", '<svg xmlns="http://www.w3.org/2000/svg"', 1)
+    return base64.b64encode(svg.encode(errors="replace")).decode()
+
+
+def _with_inline_styles(html: str) -> str:
+    try:
+        return css_inline.inline(html, load_remote_stylesheets=False)
+    except css_inline.InlineError:  # broken CSS costs the colours, and not the content
+        return html

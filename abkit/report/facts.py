@@ -19,11 +19,11 @@ from abkit.experiment.judgements import read_review
 from abkit.experiment.ledger import RUN, STAYED_AWAY, Attempt, read_ledger
 from abkit.report.html import render
 
-Fact = tuple[str, str]
-UNKNOWN = "Not recorded."
+_Fact = tuple[str, str]
+_UNKNOWN = "Not recorded."
 
 
-def merged(comparisons: list[Comparison], facts_of: Callable[[Comparison], Iterator[Fact]]) -> Markup:
+def merged(comparisons: list[Comparison], facts_of: Callable[[Comparison], Iterator[_Fact]]) -> Markup:
     """Return the facts of all comparisons as one list. A fact that differs among them names its treatments."""
     found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for comparison in comparisons:
@@ -36,7 +36,7 @@ def merged(comparisons: list[Comparison], facts_of: Callable[[Comparison], Itera
     return render("parts", "facts", facts=facts)
 
 
-def checks(source: Source, comparison: Comparison) -> Iterator[Fact]:
+def checks(source: Source, comparison: Comparison) -> Iterator[_Fact]:
     """Yield each check on the experiment."""
     evidence, runs = comparison.evidence, comparison.evidence.runs
     if source.plan and source.plan.arms[comparison.treatment].calls:
@@ -77,7 +77,7 @@ def _lost(attempts: list[Attempt]) -> str:
 
 def _acted(treated: pd.DataFrame) -> str:
     if treated["acted"].isna().all():
-        return UNKNOWN
+        return _UNKNOWN
     acted = f"In {treated['acted'].sum():.0f} of {count(len(treated), 'run')}"
     filtered, commands = treated[["filtered", "commands"]].sum()
     if filtered:
@@ -88,7 +88,7 @@ def _acted(treated: pd.DataFrame) -> str:
 def _cache(runs: pd.DataFrame, plan: Plan | None) -> str:
     reads = runs["first_read"].dropna()
     if reads.empty:
-        return UNKNOWN
+        return _UNKNOWN
     seen = f"The first request read from the cache in {(reads > 0).sum()} of {count(len(reads), 'run')}."
     return f"Planned {plan.cache.regime}, with a TTL of {plan.cache.ttl}. {seen}" if plan else seen
 
@@ -96,7 +96,7 @@ def _cache(runs: pd.DataFrame, plan: Plan | None) -> str:
 def _order(evidence: Evidence) -> str:
     effect = order_effect(evidence.runs, evidence.arms)
     if not effect:
-        return UNKNOWN
+        return _UNKNOWN
     positions = values_by_pair(evidence.runs, evidence.arms, "position").dropna()
     led = (positions["baseline"] < positions["treatment"]).sum()
     return (
@@ -105,15 +105,15 @@ def _order(evidence: Evidence) -> str:
     )
 
 
-def provenance(source: Source, comparison: Comparison, options: dict[str, object]) -> Iterator[Fact]:
+def provenance(source: Source, comparison: Comparison, options: dict[str, object]) -> Iterator[_Fact]:
     """Yield what the figures were measured with. `options` are those that the report was asked for with."""
     plan, runs = source.plan, comparison.evidence.recorded
     yield f"Baseline, {comparison.baseline}", _arm(runs, comparison.baseline, plan)
     yield _treatment_title(source, comparison), _arm(runs, comparison.treatment, plan)
-    yield "Claude Code", _distinct(runs["cli_version"]) or UNKNOWN
+    yield "Claude Code", _distinct(runs["cli_version"]) or _UNKNOWN
     if "worker" in runs and (workers := runs["worker"].replace("", None).value_counts().sort_index()).any():
         yield "Workers", listing([f"{name} ({count(number, 'run')})" for name, number in workers.items()], 12)
-    yield "Dates", dates(runs) or UNKNOWN
+    yield "Dates", dates(runs) or _UNKNOWN
     yield "Holds for", "These versions and dates only. `abkit check` says when the installed CLI or tool is another."
     if plan:
         yield "Start commits", listing(sorted({commit[:10] for commit in plan.tasks.values()}), 12)

@@ -1,4 +1,8 @@
-"""A widget for judging pairs of passing diffs blind."""
+"""A widget for judging pairs of passing diffs blind.
+
+`Material` is the pairs, less what would give an arm away. `ReviewSession` stores judgements while other open copies may
+be storing theirs, and `_Screen` is the buttons.
+"""
 
 import fcntl
 import random
@@ -24,13 +28,20 @@ from abkit.experiment.results import artifact_path
 from abkit.report.explore import Prompt, read_prompts
 from abkit.report.html import Html, render
 
-# Find what a blind review shows: the pairs of passing diffs, less what would give an arm away.
-
-
 _FILE_START = re.compile(r"^(?=diff --git )", re.M)
 _FILE_NAME = re.compile(r'diff --git .* "?b/(.*?)"?$', re.M)
+_LOCK = "runs/.review.lock"  # in a folder that is never taken for a part of the project
+_CHOICES: dict[Choice, str] = {"left": "Left is better", "equal": "About equal", "right": "Right is better"}
+_PAUSE_S = 0.8  # longer than a double click
 
-Diff = list[tuple[str, str]]  # each file's path, and its part of the diff
+_Diff = list[tuple[str, str]]  # each file's path, and its part of the diff
+
+
+def review_widget(experiment: str | Path, treatment: str | None, *, pairs: int, seed: int) -> widgets.Widget:
+    """Show a seeded sample with arm and order hidden. Each judgement is saved at once, and a review resumes."""
+    if pairs < 1:
+        raise AbkitError(f"pairs is {pairs}, which leaves no pair to review. Give 1 or more.")
+    return _Screen(ReviewSession(read_material(experiment, treatment), pairs, seed)).widget
 
 
 @dataclass(frozen=True)
@@ -74,11 +85,11 @@ def read_material(experiment: str | Path, treatment: str | None) -> Material:
     return Material(folder, evidence.arms, differing, identical, read_prompts(source), diffs, bool(marks))
 
 
-def _by_file(diff: str) -> Diff:
+def _by_file(diff: str) -> _Diff:
     return [(name[1] if (name := _FILE_NAME.match(part)) else "", part) for part in _FILE_START.split(diff)]
 
 
-def _marks(diffs: dict[Key, Diff], source: Source) -> set[tuple[Key, str]]:
+def _marks(diffs: dict[Key, _Diff], source: Source) -> set[tuple[Key, str]]:
     """Return each run's files that tell its arm, which are in a place that the other arm never changes.
 
     Such a file is a tool's if it is hidden or its place recurs, unless the agent itself named it. One that the agent
@@ -110,12 +121,6 @@ def _places(path: str) -> list[PurePosixPath]:
     """Return a file, and then the folders that hold it."""
     file = PurePosixPath(path)
     return [file, *file.parents[:-1]]
-
-
-# Change a blind review on behalf of one open copy, while other copies may be changing it too.
-
-
-_LOCK = "runs/.review.lock"  # in a folder that is never taken for a part of the project
 
 
 class ReviewSession:
@@ -205,17 +210,6 @@ def _locked(folder: Path) -> Iterator[None]:
     with (folder / _LOCK).open("ab") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
-
-
-_CHOICES: dict[Choice, str] = {"left": "Left is better", "equal": "About equal", "right": "Right is better"}
-_PAUSE_S = 0.8  # longer than a double click
-
-
-def review_widget(experiment: str | Path, treatment: str | None, *, pairs: int, seed: int) -> widgets.Widget:
-    """Show a seeded sample with arm and order hidden. Each judgement is saved at once, and a review resumes."""
-    if pairs < 1:
-        raise AbkitError(f"pairs is {pairs}, which leaves no pair to review. Give 1 or more.")
-    return _Screen(ReviewSession(read_material(experiment, treatment), pairs, seed)).widget
 
 
 class _Screen:

@@ -54,39 +54,6 @@ _BY_CONTEXT = (
 _SCANNER_LOCK = threading.Lock()
 
 
-def is_secret(name: str) -> bool:
-    """Return whether a variable's name says that it may hold a secret."""
-    return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET_NAME.search(name)
-
-
-def names_secret(name: str) -> bool:
-    """Return whether a name's last word says that it is a secret, as in GITHUB_TOKEN but not in TOKEN_SAVER_MODE."""
-    return bool(re.search(_LAST_WORD + r"[_\d]*$", name))
-
-
-def looks_random(text: str) -> bool:
-    """Return whether a text holds a long run of letters and digits, such as no one chooses for a setting."""
-    return bool(re.search(_RANDOM, text))
-
-
-def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
-    """Return the values of the variables with a secret's name, the long words in them, and passwords in any value."""
-    candidates: set[str] = set()
-    for name, value in variables:
-        unquoted = value.strip("\"' ")
-        candidates.update(map("".join, _INSIDE_VALUE.findall(unquoted)))
-        is_setting = _NAMES_A_SETTING.search(name) and not looks_random(unquoted)
-        if _ALSO_SECRET_NAME.search(name) or (is_secret(name) and not is_setting):
-            candidates.add(unquoted)
-            candidates.update(_LONG_WORD.findall(unquoted))
-    return worth_hiding(candidates)
-
-
-def worth_hiding(texts: Iterable[str]) -> list[str]:
-    """Return the texts that could not as well be ordinary words."""
-    return sorted({text for text in texts if len(text) >= SHORTEST_SECRET and not _PLACEHOLDER.fullmatch(text)})
-
-
 class Scrubber:
     """Replaces the given secrets, and those that their context gives away. `paths` maps a path to its new name."""
 
@@ -96,7 +63,10 @@ class Scrubber:
         self._known = _longest_first(secrets)
         self._by_context = [re.compile(pattern) for pattern in _BY_CONTEXT]
 
-        self._new_names = paths | _as_folder_names(paths)
+        self._new_names = dict(paths)
+        for path, new_name in paths.items():  # Claude Code writes -home-me for /home/me in its folders' names
+            if path.count("/") > 1:  # -root could as well be an option
+                self._new_names[re.sub(r"[^a-zA-Z0-9]", "-", path)] = "-" + new_name.strip("/$~")
         known_paths = []
         for path in _longest_first(self._new_names):
             # A hyphen after a real path makes it another path. In a folder's name, it stands for a slash.
@@ -108,8 +78,8 @@ class Scrubber:
     def text(self, text: str) -> str:
         """Return the text with its secrets and paths replaced."""
         for secret in self._known:
-            if "ABKIT_LANE" in secret:
-                text = re.sub(_in_any_lane(secret), REDACTED, text)
+            if "ABKIT_LANE" in secret:  # as it is written, and with any lane's number
+                text = re.sub(rf"(?:\d+|{_LANE})".join(map(re.escape, re.split(_LANE, secret))), REDACTED, text)
             else:
                 text = text.replace(secret, REDACTED)
         for pattern in self._by_context:
@@ -138,6 +108,39 @@ class ScanningScrubber(Scrubber):
             except (ValueError, RecursionError):
                 lines[number] = _without_shapes(line)
         return "\n".join(lines).encode()
+
+
+def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
+    """Return the values of the variables with a secret's name, the long words in them, and passwords in any value."""
+    candidates: set[str] = set()
+    for name, value in variables:
+        unquoted = value.strip("\"' ")
+        candidates.update(map("".join, _INSIDE_VALUE.findall(unquoted)))
+        is_setting = _NAMES_A_SETTING.search(name) and not looks_random(unquoted)
+        if _ALSO_SECRET_NAME.search(name) or (is_secret(name) and not is_setting):
+            candidates.add(unquoted)
+            candidates.update(_LONG_WORD.findall(unquoted))
+    return worth_hiding(candidates)
+
+
+def worth_hiding(texts: Iterable[str]) -> list[str]:
+    """Return the texts that could not as well be ordinary words."""
+    return sorted({text for text in texts if len(text) >= SHORTEST_SECRET and not _PLACEHOLDER.fullmatch(text)})
+
+
+def is_secret(name: str) -> bool:
+    """Return whether a variable's name says that it may hold a secret."""
+    return bool(_SECRET_NAME.search(name)) and not _NOT_SECRET_NAME.search(name)
+
+
+def names_secret(name: str) -> bool:
+    """Return whether a name's last word says that it is a secret, as in GITHUB_TOKEN but not in TOKEN_SAVER_MODE."""
+    return bool(re.search(_LAST_WORD + r"[_\d]*$", name))
+
+
+def looks_random(text: str) -> bool:
+    """Return whether a text holds a long run of letters and digits, such as no one chooses for a setting."""
+    return bool(re.search(_RANDOM, text))
 
 
 def _each_string(value: Any, change: Callable[[str], str]) -> Any:
@@ -171,17 +174,3 @@ def _scanner() -> "Scanner":
 def _longest_first(texts: Iterable[str]) -> list[str]:
     """Return texts in the order in which to replace them, so that none is cut short by its own prefix."""
     return sorted(texts, key=len, reverse=True)
-
-
-def _in_any_lane(secret: str) -> str:
-    """Return a pattern for the secret, as it is written and with any lane's number in place of $ABKIT_LANE."""
-    return rf"(?:\d+|{_LANE})".join(map(re.escape, re.split(_LANE, secret)))
-
-
-def _as_folder_names(paths: dict[str, str]) -> dict[str, str]:
-    """Return paths and their new names as Claude Code writes them in its folders' names: -home-me for /home/me."""
-    names = {}
-    for path, new_name in paths.items():
-        if path.count("/") > 1:  # -root could as well be an option
-            names[re.sub(r"[^a-zA-Z0-9]", "-", path)] = "-" + new_name.strip("/$~")
-    return names

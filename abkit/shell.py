@@ -1,4 +1,4 @@
-"""Tell from a shell command which programs it starts and which paths it names."""
+"""Read a shell command: its steps, the programs that it starts, and the paths that it names."""
 
 import re
 import shlex
@@ -21,6 +21,22 @@ _BEFORE_PROGRAM = re.compile(r"\w+=|-|\d+\w?$")  # an assignment, or a wrapper's
 _RUNNERS = (["uv", "run"], ["poetry", "run"])
 _NO_SCRIPT_OPTIONS = ("-c", "-m", "-r")
 _PATH_LIMIT = 250  # a longer word may make the system refuse to look it up
+_STEP = re.compile(r"""(?:^|&&)((?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|(?!&&).)*)""", re.S)
+
+
+def steps(command: str) -> list[str]:
+    """Return the parts of a command that `&&` joins, as they are written."""
+    return [step.strip() for step in _STEP.findall(command)]
+
+
+def commands(command: str, env: Mapping[str, str]) -> list[list[str]]:
+    """Return the words of each simple command from its program on: `pytest -q` for `CI=1 uv run pytest -q`."""
+    found = []
+    for words in _segments(command, env):
+        while words and (words[0] in _WRAPPERS or _BEFORE_PROGRAM.match(words[0])):
+            words = words[1:]
+        found.append(words[2:] if words[:2] in _RUNNERS else words)
+    return [words for words in found if words]
 
 
 def programs(command: str, env: Mapping[str, str]) -> list[str]:
@@ -28,22 +44,16 @@ def programs(command: str, env: Mapping[str, str]) -> list[str]:
 
     After a `cd`, paths are given from the folder in which the command began.
     """
-    found = []
-    folder = PurePosixPath()
-    for segment in _segments(command, env):
-        words = _unwrapped(segment)
-        if not words:
-            continue
-        program, *arguments = words
+    found, folder = [], PurePosixPath()
+    for program, *arguments in commands(command, env):
         if program == "cd" and arguments:
             folder /= arguments[0]
             continue
-        is_moved_path = "/" in program and bool(folder.parts)
-        found.append(str(folder / program) if is_moved_path else program)
-        script = _script(program, arguments)
-        if script is not None:
-            # Without "./", a bare name would read as a program on the PATH.
-            found.append(str(folder / script) if "/" in script else f"./{folder / script}")
+        found.append(str(folder / program) if "/" in program and folder.parts else program)
+        if _INTERPRETER.fullmatch(PurePosixPath(program).name) and arguments and arguments[0] not in _NO_SCRIPT_OPTIONS:
+            for script in [word for word in arguments if not word.startswith("-")][:1]:
+                # Without "./", a bare name would read as a program on the PATH.
+                found.append(str(folder / script) if "/" in script else f"./{folder / script}")
     return found
 
 
@@ -54,26 +64,21 @@ def tools(command: str, env: Mapping[str, str]) -> list[str]:
 
 def installed_tools(command: str, env: Mapping[str, str]) -> list[str]:
     """Return the tools that an installer's command is about: its own programs, and what it has `npx` or `uvx` run."""
-    names = [name for name in tools(command, env) if PurePosixPath(name).name not in _INSTALLING]
-    for words in map(_unwrapped, _segments(command, env)):
-        if words and words[0] in _PACKAGE_RUNNERS:
+    found = [name for name in tools(command, env) if PurePosixPath(name).name not in _INSTALLING]
+    for words in commands(command, env):
+        if words[0] in _PACKAGE_RUNNERS:
             package = next((word for word in words[1:] if not word.startswith("-")), "")
-            names += re.findall(r"^[\w.-]+", package.rpartition("/")[2])
-    return list(dict.fromkeys(names))
+            found += re.findall(r"^[\w.-]+", package.rpartition("/")[2])
+    return list(dict.fromkeys(found))
 
 
 def runs_shared_pip(command: str) -> bool:
     """Return whether a command has whichever pip is on the PATH install into that pip's own environment."""
-    for words in map(_unwrapped, _segments(command, {})):
+    for words in commands(command, {}):
         is_pip_install = re.match(r"(pip[\d.]*|python[\d.]* -m pip) install ", " ".join(words))
         if is_pip_install and not any(word.startswith(("--user", "--target", "--prefix")) for word in words):
             return "activate" not in command
     return False
-
-
-def read_paths(command: str, env: Mapping[str, str]) -> list[Path]:
-    """Return the absolute paths that a command names, apart from those to which it sends its output."""
-    return paths(re.sub(r">\s*\S+|--?(log|out)[\w-]*[= ]\S+", "", command), env)
 
 
 def paths(command: str, env: Mapping[str, str]) -> list[Path]:
@@ -87,6 +92,11 @@ def paths(command: str, env: Mapping[str, str]) -> list[Path]:
             if name.startswith("/") and len(name) < _PATH_LIMIT and Path(name).exists():
                 found.append(Path(name))
     return found
+
+
+def read_paths(command: str, env: Mapping[str, str]) -> list[Path]:
+    """Return the absolute paths that a command names, apart from those to which it sends its output."""
+    return paths(re.sub(r">\s*\S+|--?(log|out)[\w-]*[= ]\S+", "", command), env)
 
 
 def names(command: str) -> list[str]:
@@ -110,21 +120,3 @@ def _segments(command: str, env: Mapping[str, str]) -> list[list[str]]:
         else:
             segments[-1].append(Template(word).safe_substitute(env))
     return [segment for segment in segments if segment]
-
-
-def _unwrapped(words: list[str]) -> list[str]:
-    """Return a simple command from its program on: `pytest -q` for `CI=1 timeout 60 uv run pytest -q`."""
-    while words and (words[0] in _WRAPPERS or _BEFORE_PROGRAM.match(words[0])):
-        words = words[1:]
-    if words[:2] in _RUNNERS:
-        return words[2:]
-    return words
-
-
-def _script(program: str, arguments: list[str]) -> str | None:
-    """Return the file that an interpreter is told to run. For any other command, return None."""
-    if not _INTERPRETER.fullmatch(PurePosixPath(program).name):
-        return None
-    if arguments and arguments[0] in _NO_SCRIPT_OPTIONS:
-        return None
-    return next((word for word in arguments if not word.startswith("-")), None)

@@ -11,8 +11,23 @@ from pathlib import Path
 from abkit.worker import protect
 from abkit.worker.git import git_text
 
-# Tell from a commit's subject what kind of work it was.
+HISTORY = 1000
+# The most code that a task's commit may change. Tests do not count.
+MAX_FILES = 8
+MAX_LINES = 400
+MAX_BRANCH_COMMITS = 10  # a longer branch is seldom one piece of work
+SUBSTANTIAL_LINES = 64  # a larger change is no better as a task
 
+_CHANGELOG = re.compile(r"(^|/)(changes|changelog|history|news)(\.(md|rst|txt))?$", re.I)
+_DOCUMENT = re.compile(r"(\.(md|rst|txt|lock|png|svg|jpg)|-lock\.\w+|\.sum|LICENSE)$|^docs?/", re.I)
+_PROJECT_FILES = """
+    /.* /appveyor.yml /package.json /composer.json /pyproject.toml /setup.py /setup.cfg /MANIFEST.in /requirements/
+    /go.mod /Cargo.toml /Gemfile
+""".split()
+# For each commit, git prints a record separator, five fields that each end in a unit separator, and the line counts.
+_LOG_FORMAT = "--format=%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
+_LOG_OPTIONS = ("--date-order", "--diff-merges=first-parent", "--no-renames", "--numstat")
+_LINE_COUNTS = re.compile(r"^(\d+)\t(\d+)\t(.+)", re.M)
 
 _LABELS = "fix|bugfix|sec|feat|feature|perf|refactor|revert|tests?|testing|build|chore|ci|deps|docs?|lint|style"
 _LABEL = re.compile(rf"^(?:\[[^\]]*\] *)?(?:({_LABELS})(?:\((.*?)\))?!?: )?", re.I)  # as in "[v4] " and "fix(api): "
@@ -40,74 +55,6 @@ _UPKEEP = re.compile(
 )
 
 
-def plain(subject: str) -> str:
-    """Return a subject without its labels and its pull request's number."""
-    return _PULL_REQUEST.sub("", _LABEL.sub("", subject)).strip()
-
-
-def scope(subject: str) -> str:
-    """Return the part of the project that a label names, as "fix(api): " does, or nothing."""
-    return _label_and_scope(subject)[1]
-
-
-def kind(subject: str) -> str | None:
-    """Return "bug", "feature" or "upkeep", such as a refactoring or an upgrade, if the subject tells which."""
-    label, scope = _label_and_scope(subject)
-    if _UPKEEP_LABELS.intersection([label, scope.lower()]):
-        return "upkeep"
-    if label in _KIND_OF_LABEL:
-        return _KIND_OF_LABEL[label]
-    if _UPKEEP.search(plain(subject)):
-        return "upkeep"
-    return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, plain(subject), re.I)), None)
-
-
-def is_merge(subject: str) -> bool:
-    """Return whether git or a forge wrote the subject, so that it says only what was merged."""
-    return bool(re.match(r"Merge (pull request|branch|remote|tag|commit|PR|#|[0-9a-f]{7})|Merged in ", subject))
-
-
-def reverted(subject: str) -> str | None:
-    """Return the subject of the commit that this one reverts, if git wrote it."""
-    found = re.match(r'Revert "(.+)"', subject)
-    return found[1] if found else None
-
-
-def is_no_task(subject: str) -> bool:
-    """Return whether the work is on the tests, which an agent may not change, or is a revert, which git can do."""
-    label, scope = _label_and_scope(subject)
-    if is_merge(subject) or label == "revert" or reverted(subject):
-        return True
-    if _TEST_LABEL.fullmatch(label) or _TEST_LABEL.fullmatch(scope):
-        return True
-    return bool(_NAMES_TESTS.search(_NEXT_CLAUSE.split(plain(subject))[0]))
-
-
-def _label_and_scope(subject: str) -> tuple[str, str]:
-    found = _LABEL.match(subject)
-    assert found  # every part of the pattern is optional
-    return (found[1] or "").lower(), found[2] or ""
-
-
-HISTORY = 1000
-# The most code that a task's commit may change. Tests do not count.
-MAX_FILES = 8
-MAX_LINES = 400
-MAX_BRANCH_COMMITS = 10  # a longer branch is seldom one piece of work
-SUBSTANTIAL_LINES = 64  # a larger change is no better as a task
-
-_CHANGELOG = re.compile(r"(^|/)(changes|changelog|history|news)(\.(md|rst|txt))?$", re.I)
-_DOCUMENT = re.compile(r"(\.(md|rst|txt|lock|png|svg|jpg)|-lock\.\w+|\.sum|LICENSE)$|^docs?/", re.I)
-_PROJECT_FILES = """
-    /.* /appveyor.yml /package.json /composer.json /pyproject.toml /setup.py /setup.cfg /MANIFEST.in /requirements/
-    /go.mod /Cargo.toml /Gemfile
-""".split()
-# For each commit, git prints a record separator, five fields that each end in a unit separator, and the line counts.
-_LOG_FORMAT = "--format=%x1e%H%x1f%P%x1f%ct%x1f%s%x1f%b%x1f"
-_LOG_OPTIONS = ("--date-order", "--diff-merges=first-parent", "--no-renames", "--numstat")
-_LINE_COUNTS = re.compile(r"^(\d+)\t(\d+)\t(.+)", re.M)
-
-
 @dataclass(frozen=True)
 class Commit:
     """A change from `parent` to `sha`. For a merge, that is all that its branch changed."""
@@ -129,9 +76,7 @@ class Commit:
     def name(self) -> str:
         """The task's name: the first words of the subject, or else the start of the hash."""
         words = re.findall(r"[^\W_]+", self.subject.lower())
-        if not words:
-            return self.sha[:10]
-        return "-".join(words[:6])[:50]
+        return "-".join(words[:6])[:50] or self.sha[:10]
 
     @property
     def day(self) -> date:
@@ -150,13 +95,6 @@ class Commit:
     def package_json(self) -> str:
         """The text of that file at this commit, or nothing."""
         return git_text(self.repo, "cat-file", "blob", f"{self.sha}:package.json", check=False)
-
-    @cached_property
-    def dependencies(self) -> tuple[str, ...]:
-        """What is equal in two commits whose parents have the same manifests and lock files."""
-        entries = git_text(self.repo, "ls-tree", self.parent).splitlines()
-        is_manifest = protect.matcher([*protect.MANIFESTS, "*.lock", "*-lock.*"])
-        return tuple(entry for entry in entries if is_manifest(entry.partition("\t")[2]))
 
     @property
     def promise(self) -> tuple[bool, float]:
@@ -178,7 +116,8 @@ def candidates(repo: Path) -> list[Commit]:
         is_small = len(commit.code) <= MAX_FILES and commit.code_lines <= MAX_LINES
         if not (commit.tests and commit.code and is_small):
             continue
-        branch = _branch(commit) if commit.is_merge else []
+        brought_in = ["rev-list", f"{commit.sha}^@", f"^{commit.parent}", "--"]
+        branch = git_text(repo, *brought_in).split() if commit.is_merge else []
         if len(branch) > MAX_BRANCH_COMMITS or not taken.isdisjoint(branch):
             continue
         change = _titled(commit) if commit.is_merge else commit
@@ -227,14 +166,9 @@ def _history(repo: Path) -> Iterator[Commit]:
         )
 
 
-def _branch(merge: Commit) -> list[str]:
-    """Return the hashes of the commits that a merge brings in."""
-    return git_text(merge.repo, "rev-list", f"{merge.sha}^@", f"^{merge.parent}", "--").split()
-
-
 def _titled(merge: Commit) -> Commit:
     """Return a merge with its pull request's title as its subject, or else that of its first change to the code."""
-    if not is_merge(merge.subject):
+    if not _is_merge_subject(merge.subject):
         return merge
     title, _, rest = merge.body.strip().partition("\n")
     if title and not title.startswith(("#", "* ", "Conflicts:")):  # git's own notes on a merge
@@ -242,3 +176,48 @@ def _titled(merge: Commit) -> Commit:
     branch = f"{merge.parent}..{merge.sha}"
     log = git_text(merge.repo, "log", "--reverse", "--no-merges", "--format=%s", branch, "--", *merge.code)
     return replace(merge, subject=log.partition("\n")[0] or merge.subject, body="")
+
+
+def plain(subject: str) -> str:
+    """Return a subject without its labels and its pull request's number."""
+    return _PULL_REQUEST.sub("", _LABEL.sub("", subject)).strip()
+
+
+def kind(subject: str) -> str | None:
+    """Return "bug", "feature" or "upkeep", such as a refactoring or an upgrade, if the subject tells which."""
+    label, scope = label_and_scope(subject)
+    if _UPKEEP_LABELS.intersection([label, scope.lower()]):
+        return "upkeep"
+    if label in _KIND_OF_LABEL:
+        return _KIND_OF_LABEL[label]
+    if _UPKEEP.search(plain(subject)):
+        return "upkeep"
+    return next((kind for kind, pattern in _KINDS.items() if re.search(pattern, plain(subject), re.I)), None)
+
+
+def is_no_task(subject: str) -> bool:
+    """Return whether the work is on the tests, which an agent may not change, or is a revert, which git can do."""
+    label, scope = label_and_scope(subject)
+    if _is_merge_subject(subject) or label == "revert" or reverted(subject):
+        return True
+    if _TEST_LABEL.fullmatch(label) or _TEST_LABEL.fullmatch(scope):
+        return True
+    return bool(_NAMES_TESTS.search(_NEXT_CLAUSE.split(plain(subject))[0]))
+
+
+def label_and_scope(subject: str) -> tuple[str, str]:
+    """Return a subject's label and the part of the project that it names, as in "fix(api): ". Either may be empty."""
+    found = _LABEL.match(subject)
+    assert found  # every part of the pattern is optional
+    return (found[1] or "").lower(), found[2] or ""
+
+
+def _is_merge_subject(subject: str) -> bool:
+    """Return whether git or a forge wrote the subject, so that it says only what was merged."""
+    return bool(re.match(r"Merge (pull request|branch|remote|tag|commit|PR|#|[0-9a-f]{7})|Merged in ", subject))
+
+
+def reverted(subject: str) -> str | None:
+    """Return the subject of the commit that this one reverts, if git wrote it."""
+    found = re.match(r'Revert "(.+)"', subject)
+    return found[1] if found else None

@@ -7,11 +7,12 @@ import shlex
 import shutil
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cache
 from pathlib import Path
 
 from abkit.display import count, duration, printable
@@ -22,12 +23,11 @@ from abkit.experiment.text import FORMAT, read_text, write_text
 from abkit.harness.session import exclusive_use
 from abkit.mining import runners
 from abkit.mining.commits import Commit, candidates, oldest_first
-from abkit.mining.draft import Failure, cause_of, draft, in_log, in_results, plain
-from abkit.mining.runners import narrowed
+from abkit.mining.draft import draft
+from abkit.mining.runners import Failure, cause_of, in_log, in_results, narrowed, plain
 from abkit.progress import Caution, Facts, say, with_notices
 from abkit.worker import tree
 from abkit.worker.check.task_check import judge
-from abkit.worker.command import Exit
 from abkit.worker.detect import detect
 from abkit.worker.git import git_text, top_level
 from abkit.worker.lane import Lane
@@ -36,249 +36,20 @@ from abkit.worker.proof import trial
 from abkit.worker.protocol import require_jobs
 from abkit.worker.starts import Start
 
-# Try commits as tasks, and notice when a test hangs or when one error keeps coming back.
-
-
+TRIES_PER_TASK = 5
+# Mining stops when this many commits in a row fail in the same way. It takes more once the set-up is known to work.
+MOST_REPEATS = 3
+MOST_REPEATS_ONCE_WORKING = 6
 # Once verify has passed, it has hung if it takes this many times its longest pass, and at least this long.
 HUNG_FACTOR = 10
 HUNG_AFTER_S = 60.0
 
 _VARYING = re.compile(r"\S*/\S*|\d+")  # paths and numbers
-
-
-@dataclass(frozen=True)
-class Sound:
-    """A commit whose tests pass, and fail at its parent with this log."""
-
-    red_log: str
-    failed: list[Failure]
-
-
-@dataclass(frozen=True)
-class Unfit:
-    """A commit whose tests pass, but that makes no task."""
-
-    summary: str
-    details: str = ""
-
-
-@dataclass(frozen=True)
-class Broken:
-    """A commit that cannot be set up, or whose own tests do not pass. The fault may lie in the experiment."""
-
-    summary: str
-    details: str
-
-    @property
-    def signature(self) -> str:
-        """What is equal in two failures with the same cause."""
-        return _VARYING.sub("", self.summary)
-
-
-class Trials:
-    """Tries commits in one lane, and learns how long their tests take."""
-
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
-        self._longest_pass_s: float | None = None
-
-    def run(self, start: Start, commit: Commit) -> Sound | Unfit | Broken:
-        """Run verify at the commit and then at its parent. That order gives a limit for a bug that is a hang."""
-        try:
-            return self._run(start, commit)
-        except Stopped:
-            raise
-        except AbkitError as error:
-            headline, _, log = str(error).partition("\n")
-            cause = cause_of(log) or headline.replace(f" for task {start.task.name}", "")
-            return Broken(f"cannot be set up: {cause}", plain(f"    {error}"))
-
-    def _run(self, start: Start, commit: Commit) -> Sound | Unfit | Broken:
-        limit_s = self._limit_s()
-        at_commit = trial(self._lane, start, solved=True, limit_s=limit_s)
-        if at_commit.was_cut_short:
-            return Broken(f"hangs at the commit, stopped after {duration(limit_s)}", _last_words(at_commit))
-        if not at_commit.passed:
-            said = [each.message[0] for each in self._failed_tests(start, commit, limit_s) or [] if each.message]
-            cause = cause_of(said[0] if said else at_commit.log) or f"exit {at_commit.code}, with no output"
-            return Broken(f"fails at the commit: {cause}", _last_words(at_commit))
-
-        self._longest_pass_s = max(at_commit.seconds, self._longest_pass_s or 0)
-        limit_s = self._limit_s()
-        at_parent = trial(self._lane, start, solved=False, limit_s=limit_s)
-        if at_parent.was_cut_short:  # an agent that ran these tests would wait too, in every paid run
-            return Unfit(f"hangs at the parent, stopped after {duration(limit_s)}", _last_words(at_parent))
-        if at_parent.passed:
-            return Unfit("passes at the parent")
-
-        failed = self._failed_tests(start, commit, limit_s)
-        if failed is None:
-            return Unfit("its tests pass at the parent, so verify is flaky there or fails for another reason")
-        if fault := judge(self._lane, start, at_parent, at_commit):  # it stores the proof for `tasks check`
-            return Unfit(fault)
-        return Sound(at_parent.log, failed or in_log(at_parent.log))
-
-    def _failed_tests(self, start: Start, commit: Commit, limit_s: float) -> list[Failure] | None:
-        """Ask the test runner what fails in the workspace. Returns None if it passes, and no test if it cannot tell.
-
-        This is a run of its own, since a proof holds only for the very command that made it.
-        """
-        command = runners.asking_for_results(start.verify, commit.tests, commit.package_json)
-        if not command:
-            return []
-        file = tree.clear_way(self._lane.workspace.path, runners.RESULTS)
-        with with_notices(f"{start.task.name}: listing the failures", limit_s):
-            if self._lane.verify(replace(start, verify=command), limit_s).passed:
-                return None
-        return in_results(file.read_bytes(), self._lane.machine.scrubber.text) if file.is_file() else []
-
-    def _limit_s(self) -> float:
-        """Return how long verify may take. A limit that the user has set is never shortened."""
-        config = self._lane.experiment.config
-        if self._longest_pass_s is None or "verify_timeout_s" in config.model_fields_set:
-            return config.verify_timeout_s
-        return min(config.verify_timeout_s, max(HUNG_AFTER_S, HUNG_FACTOR * self._longest_pass_s))
-
-
-def _last_words(verified: Exit) -> str:
-    return plain(verified.tail)
-
-
-TRIES_PER_TASK = 5
-# Mining stops when this many commits in a row fail in the same way. It takes more once the set-up is known to work.
-MOST_REPEATS = 3
-MOST_REPEATS_ONCE_WORKING = 6
 MOST_DEFAULT_JOBS = 4
 RECENT_YEARS = 2
 SMALL_LINES = 10
 FEWEST_CONVERSATIONS = 8  # a verdict rests on their number, so a smaller set of tasks is of more use ungrouped
 LOG_TEMPLATE = "long-log.md.template"
-
-
-@dataclass(frozen=True)
-class _Written:
-    """A task's file, and the reasons why a person should edit its prompt."""
-
-    commit: Commit
-    path: Path
-    doubts: list[str]
-
-
-class _Search:
-    """Hands commits to the lanes, each of which has a thread, and keeps what comes of them."""
-
-    def __init__(self, experiment: Experiment, verify: str | None, out: Path, limit: int, jobs: int) -> None:
-        self._experiment, self._verify, self._out, self._limit, self._jobs = experiment, verify, out, limit, jobs
-        self._texts = [read_text(path) for path in out.glob("*.md")]  # of the tasks, old and new
-        self._names = {path.stem for path in out.glob("*.md")}
-        self.known = tuple(re.findall(r"""^solution: *["']?(\w+)""", "\n".join(self._texts), re.M))
-        self.queue = [commit for commit in candidates(experiment.repo) if not commit.sha.startswith(self.known)]
-        self.tried = 0
-        self.written: list[_Written] = []
-        self._broken: list[Broken] = []
-        self._repeats = 0  # of the last failure, in a row
-        self._oldest_working = math.inf  # the time of a commit whose tests have passed
-        self._too_old = 0  # commits up to this time seem not to work with today's set-up
-        self._handed_out = 0  # and not yet tried
-        self._lock = threading.Lock()
-
-    @property
-    def is_stuck(self) -> bool:
-        has_worked = self.known or self._oldest_working < math.inf
-        return self._repeats >= (MOST_REPEATS_ONCE_WORKING if has_worked else MOST_REPEATS)
-
-    def work(self, lane: Lane) -> None:
-        """Try commits in one lane until no more are needed."""
-        trials = Trials(lane)
-        while share := self._next_share():
-            while share:
-                commit = share.pop(0)
-                with self._lock:
-                    start = lane.starts.start_of(self._task_of(commit))
-                result = trials.run(start, commit)
-                with self._lock:
-                    self._record(commit, start, result)
-                    if self.is_stuck or (self._repeats > 1 and commit.time < self._oldest_working):
-                        self._postpone(share, commit)
-                        share = []
-
-    def advice(self) -> str:
-        """Return what to do about a search that found too little."""
-        if not self._broken:
-            return "Write tasks by hand."
-        fix = f"Check `verify`, `setup` and `copy` in {self._experiment.file}"
-        if not self._experiment.file.exists():
-            fix = "Give --verify, or run `abkit init` and set `verify`, `setup` and `copy` in its experiment.toml"
-        what = "The last failure"
-        if self.is_stuck:
-            what = f"Mining stopped, since {self._repeats} commits in a row failed in the same way"
-        shared = " If the tests share a port, a database or an install, add --jobs 1." if self._jobs > 1 else ""
-        return f"{what}:\n    {self._broken[-1].summary}\n{fix}, then run the same command again.{shared}"
-
-    def _next_share(self) -> list[Commit]:
-        """Return the best commit, with others that are needed and can use the same install.
-
-        The oldest is first, since an install is only ever carried forward in history.
-        """
-        with self._lock:
-            room = min(self._limit - len(self.written), TRIES_PER_TASK * self._limit - self.tried) - self._handed_out
-            needed = [] if self.is_stuck else self.queue[:room]
-            alike = [commit for commit in needed if commit.dependencies == needed[0].dependencies]
-            share = alike[: math.ceil(room / self._jobs)]
-            self.queue = [commit for commit in self.queue if commit not in share]
-            self._handed_out += len(share)
-            return sorted(share, key=lambda commit: commit.time, reverse=True)[::-1]  # the queue has ties newest first
-
-    def _postpone(self, share: list[Commit], broken: Commit) -> None:
-        """Take back the rest of a share. It goes last with all older commits, which keep failing."""
-        self._handed_out -= len(share)
-        self._too_old = max(self._too_old, *(commit.time for commit in [broken, *share]))
-        self.queue += share
-        self.queue.sort(key=lambda commit: (commit.time > self._too_old, commit.promise), reverse=True)
-
-    def _task_of(self, commit: Commit) -> Task:
-        """Return the task that a commit would make, as yet with no prompt."""
-        name = f"{commit.name}-{commit.sha[:7]}" if commit.name in self._names else commit.name
-        self._names.add(name)
-        usual = self._experiment.config.verify
-        command = self._verify or narrowed(usual, commit.tests, commit.package_json)
-        is_the_experiments = not self._verify and command == usual and self._experiment.file.exists()
-        front = FrontMatter(
-            kind=commit.kind,
-            commit=commit.parent[:12],
-            solution=commit.sha[:12],
-            verify=None if is_the_experiments else command,
-        )
-        return Task(name, "", front, self._out / f"{name}.md")
-
-    def _record(self, commit: Commit, start: Start, result: Sound | Unfit | Broken) -> None:
-        self.tried += 1
-        self._handed_out -= 1
-        if isinstance(result, Broken):
-            seen = [each.signature for each in self._broken]
-            outcome = [f"  skip: {result.summary}", "" if result.signature in seen else result.details]
-            self._repeats = self._repeats + 1 if seen[-1:] == [result.signature] else 1
-            self._broken.append(result)
-        else:
-            self._repeats, self._oldest_working = 0, min(self._oldest_working, commit.time)
-            if isinstance(result, Unfit):
-                outcome = [f"  skip: {result.summary}", result.details]
-            else:
-                outcome = [self._write(commit, start.task, result)]
-        change = f"{commit.sha[:10]} {commit.day} {printable(commit.subject[:60])} ({count(commit.code_lines, 'line')})"
-        say(f"[{len(self.written)}/{self._limit} kept] {change}", *filter(None, outcome))
-
-    def _write(self, commit: Commit, task: Task, sound: Sound) -> str:
-        """Write a task unless another has its prompt, and return what to tell the user."""
-        drafted = draft(commit, sound.failed, sound.red_log)
-        if any(text.rstrip().endswith(f"---\n{drafted.prompt}") for text in self._texts):
-            return "  skip: another task has the same prompt"
-        opening, _, rest = task_text(replace(task, prompt=drafted.prompt)).partition("\n")
-        comments = [f"# Edit the prompt: {printable(doubt)}." for doubt in drafted.doubts]  # the agent never sees them
-        self._texts.append("\n".join([opening, *comments, rest]))
-        write_text(task.path, self._texts[-1])
-        self.written.append(_Written(commit, task.path, drafted.doubts))
-        return f"  keep {task.path}"
 
 
 def mine(
@@ -323,6 +94,33 @@ def mine(
         print(f"Next: abkit tasks check {shlex.quote(os.path.relpath(experiment.folder))}")
 
 
+def _tasks_folder(repo: Path) -> Path:
+    """Return the kit's tasks folder: in the working folder if that is a kit, or else in the repository's ab/."""
+    is_in_kit = Path("tasks").is_dir() and any(Path().glob(f"data/*/{NAME}"))
+    if is_in_kit and not (repo / "ab").is_dir():
+        return Path("tasks")
+    return Path(os.path.relpath(repo / "ab" / "tasks"))
+
+
+def _experiment(repo: Path, out: Path, verify: str | None) -> Experiment:
+    """Return the kit's experiment, for its set-up and sandbox, or else one made from what can be detected."""
+    arms = {"A": Arm(), "B": Arm()}
+    for file in sorted(out.resolve().parent.glob(f"data/*/{NAME}")):
+        found = Experiment(file.parent, read_config(file.parent).model_copy(update={"arms": arms}), [])
+        if found.repo == repo:
+            out.mkdir(parents=True, exist_ok=True)
+            return found
+    project = detect(repo)
+    if not (verify or project.verify):
+        raise AbkitError(f"{repo}: no test command was found. Give one with --verify.")
+    if not verify:
+        say(*(f"WARNING: {warning}" for warning in project.warnings))
+    out.mkdir(parents=True, exist_ok=True)
+    settings = {"format": FORMAT, "repo": str(repo), "tasks": ".", "budget_usd": 1, "arms": arms}
+    detected = {"verify": verify or project.verify, "setup": project.setup, "copy": project.copy}
+    return Experiment(out.resolve(), Config.model_validate(settings | detected), [])
+
+
 @contextmanager
 def _own_lanes(experiment: Experiment) -> Iterator[LocalLanes]:
     """Yield lanes that nothing else is using, and remove their workspaces afterwards."""
@@ -335,6 +133,211 @@ def _own_lanes(experiment: Experiment) -> Iterator[LocalLanes]:
             yield lanes
         finally:
             lanes.clear()
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A task's file, and the reasons why a person should edit its prompt."""
+
+    commit: Commit
+    path: Path
+    doubts: list[str]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What came of trying a commit. It makes a task unless there is a reason to skip it."""
+
+    skip: str = ""
+    log: str = ""  # of verify at the parent or, for a commit that is skipped, its end
+    failed: list[Failure] = field(default_factory=list)
+    is_broken: bool = False  # it cannot be set up, or its own tests do not pass: the fault may lie in the experiment
+
+    @property
+    def cause(self) -> str:
+        """What is equal in two failures with the same cause."""
+        return _VARYING.sub("", self.skip)
+
+
+class _Search:
+    """Hands commits to the lanes, each of which has a thread, and keeps what comes of them."""
+
+    def __init__(self, experiment: Experiment, verify: str | None, out: Path, limit: int, jobs: int) -> None:
+        self._experiment, self._verify, self._out, self._limit, self._jobs = experiment, verify, out, limit, jobs
+        self._texts = [read_text(path) for path in out.glob("*.md")]  # of the tasks, old and new
+        self._names = {path.stem for path in out.glob("*.md")}
+        self.known = tuple(re.findall(r"""^solution: *["']?(\w+)""", "\n".join(self._texts), re.M))
+        self.queue = [commit for commit in candidates(experiment.repo) if not commit.sha.startswith(self.known)]
+        self.tried = 0
+        self.written: list[_Written] = []
+        self._broken: list[_Outcome] = []
+        self._repeats = 0  # of the last failure, in a row
+        self._oldest_working = math.inf  # the time of a commit whose tests have passed
+        self._too_old = 0  # commits up to this time seem not to work with today's set-up
+        self._handed_out = 0  # and not yet tried
+        self._lock = threading.Lock()
+
+    @property
+    def is_stuck(self) -> bool:
+        has_worked = self.known or self._oldest_working < math.inf
+        return self._repeats >= (MOST_REPEATS_ONCE_WORKING if has_worked else MOST_REPEATS)
+
+    def work(self, lane: Lane) -> None:
+        """Try commits in one lane until no more are needed."""
+        trials = Trials(lane)
+        with self._lock:
+            dependencies = cache(lane.starts.repository.dependencies)
+        while share := self._next_share(dependencies):
+            while share:
+                commit = share.pop(0)
+                with self._lock:
+                    start = lane.starts.start_of(self._task_of(commit))
+                result = trials.run(start, commit)
+                with self._lock:
+                    self._record(commit, start, result)
+                    if self.is_stuck or (self._repeats > 1 and commit.time < self._oldest_working):
+                        self._postpone(share, commit)
+                        share = []
+
+    def advice(self) -> str:
+        """Return what to do about a search that found too little."""
+        if not self._broken:
+            return "Write tasks by hand."
+        fix = f"Check `verify`, `setup` and `copy` in {self._experiment.file}"
+        if not self._experiment.file.exists():
+            fix = "Give --verify, or run `abkit init` and set `verify`, `setup` and `copy` in its experiment.toml"
+        what = "The last failure"
+        if self.is_stuck:
+            what = f"Mining stopped, since {self._repeats} commits in a row failed in the same way"
+        shared = " If the tests share a port, a database or an install, add --jobs 1." if self._jobs > 1 else ""
+        return f"{what}:\n    {self._broken[-1].skip}\n{fix}, then run the same command again.{shared}"
+
+    def _next_share(self, dependencies: Callable[[str], object]) -> list[Commit]:
+        """Return the best commit, with others that are needed and can use the same install.
+
+        The oldest is first, since an install is only ever carried forward in history.
+        """
+        with self._lock:
+            room = min(self._limit - len(self.written), TRIES_PER_TASK * self._limit - self.tried) - self._handed_out
+            needed = [] if self.is_stuck else self.queue[:room]
+            alike = [commit for commit in needed if dependencies(commit.parent) == dependencies(needed[0].parent)]
+            share = alike[: math.ceil(room / self._jobs)]
+            self.queue = [commit for commit in self.queue if commit not in share]
+            self._handed_out += len(share)
+            return sorted(share, key=lambda commit: commit.time, reverse=True)[::-1]  # the queue has ties newest first
+
+    def _postpone(self, share: list[Commit], broken: Commit) -> None:
+        """Take back the rest of a share. It goes last with all older commits, which keep failing."""
+        self._handed_out -= len(share)
+        self._too_old = max(self._too_old, *(commit.time for commit in [broken, *share]))
+        self.queue += share
+        self.queue.sort(key=lambda commit: (commit.time > self._too_old, commit.promise), reverse=True)
+
+    def _task_of(self, commit: Commit) -> Task:
+        """Return the task that a commit would make, as yet with no prompt."""
+        name = f"{commit.name}-{commit.sha[:7]}" if commit.name in self._names else commit.name
+        self._names.add(name)
+        usual = self._experiment.config.verify
+        command = self._verify or narrowed(usual, commit.tests, commit.package_json)
+        is_the_experiments = not self._verify and command == usual and self._experiment.file.exists()
+        front = FrontMatter(
+            kind=commit.kind,
+            commit=commit.parent[:12],
+            solution=commit.sha[:12],
+            verify=None if is_the_experiments else command,
+        )
+        return Task(name, "", front, self._out / f"{name}.md")
+
+    def _record(self, commit: Commit, start: Start, result: _Outcome) -> None:
+        self.tried += 1
+        self._handed_out -= 1
+        seen, details = [each.cause for each in self._broken], plain(result.log)
+        if result.is_broken:
+            self._repeats = self._repeats + 1 if seen[-1:] == [result.cause] else 1
+            self._broken.append(result)
+            details = "" if result.cause in seen else details
+        else:
+            self._repeats, self._oldest_working = 0, min(self._oldest_working, commit.time)
+        outcome = [f"  skip: {result.skip}", details] if result.skip else [self._write(commit, start.task, result)]
+        change = f"{commit.sha[:10]} {commit.day} {printable(commit.subject[:60])} ({count(commit.code_lines, 'line')})"
+        say(f"[{len(self.written)}/{self._limit} kept] {change}", *filter(None, outcome))
+
+    def _write(self, commit: Commit, task: Task, sound: _Outcome) -> str:
+        """Write a task unless another has its prompt, and return what to tell the user."""
+        drafted = draft(commit, sound.failed, sound.log)
+        if any(text.rstrip().endswith(f"---\n{drafted.prompt}") for text in self._texts):
+            return "  skip: another task has the same prompt"
+        opening, _, rest = task_text(replace(task, prompt=drafted.prompt)).partition("\n")
+        comments = [f"# Edit the prompt: {printable(doubt)}." for doubt in drafted.doubts]  # the agent never sees them
+        self._texts.append("\n".join([opening, *comments, rest]))
+        write_text(task.path, self._texts[-1])
+        self.written.append(_Written(commit, task.path, drafted.doubts))
+        return f"  keep {task.path}"
+
+
+class Trials:
+    """Tries commits in one lane, and learns how long their tests take."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self._longest_pass_s: float | None = None
+
+    def run(self, start: Start, commit: Commit) -> _Outcome:
+        """Run verify at the commit and then at its parent. That order gives a limit for a bug that is a hang."""
+        try:
+            return self._run(start, commit)
+        except Stopped:
+            raise
+        except AbkitError as error:
+            headline, _, log = str(error).partition("\n")
+            cause = cause_of(log) or headline.replace(f" for task {start.task.name}", "")
+            return _Outcome(f"cannot be set up: {cause}", f"    {error}", is_broken=True)
+
+    def _run(self, start: Start, commit: Commit) -> _Outcome:
+        limit_s = self._limit_s()
+        at_commit = trial(self._lane, start, solved=True, limit_s=limit_s)
+        if at_commit.was_cut_short:
+            return _Outcome(f"hangs at the commit, stopped after {duration(limit_s)}", at_commit.tail, is_broken=True)
+        if not at_commit.passed:
+            said = [each.message[0] for each in self._failed_tests(start, commit, limit_s) or [] if each.message]
+            cause = cause_of(said[0] if said else at_commit.log) or f"exit {at_commit.code}, with no output"
+            return _Outcome(f"fails at the commit: {cause}", at_commit.tail, is_broken=True)
+
+        self._longest_pass_s = max(at_commit.seconds, self._longest_pass_s or 0)
+        limit_s = self._limit_s()
+        at_parent = trial(self._lane, start, solved=False, limit_s=limit_s)
+        if at_parent.was_cut_short:  # an agent that ran these tests would wait too, in every paid run
+            return _Outcome(f"hangs at the parent, stopped after {duration(limit_s)}", at_parent.tail)
+        if at_parent.passed:
+            return _Outcome("passes at the parent")
+
+        failed = self._failed_tests(start, commit, limit_s)
+        if failed is None:
+            return _Outcome("its tests pass at the parent, so verify is flaky there or fails for another reason")
+        if fault := judge(self._lane, start, at_parent, at_commit):  # it stores the proof for `tasks check`
+            return _Outcome(fault)
+        return _Outcome(log=at_parent.log, failed=failed or in_log(at_parent.log))
+
+    def _failed_tests(self, start: Start, commit: Commit, limit_s: float) -> list[Failure] | None:
+        """Ask the test runner what fails in the workspace. Returns None if it passes, and no test if it cannot tell.
+
+        This is a run of its own, since a proof holds only for the very command that made it.
+        """
+        command = runners.asking_for_results(start.verify, commit.tests, commit.package_json)
+        if not command:
+            return []
+        file = tree.clear_way(self._lane.workspace.path, runners.RESULTS)
+        with with_notices(f"{start.task.name}: listing the failures", limit_s):
+            if self._lane.verify(replace(start, verify=command), limit_s).passed:
+                return None
+        return in_results(file.read_bytes(), self._lane.machine.scrubber.text) if file.is_file() else []
+
+    def _limit_s(self) -> float:
+        """Return how long verify may take. A limit that the user has set is never shortened."""
+        config = self._lane.experiment.config
+        if self._longest_pass_s is None or "verify_timeout_s" in config.model_fields_set:
+            return config.verify_timeout_s
+        return min(config.verify_timeout_s, max(HUNG_AFTER_S, HUNG_FACTOR * self._longest_pass_s))
 
 
 def _join_into_conversations(written: list[_Written], out: Path, prompts: int) -> None:
@@ -379,30 +382,3 @@ def _say_what_to_read(written: list[_Written], out: Path, repo: Path) -> None:
     if said := " and ".join(lack for lack, number in lacks.items() if number):
         say(Caution(f"history has few better commits, so {said}. If they are unlike today's work, write others."))
     say(f"History has no long-log task: {out / LOG_TEMPLATE} shows how to write one.")
-
-
-def _tasks_folder(repo: Path) -> Path:
-    """Return the kit's tasks folder: in the working folder if that is a kit, or else in the repository's ab/."""
-    is_in_kit = Path("tasks").is_dir() and any(Path().glob(f"data/*/{NAME}"))
-    if is_in_kit and not (repo / "ab").is_dir():
-        return Path("tasks")
-    return Path(os.path.relpath(repo / "ab" / "tasks"))
-
-
-def _experiment(repo: Path, out: Path, verify: str | None) -> Experiment:
-    """Return the kit's experiment, for its set-up and sandbox, or else one made from what can be detected."""
-    arms = {"A": Arm(), "B": Arm()}
-    for file in sorted(out.resolve().parent.glob(f"data/*/{NAME}")):
-        found = Experiment(file.parent, read_config(file.parent).model_copy(update={"arms": arms}), [])
-        if found.repo == repo:
-            out.mkdir(parents=True, exist_ok=True)
-            return found
-    project = detect(repo)
-    if not (verify or project.verify):
-        raise AbkitError(f"{repo}: no test command was found. Give one with --verify.")
-    if not verify:
-        say(*(f"WARNING: {warning}" for warning in project.warnings))
-    out.mkdir(parents=True, exist_ok=True)
-    settings = {"format": FORMAT, "repo": str(repo), "tasks": ".", "budget_usd": 1, "arms": arms}
-    detected = {"verify": verify or project.verify, "setup": project.setup, "copy": project.copy}
-    return Experiment(out.resolve(), Config.model_validate(settings | detected), [])

@@ -1,7 +1,8 @@
 import pytest
 
 from abkit.mining.commits import candidates
-from abkit.mining.draft import Failure, draft
+from abkit.mining.draft import draft
+from abkit.mining.runners import Failure
 from tests.support import commit
 
 CLEAR = "Totals should include the tax of each item"

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from abkit.mining.draft import Failure, cause_of, in_log, in_results, plain
+from abkit.mining.runners import Failure, cause_of, in_log, in_results, plain
 from tests.support import write_files
 
 MOCHA = """<testsuite><testcase classname="cart total" name="adds tax"><failure>10 == 12

@@ -2,16 +2,14 @@
 
 import posixpath
 import stat
-from dataclasses import dataclass
 from functools import cache
 
 from abkit.claude import discovery
 from abkit.experiment.frozen_plan import HOOK_ACTS, ActsBy
 from abkit.worker import protect
 from abkit.worker.check import facts, faults
-from abkit.worker.check.facts import project_facts, route_faults
-from abkit.worker.check.faults import billing_faults, contamination, names_program, resuming_faults
-from abkit.worker.check.probe import Probe, ProbedArm, prefix, probe
+from abkit.worker.check.faults import names_program
+from abkit.worker.check.probe import ProbedArm, prefix, probe
 from abkit.worker.git import git_text
 from abkit.worker.lane import Lane
 from abkit.worker.protocol import ArmCheck
@@ -22,58 +20,38 @@ FAILING_PROBES = ["git log no-such-commit", "ls no-such-file"]  # a hook must no
 MOST_VERIFIES = 2  # that are probed, since each may be slow
 
 
-@dataclass(frozen=True)
-class _Background:
-    """What every arm is read against."""
-
-    lane: Lane
-    verifies: list[str]  # the verify commands that were probed
-    baseline_probes: dict[str, Probe]  # by task, one for each set of instructions
-
-
 def check_arms(lane: Lane) -> dict[str, ArmCheck]:
     """Probe each arm, and return what was found of it."""
-    experiment, machine = lane.experiment, lane.machine
-    first, *others = lane.starts.by_task.values()
-    verifies = _verifies_to_probe(lane)
+    experiment, machine, task = lane.experiment, lane.machine, lane.experiment.tasks[0].name
+    verifies = []
+    if experiment.brings_tools or any(setup.settings or setup.plugins for setup in machine.setups.values()):
+        verifies = list(dict.fromkeys(start.verify for start in lane.starts.by_task.values()))[:MOST_VERIFIES]
     listed = [command for arm in experiment.config.arms.values() for command in (*arm.probe, *arm.probe_excluded)]
     commands = list(dict.fromkeys([*DEFAULT_PROBES, *listed, *verifies, *(FAILING_PROBES if verifies else ())]))
 
     arms: dict[str, ProbedArm] = {}
-    for name, config in experiment.config.arms.items():
-        start = lane.starts.of(first.task.name, name)
-        probed = probe(lane, start, name, commands)
-        if config.command and probed.run.denied and probed.run.mcp_servers:  # only now are its servers known
-            machine.wrappers_servers[name] = list(probed.run.mcp_servers)
-            probed = probe(lane, start, name, commands)
-        instructions = lane.workspace.files_at(start) / "CLAUDE.md"
-        arms[name] = ProbedArm(
-            config,
-            machine.setups[name],
-            machine.arm_env(name),
-            probed,
-            lane.sources(name, start),
-            installed=lane.install_record(start) if start.installed_for else None,
-            has_instructions=instructions.is_file() and bool(instructions.read_bytes().strip()),
-            other=arms.get(experiment.baseline),
-        )
-
-    baseline_probes = {first.task.name: arms[experiment.baseline].probe}
-    if not experiment.config.agent.project_config:  # the instructions then differ from commit to commit
-        _probe_other_instructions(lane, others, baseline_probes)
-    background = _Background(lane, verifies, baseline_probes)
-    return {name: _read(name, arm, background) for name, arm in arms.items()}
+    for name in experiment.config.arms:
+        baseline = arms.get(experiment.baseline)
+        arms[name] = arm = probe(lane, task, name, commands, baseline)
+        if arm.config.command and arm.run.denied and arm.run.mcp_servers:  # only now are its servers known
+            machine.wrappers_servers[name] = list(arm.run.mcp_servers)
+            arms[name] = probe(lane, task, name, commands, baseline)
+    baselines = _with_each_set_of_instructions(arms[experiment.baseline])
+    return {name: _read(arm, verifies, baselines) for name, arm in arms.items()}
 
 
-def _probe_other_instructions(lane: Lane, starts: list[Start], probes: dict[str, Probe]) -> None:
-    """Add a probe of the baseline for each of these tasks whose instructions may differ from all that were probed."""
-    baseline, repository = lane.experiment.baseline, lane.starts.repository
+def _with_each_set_of_instructions(baseline: ProbedArm) -> list[ProbedArm]:
+    """Return the baseline's probe, and one more for each task whose instructions may differ from all those before."""
+    lane, probed = baseline.lane, [baseline]
+    if lane.experiment.config.agent.project_config:  # every task then has the same
+        return probed
+    repository = lane.starts.repository
     entries, is_content = cache(repository.entries), protect.matcher(discovery.CONTENT)
 
-    def has_instructions_of(task: str, start: Start) -> bool:
-        theirs = entries(lane.starts.by_task[task].commit)
+    def has_instructions_of(arm: ProbedArm, start: Start) -> bool:
+        theirs = entries(arm.start.commit)
         differing = {name for name, _ in entries(start.commit).items() ^ theirs.items()}
-        loaded = [name for name in probes[task].instruction_files if not name.startswith(("/", "~"))]
+        loaded = [name for name in arm.instruction_files if not name.startswith(("/", "~"))]
         if not all(name in theirs for name in loaded):  # `setup` may have made it from anything
             return not differing
         for link in [name for name in loaded if stat.S_ISLNK(int(theirs[name].split()[0], 8))]:
@@ -81,35 +59,24 @@ def _probe_other_instructions(lane: Lane, starts: list[Start], probes: dict[str,
             loaded.append(posixpath.normpath(posixpath.join(posixpath.dirname(link), target)))
         return not any(name in loaded or is_content(name) for name in differing)
 
-    for start in starts:
-        if not any(has_instructions_of(task, start) for task in probes):
-            probes[start.task.name] = probe(lane, lane.starts.of(start.task.name, baseline), baseline, [])
+    for task, start in lane.starts.by_task.items():
+        if not any(has_instructions_of(arm, start) for arm in probed):
+            probed.append(probe(lane, task, baseline.name, []))
+    return probed
 
 
-def _verifies_to_probe(lane: Lane) -> list[str]:
-    declares_hooks = any(setup.settings or setup.plugins for setup in lane.machine.setups.values())
-    if not (declares_hooks or lane.experiment.brings_tools):
-        return []
-    return list(dict.fromkeys(start.verify for start in lane.starts.by_task.values()))[:MOST_VERIFIES]
-
-
-def _read(name: str, arm: ProbedArm, background: _Background) -> ArmCheck:
-    if not arm.probe.requests:
+def _read(arm: ProbedArm, verifies: list[str], baselines: list[ProbedArm]) -> ArmCheck:
+    """Return an arm's facts and faults, and how its paid runs will show that it acted."""
+    if not arm.requests:
         return ArmCheck(faults=[faults.no_request(arm)])
-    lines = list(facts.facts(arm, background.verifies))
-    if arm.is_baseline:
-        lines += project_facts(arm, background.lane)
-    found = [*faults.hook_faults(arm), *faults.delivery_faults(arm), *billing_faults(arm, background.lane.experiment)]
-    if arm.config.brings_tool:
-        payer = background.lane.machine.payer
-        found += [*faults.installer_faults(arm, payer), *route_faults(arm, payer)]
-    if background.lane.experiment.has_conversations and arm.config.between != "/clear" and not found:
-        start = background.lane.starts.of(background.lane.experiment.tasks[0].name, name)
-        found += resuming_faults(arm, probe(background.lane, start, name, [], arm.probe.handover))
-    if contaminated := contamination(arm, background.baseline_probes):
-        found.append(contaminated)
+    lines, found = list(facts.facts(arm, verifies)), list(faults.faults(arm))
+    if arm.lane.experiment.has_conversations and arm.config.between != "/clear" and not found:
+        resumed = probe(arm.lane, arm.start.task.name, arm.name, [], earlier=arm.handover)
+        found += faults.resuming_faults(arm, resumed)
+    if contaminated := faults.contamination(arm, baselines):
+        found.append(f"the baseline is contaminated: {contaminated}")
     acts_by: ActsBy = "nothing"
-    if not arm.is_baseline and arm.baseline.probe.requests:
+    if not arm.is_baseline and arm.baseline.requests:
         shown, declared = facts.shown_differences(arm), facts.declared_differences(arm)
         unproven = [f"{difference} (declared, but the requests cannot show an effect)" for difference in declared]
         lines.append(f"differs from the baseline in: {'; '.join(shown or unproven) or 'nothing'}")
@@ -120,9 +87,8 @@ def _read(name: str, arm: ProbedArm, background: _Background) -> ArmCheck:
         acts_by = _acts_by(arm, is_shown=bool(shown), is_declared=bool(declared))
     acts_uncalled = arm.config.proxy or arm.config.command or arm.removes_instructions
     calls = _calls(arm) if acts_by in ("call", "setup") and not acts_uncalled else []
-    tokens, version = arm.probe.requests[0].tokens, arm.probe.run.cli_version
-    commands = list(map(background.lane.machine.scrubber.text, arm.config.tool_commands))
-    return ArmCheck(acts_by, tokens, version, lines, found, calls, commands)
+    commands = list(map(arm.lane.machine.scrubber.text, arm.config.tool_commands))
+    return ArmCheck(acts_by, arm.requests[0].tokens, arm.run.cli_version, lines, found, calls, commands)
 
 
 def _acts_by(arm: ProbedArm, is_shown: bool, is_declared: bool) -> ActsBy:
@@ -151,7 +117,7 @@ def _only_adds_a_tool(arm: ProbedArm) -> bool:
 def _calls(arm: ProbedArm) -> list[str]:
     """Return the calls by which an agent would use the arm's tool, if it is one that must be called."""
     calls = [prefix(server) for server in arm.own_servers]
-    calls += [f"Bash:{program}" for program in arm.programs if names_program(arm.probe.instructions, program)]
+    calls += [f"Bash:{program}" for program in arm.programs if names_program(arm.instructions, program)]
     for kind, tool in (("skills", "Skill"), ("agents", "Agent")):
         calls += [f"{tool}:{name}" for name in arm.own_extensions.get(kind, ())]
     return [*calls, HOOK_ACTS] if calls and arm.hooks_are_its_own else calls

@@ -1,4 +1,4 @@
-"""Say what an arm's probe shows, and how the arm differs from the baseline."""
+"""Say what an arm's probe shows: what reaches the model, what is left out, and how it differs from the baseline."""
 
 import re
 from collections import Counter
@@ -6,9 +6,7 @@ from collections.abc import Iterator
 
 from abkit.claude import discovery, environment
 from abkit.claude.arm_setup import TOOL_EVENTS
-from abkit.claude.environment import BASE_URL, PROVIDERS
 from abkit.claude.flags import overruled
-from abkit.claude.payer import Payer
 from abkit.display import count, duration, listing
 from abkit.errors import AbkitError
 from abkit.experiment.config import Experiment
@@ -17,61 +15,10 @@ from abkit.worker.installed import Record
 from abkit.worker.lane import Lane
 from abkit.worker.starts import ProjectConfig
 
-# Read from a probe whether an arm's requests go through its proxy, and what that changes.
-
-
-_PARTS = {"system": "the system prompt", "tools": "the tools", "model": "the model"}
-
-
-def route_faults(arm: ProbedArm, payer: Payer) -> Iterator[str]:
-    """Yield each way in which requests would pass the proxy by, or go where the check has not followed them."""
-    if arm.config.proxy:
-        if payer.name in PROVIDERS.values():
-            yield f"its proxy would be bypassed: with {payer.name}, Claude Code ignores {BASE_URL}. Pay with a key."
-        elif BASE_URL in (arm.setup.settings or {}).get("env", {}):
-            yield f"its proxy would be bypassed, because {arm.config.settings} sets {BASE_URL}. Remove that."
-        elif len(arm.probe.sent) < len(arm.probe.run.requests):
-            yield (
-                "its proxy is bypassed: Claude Code's requests reached the stand-in without it. "
-                f"Remove whatever sets {BASE_URL} in the arm's `command` or in managed settings."
-            )
-    elif arm.installs_address and not arm.config.command:
-        yield (
-            f"its installer sets {BASE_URL}, so the tool is a proxy that nothing would start. "
-            "Give the command that starts it as `proxy`."
-        )
-
-
-def route_facts(arm: ProbedArm) -> Iterator[str]:
-    """Yield what the proxy did to the requests."""
-    if not arm.probe.sent:
-        return
-    sent, received = arm.probe.sent[-1], arm.probe.requests[-1]
-    yield f"{count(len(arm.probe.sent), 'request')} went through the proxy"
-    if changed := proxy_changes(arm):
-        sizes = f"from {sent.tokens:,} to {received.tokens:,} tokens"
-        yield f"the proxy changed {listing(changed)}: the last request went {sizes}"
-    else:
-        yield (
-            "WARNING: the proxy changed nothing in these requests. "
-            "List a command with long output in `probe`, to prove that it changes something."
-        )
-
-
-def proxy_changes(arm: ProbedArm) -> list[str]:
-    """Return the parts of the last request that the proxy changed."""
-    if not arm.probe.sent:
-        return []
-    sent, received = arm.probe.sent[-1], arm.probe.requests[-1]
-    found = [name for key, name in _PARTS.items() if sent.body.get(key) != received.body.get(key)]
-    found += [f"the result of `{name}`" for name in arm.probe.changed_by_proxy]
-    if not found and sent.body["messages"] != received.body["messages"]:
-        found.append("the messages")
-    return found
-
-
 _ANSWER_CHARS = 160
+_PERSONAL = "your own settings, instructions, skills and MCP servers, and those of parent folders"
 _ONLY_STORED = re.compile(r"~/\.(cache|local|npm)/")  # a program that is installed there, but not set up, does nothing
+_PARTS = {"system": "the system prompt", "tools": "the tools", "model": "the model"}
 # The keys of a request that an arm can change, each with the name that users know it by.
 _REQUEST_KEYS = {
     "model": "model",
@@ -84,31 +31,32 @@ _REQUEST_KEYS = {
 
 def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
     """Yield a line for each thing that reaches the model. `verifies` are the verify commands that were probed."""
-    probe = arm.probe
-    tokens = probe.requests[0].tokens
+    tokens = arm.requests[0].tokens
     size = f"every request starts with about {tokens:,} tokens"
-    if not arm.is_baseline and arm.baseline.probe.requests:
-        size += f" ({tokens - arm.baseline.probe.requests[0].tokens:+,})"
+    if not arm.is_baseline and arm.baseline.requests:
+        size += f" ({tokens - arm.baseline.requests[0].tokens:+,})"
     yield size
-    yield f"instruction files: {', '.join(probe.instruction_files) or 'none'}"
-    if arm.setup.rules and arm.setup.rules in probe.first_text:
+    yield f"instruction files: {', '.join(arm.instruction_files) or 'none'}"
+    if arm.setup.rules and arm.setup.rules in arm.first_text:
         yield "the rules reach the model"
     if arm.config.brings_tool and arm.baseline.setup.rules and not arm.setup.rules:
         yield "WARNING: it lacks the baseline's rules, so more than the tool differs. Give it the same rules."
-    if probe.run.plugins:
-        yield f"plugins loaded: {', '.join(probe.run.plugins)}"
-    yield from (f"{text!r} reaches the model" for text in arm.config.expect if text in probe.text_and_answers)
+    if arm.run.plugins:
+        yield f"plugins loaded: {', '.join(arm.run.plugins)}"
+    yield from (f"{text!r} reaches the model" for text in arm.config.expect if text in arm.text_and_answers)
     if arm.installed:
         yield from _install_facts(arm, arm.installed)
-    for server in probe.run.mcp_servers:
+    for server in arm.run.mcp_servers:
         yield from _server_facts(arm, server)
     yield from route_facts(arm)
     if arm.has_hooks_on_calls:
         yield from _hook_facts(arm, verifies)
-    elif any(hook.event in TOOL_EVENTS for hook in probe.run.project_hooks):
+    elif any(hook.event in TOOL_EVENTS for hook in arm.run.project_hooks):
         yield "only the project's own hooks run on commands"
     else:
         yield "no hook runs on commands"
+    if arm.is_baseline:
+        yield from project_facts(arm)
 
 
 def _install_facts(arm: ProbedArm, record: Record) -> Iterator[str]:
@@ -119,7 +67,7 @@ def _install_facts(arm: ProbedArm, record: Record) -> Iterator[str]:
     if arm.programs and not is_set_up:
         yield f"WARNING: it installed no hook, MCP server or skill. Is an option missing? It said:\n{record.said}"
     for event in dict.fromkeys(arm.installed_hooks.values()):
-        responses = [hook for hook in arm.probe.run.hooks if hook.event == event]
+        responses = [hook for hook in arm.run.hooks if hook.event == event]
         if any(hook.acted for hook in responses):
             yield f"its {event} hook acts"
         elif any(hook.exit_code == 2 for hook in responses):
@@ -129,13 +77,13 @@ def _install_facts(arm: ProbedArm, record: Record) -> Iterator[str]:
 
 
 def _server_facts(arm: ProbedArm, server: str) -> Iterator[str]:
-    status = arm.probe.run.mcp_servers[server]
+    status = arm.run.mcp_servers[server]
     if server in arm.teams_servers:
         if arm.is_baseline:
             yield f"{'' if status == 'connected' else 'WARNING: '}the project's MCP server {server}: {status}"
         return
-    tried = {name: call for name, call in arm.probe.calls.items() if name.startswith(prefix(server))}
-    permission = "denied" if tried.keys() & set(arm.probe.run.denied) else "permitted"
+    tried = {name: call for name, call in arm.calls.items() if name.startswith(prefix(server))}
+    permission = "denied" if tried.keys() & set(arm.run.denied) else "permitted"
     if not tried:
         permission = "approved (none is safe to try)"
     yield f"MCP server {server}: {status}, and its tools are {permission}"
@@ -151,14 +99,42 @@ def _server_facts(arm: ProbedArm, server: str) -> Iterator[str]:
             yield f"{asked} answers {shown}"
 
 
+def route_facts(arm: ProbedArm) -> Iterator[str]:
+    """Yield what the proxy did to the requests."""
+    if not arm.sent:
+        return
+    sent, received = arm.sent[-1], arm.requests[-1]
+    yield f"{count(len(arm.sent), 'request')} went through the proxy"
+    if changed := proxy_changes(arm):
+        sizes = f"from {sent.tokens:,} to {received.tokens:,} tokens"
+        yield f"the proxy changed {listing(changed)}: the last request went {sizes}"
+    else:
+        yield (
+            "WARNING: the proxy changed nothing in these requests. "
+            "List a command with long output in `probe`, to prove that it changes something."
+        )
+
+
+def proxy_changes(arm: ProbedArm) -> list[str]:
+    """Return the parts of the last request that the proxy changed."""
+    if not arm.sent:
+        return []
+    sent, received = arm.sent[-1], arm.requests[-1]
+    found = [name for key, name in _PARTS.items() if sent.body.get(key) != received.body.get(key)]
+    found += [f"the result of `{name}`" for name in arm.changed_by_proxy]
+    if not found and sent.body["messages"] != received.body["messages"]:
+        found.append("the messages")
+    return found
+
+
 def _hook_facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
     yield f"hooks act on: {', '.join(arm.acted_on) or 'nothing'}"
-    if arm.acted_on and not arm.probe.changed_from(arm.baseline.probe):
+    if arm.acted_on and not arm.changed_by_hooks:
         yield (
             "WARNING: the model received the same results as in the baseline. "
             "List a command with long output in `probe`, to prove that the tool changes something."
         )
-    if any(hook.new_output is not None and not hook.was_applied for hook in arm.probe.run.hooks):
+    if any(hook.new_output is not None and not hook.was_applied for hook in arm.run.hooks):
         yield "WARNING: Claude Code ignores some of the output that a hook offers. It must have the tool's own shape."
     if arm.echoes_output:
         yield "a hook also hands back output unchanged, so the report cannot say in which runs it acted"
@@ -171,54 +147,9 @@ def _hook_facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
             yield f"WARNING: hooks do not act on the verify command: {verify}"
 
 
-def shown_differences(arm: ProbedArm) -> list[str]:
-    """Return the differences from the baseline that the requests show."""
-    probe, baseline = arm.probe, arm.baseline
-    request, baseline_request = probe.requests[0].body, baseline.probe.requests[0].body
-    found = [name for key, name in _REQUEST_KEYS.items() if request.get(key) != baseline_request.get(key)]
-    changed_lines = {"added": probe.lines_beyond(baseline.probe), "removed": baseline.probe.lines_beyond(probe)}
-    for verb, lines in changed_lines.items():
-        if lines:
-            found.append(f"{count(len(lines), 'prompt line')} {verb}, such as {max(lines, key=len)[:60]!r}")
-    if calls := set(arm.acted_on) ^ set(baseline.acted_on):
-        found.append(f"hooks acting on {count(len(calls), 'probe')}")
-    elif arm.acted_on and arm.setup.tool_hooks != baseline.setup.tool_hooks:
-        found.append("which hooks act")
-    if proxy_changes(arm):
-        found.append("what its proxy changes")
-    if arm.config.between != baseline.config.between:
-        found.append("what happens between prompts")
-    return found
-
-
-def declared_differences(arm: ProbedArm) -> list[str]:
-    """Return the differences from the baseline that the arm declares, but that no request can show."""
-    own, baseline = _unseen_parts(arm), _unseen_parts(arm.baseline)
-    return [name for name in own if own[name] != baseline[name]]
-
-
-def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
-    other_files = arm.installed.other_files if arm.installed else []
-    return {
-        "env": (arm.config.env, (arm.setup.settings or {}).get("env")),
-        "hooks that no probe sets off": set(arm.setup.commands) - set(arm.setup.probed_hooks),
-        "args": arm.config.args,
-        "command": arm.config.command,
-        "proxy": arm.config.proxy,
-        "the installer's hooks": arm.installed_hooks,
-        "the installer's settings": [source.settings for source in arm.sources.loaded],
-        "the installer's other files": [name for name in other_files if not _ONLY_STORED.match(name)],
-    }
-
-
-# Say which of the repository's own set-up reaches the model, and which is left out.
-
-
-_PERSONAL = "your own settings, instructions, skills and MCP servers, and those of parent folders"
-
-
-def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
-    """Yield the lines that hold for every arm."""
+def project_facts(baseline: ProbedArm) -> Iterator[str]:
+    """Yield what of the repository's own set-up reaches the model in every arm, and what is left out."""
+    lane = baseline.lane
     config, project = lane.starts.project_config, baseline.sources.project
     if config is None or project is None:
         yield from _without_project_config(lane)
@@ -227,7 +158,7 @@ def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
     if nested := _nested(list(config.files)):
         reaching.append(f"{listing(nested)}, once the agent reads a file beside one")
     for kind, names in project.extensions.items():
-        offered = baseline.probe.run.extensions.get(kind, [])
+        offered = baseline.run.extensions.get(kind, [])
         if loaded := [name for name in names if name in offered]:
             reaching.append(f"{kind} {listing(loaded)}")
         if ignored := [name for name in names if name not in offered]:
@@ -254,7 +185,7 @@ def project_facts(baseline: ProbedArm, lane: Lane) -> Iterator[str]:
             f"WARNING: the agent may call any tool of {listing(list(project.servers))} unasked, in every run. "
             "If one can change a real system, deny it in .claude/settings.json, or `exclude` .mcp.json."
         )
-    for hook in baseline.probe.run.project_hooks:
+    for hook in baseline.run.project_hooks:
         if hook.outcome != "success" and hook.exit_code != 2:
             said = " ".join(hook.stderr.partition("\n")[2].split())[-200:] or "no message"
             yield f"WARNING: a {hook.event} hook of the project fails in every arm: {said}"
@@ -301,3 +232,43 @@ def _uncommitted(config: ProjectConfig, experiment: Experiment) -> list[str]:
         if name not in config.files or config.files[name].data.split() != path.read_bytes().split():
             found.append(name)
     return found
+
+
+def shown_differences(arm: ProbedArm) -> list[str]:
+    """Return the differences from the baseline that the requests show."""
+    baseline = arm.baseline
+    request, baseline_request = arm.requests[0].body, baseline.requests[0].body
+    found = [name for key, name in _REQUEST_KEYS.items() if request.get(key) != baseline_request.get(key)]
+    changed_lines = {"added": arm.lines_beyond(baseline), "removed": baseline.lines_beyond(arm)}
+    for verb, lines in changed_lines.items():
+        if lines:
+            found.append(f"{count(len(lines), 'prompt line')} {verb}, such as {max(lines, key=len)[:60]!r}")
+    if calls := set(arm.acted_on) ^ set(baseline.acted_on):
+        found.append(f"hooks acting on {count(len(calls), 'probe')}")
+    elif arm.acted_on and arm.setup.tool_hooks != baseline.setup.tool_hooks:
+        found.append("which hooks act")
+    if proxy_changes(arm):
+        found.append("what its proxy changes")
+    if arm.config.between != baseline.config.between:
+        found.append("what happens between prompts")
+    return found
+
+
+def declared_differences(arm: ProbedArm) -> list[str]:
+    """Return the differences from the baseline that the arm declares, but that no request can show."""
+    own, baseline = _unseen_parts(arm), _unseen_parts(arm.baseline)
+    return [name for name in own if own[name] != baseline[name]]
+
+
+def _unseen_parts(arm: ProbedArm) -> dict[str, object]:
+    other_files = arm.installed.other_files if arm.installed else []
+    return {
+        "env": (arm.config.env, (arm.setup.settings or {}).get("env")),
+        "hooks that no probe sets off": set(arm.setup.commands) - set(arm.setup.probed_hooks),
+        "args": arm.config.args,
+        "command": arm.config.command,
+        "proxy": arm.config.proxy,
+        "the installer's hooks": arm.installed_hooks,
+        "the installer's settings": [source.settings for source in arm.sources.loaded],
+        "the installer's other files": [name for name in other_files if not _ONLY_STORED.match(name)],
+    }

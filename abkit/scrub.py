@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kingfisher_sdk import Scanner
 
 REDACTED = "[redacted]"
-SHORTEST_SECRET = 8
+_SHORTEST_SECRET = 8
 _SHORTEST_SHAPE = 20
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|PASS$|_PWD$|CREDENTIAL|AUTH|COOKIE|CUSTOM_HEADERS|DSN", re.I)
@@ -125,7 +125,7 @@ def secrets_in(variables: Iterable[tuple[str, str]]) -> list[str]:
 
 def worth_hiding(texts: Iterable[str]) -> list[str]:
     """Return the texts that could not as well be ordinary words."""
-    return sorted({text for text in texts if len(text) >= SHORTEST_SECRET and not _PLACEHOLDER.fullmatch(text)})
+    return sorted({text for text in texts if len(text) >= _SHORTEST_SECRET and not _PLACEHOLDER.fullmatch(text)})
 
 
 def is_secret(name: str) -> bool:

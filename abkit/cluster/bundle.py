@@ -19,7 +19,7 @@ from abkit.worker import tree
 from abkit.worker.repository import copy_commits
 from abkit.worker.starts import Starts, own_files
 
-SIZE_LIMIT = 2000 * MB
+_SIZE_LIMIT = 2000 * MB
 _EXPERIMENT, _REPO, _OUTSIDE = "experiment", "repo", "outside"
 _RESULTS = (".html", ".ipynb")
 
@@ -76,9 +76,9 @@ def pack(experiment: Experiment, starts: Starts, scratch: Path) -> bytes:
     with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1) as tar:
         for name, path in ({_REPO: repo, _EXPERIMENT: scratch / _EXPERIMENT} | _files(experiment)).items():
             tar.add(path.resolve(), name)
-            if archive.tell() > SIZE_LIMIT:
+            if archive.tell() > _SIZE_LIMIT:
                 raise AbkitError(
-                    f"{experiment.file}: with {path}, a worker would be sent more than {SIZE_LIMIT // MB:,} MB. "
+                    f"{experiment.file}: with {path}, a worker would be sent more than {_SIZE_LIMIT // MB:,} MB. "
                     "Have `setup` install what `copy` brings."
                 )
     tree.remove(scratch)

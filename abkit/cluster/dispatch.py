@@ -35,8 +35,8 @@ from abkit.worker.command import Away
 from abkit.worker.local import LocalLanes
 from abkit.worker.protocol import Check
 
-UNKNOWN_RESET_S = 1800  # how long a worker sits out at a limit or an outage of the API, if that does not say
-MOST_LOSSES = 3  # of one pair's runs in one command; its task may be what kills the workers
+_UNKNOWN_RESET_S = 1800  # how long a worker sits out at a limit or an outage of the API, if that does not say
+_MOST_LOSSES = 3  # of one pair's runs in one command; its task may be what kills the workers
 _POLL_S = 0.2
 _RETRY_S = 1
 _PATIENCE_S = 10  # for the agents of an earlier harness to stop
@@ -52,9 +52,9 @@ def collect_on_cluster(experiment: str | Path, spend: Spend, cluster: Any, insec
             session = replace(local, design=Design(local.experiment, site), is_on_cluster=True)
             if any(attempt.place for attempt in local.store.attempts()) and site.has_workers():
                 local.require_unchanged(with_installation=False)
-                fetch_all(session, site.first_lanes())
-            collect_with(session, spend, lambda check: ClusterRunner(session, check, site))
-            forget_stored(local.store, site.open_lanes())
+                _fetch_all(session, site.first_lanes())
+            collect_with(session, spend, lambda check: _ClusterRunner(session, check, site))
+            _forget_stored(local.store, site.open_lanes())
 
 
 class _PairsFault(Stopped):
@@ -173,7 +173,7 @@ class _Queue:
                 self._waiting.append(_Item(None, attempt, disk_of(attempt.place), time.time() + self._grace_s))
 
 
-class ClusterRunner:
+class _ClusterRunner:
     """Runs measured pairs, with one thread for each lane of the cluster."""
 
     def __init__(self, session: Session, check: Check, site: ClusterSite) -> None:
@@ -255,7 +255,7 @@ class ClusterRunner:
         was_fetched = False
         try:
             runs_left = len(queue.rest_of(item.pair).runs) if item.pair else 0
-            was_fetched = item.attempt is None or fetch(self._session, self._runner.arms, lane, item.attempt)
+            was_fetched = item.attempt is None or _fetch(self._session, self._runner.arms, lane, item.attempt)
             if was_fetched and item.attempt:
                 say(f"Worker {lane.name} has accounted for a lost run on {item.attempt.task}.")
             if was_fetched and item.pair:
@@ -282,16 +282,16 @@ class ClusterRunner:
 
     def _require_few_losses(self, pair: Pair) -> None:
         recent = [attempt for attempt in self._session.store.of_pair(pair) if attempt.started > self._began]
-        if sum(bool(attempt.purpose == RUN and attempt.lost_at and attempt.void) for attempt in recent) >= MOST_LOSSES:
+        if sum(bool(attempt.purpose == RUN and attempt.lost_at and attempt.void) for attempt in recent) >= _MOST_LOSSES:
             raise _PairsFault(
-                f"Stopped: {MOST_LOSSES} runs of task {pair.runs[0].task} were each lost with their worker. See in the "
-                "workers' logs whether it takes too much memory. Then run the same command: it resumes."
+                f"Stopped: {_MOST_LOSSES} runs of task {pair.runs[0].task} were each lost with their worker. See in "
+                "the workers' logs whether it takes too much memory. Then run the same command: it resumes."
             )
 
     def _sit_out(self, lane: RemoteWorker, error: AbkitError) -> None:
-        until = time.time() + UNKNOWN_RESET_S if isinstance(error, KeepsFailing) else math.inf
+        until = time.time() + _UNKNOWN_RESET_S if isinstance(error, KeepsFailing) else math.inf
         if isinstance(error, AtUsageLimit):
-            until = max(error.resets_at or time.time() + UNKNOWN_RESET_S, time.time() + 60)
+            until = max(error.resets_at or time.time() + _UNKNOWN_RESET_S, time.time() + 60)
         if self._may_spend(lane):
             say(Caution(f"worker {lane.name} sits out, while any others go on. {error}"))
         self._sitting_out[lane.name] = until, str(error)
@@ -301,7 +301,7 @@ class ClusterRunner:
         return time.time() > until
 
 
-def fetch(session: Session, arms: Mapping[str, PlannedArm], worker: RemoteWorker, attempt: Attempt) -> bool:
+def _fetch(session: Session, arms: Mapping[str, PlannedArm], worker: RemoteWorker, attempt: Attempt) -> bool:
     """Enter an attempt's true cost, and its row if it finished and is not void. Returns False to be retried."""
     store, job = session.store, job_of(attempt)
     if not attempt.outcome:
@@ -320,7 +320,7 @@ def fetch(session: Session, arms: Mapping[str, PlannedArm], worker: RemoteWorker
     return True
 
 
-def fetch_all(session: Session, lanes: list[RemoteWorker]) -> None:
+def _fetch_all(session: Session, lanes: list[RemoteWorker]) -> None:
     """Fetch all that the disks of these lanes have, before any run starts."""
     store, arms = session.store, session.plan.arms if session.plan else {}
     by_disk, by_lane = ({part_of(lane.place): lane for lane in lanes} for part_of in (disk_of, lane_of))
@@ -331,7 +331,7 @@ def fetch_all(session: Session, lanes: list[RemoteWorker]) -> None:
                 tries = [other for other in store.of_pair(attempt) if (other.purpose, other.key) == (RUN, attempt.key)]
                 if attempt.purpose == RUN and all(other.void for other in tries):  # it has not yet been paid for again
                     store.await_again(attempt)
-                while not fetch(session, arms, worker, store.now(attempt)) and time.monotonic() < give_up_at:
+                while not _fetch(session, arms, worker, store.now(attempt)) and time.monotonic() < give_up_at:
                     time.sleep(0.5)
             except Away:
                 continue
@@ -339,7 +339,7 @@ def fetch_all(session: Session, lanes: list[RemoteWorker]) -> None:
                 say(Caution(f"worker {worker.name} cannot grade its run on {attempt.task}: {error}"))
 
 
-def forget_stored(store: Store, workers: list[RemoteWorker]) -> None:
+def _forget_stored(store: Store, workers: list[RemoteWorker]) -> None:
     """Let these workers' disks forget each attempt that has come home."""
     stored = {job.booking: job for job in map(job_of, store.attempts())}
     for attempt in store.away():

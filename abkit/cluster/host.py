@@ -29,7 +29,7 @@ from abkit.worker.folders import PENDING
 from abkit.worker.local import LocalLanes
 from abkit.worker.protocol import Graded, Installation, Job, Worker
 
-ENTRY = "call_abkit"  # the name of the function that Dask is given
+_ENTRY = "call_abkit"  # the name of the function that Dask is given
 _hosts: dict[str, "Host"] = {}  # by token
 _hosts_guard = threading.Lock()
 
@@ -85,7 +85,7 @@ def _greet(token: str, greeting: Greeting, security: Any) -> bool:
 
 
 def _is_not_about_a_heartbeat(record: logging.LogRecord) -> bool:
-    return record.levelno > logging.INFO or ENTRY not in record.getMessage()
+    return record.levelno > logging.INFO or _ENTRY not in record.getMessage()
 
 
 @cache

@@ -24,7 +24,7 @@ from abkit.experiment.ledger import lane_of
 from abkit.worker.command import Away, Ending, Halted
 from abkit.worker.protocol import Finished, Graded, Handover, Installation, Job
 
-CONNECT_TIMEOUT_S = 20
+_CONNECT_TIMEOUT_S = 20
 NOT_ENCRYPTED = (
     "is not encrypted, so anyone on that network could read your code and the files in `copy`, and run commands with "
     "the workers' keys. Use Dask's TLS, with a tls:// address. If you trust the network, add --insecure "
@@ -86,7 +86,7 @@ def _new_client(address: str) -> Any:
             kind = thread.submit(asyncio.run, _kind_at(address)).result()
         if kind != "Scheduler":
             raise AbkitError(f"{address} is a {kind.lower()}, not a scheduler. {_GIVE_ADDRESS}")
-        return Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        return Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise AbkitError(
             f"{address}: no Dask scheduler answers there ({str(error) or 'timed out'}). {_GIVE_ADDRESS} "
@@ -107,8 +107,8 @@ async def _kind_at(address: str) -> str:
         )
     if settings["require_encryption"] and not is_tls:
         raise AbkitError(f"{address}: your Dask settings require encryption. Begin the address with tls://.")
-    async with rpc(address, connection_args=settings, timeout=CONNECT_TIMEOUT_S) as listener:
-        return (await asyncio.wait_for(listener.identity(), CONNECT_TIMEOUT_S))["type"]
+    async with rpc(address, connection_args=settings, timeout=_CONNECT_TIMEOUT_S) as listener:
+        return (await asyncio.wait_for(listener.identity(), _CONNECT_TIMEOUT_S))["type"]
 
 
 class Link:

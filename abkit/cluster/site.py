@@ -33,14 +33,14 @@ from abkit.worker.command import Away
 from abkit.worker.local import LocalLanes
 from abkit.worker.protocol import MAX_LANES, Check, Inputs, Installed, Worker
 
-LONGEST_LEASE_S = 20.0  # a worker that hears nothing for this long stops its agents
-FIRST_WORKER_S = 60
+_LONGEST_LEASE_S = 20.0  # a worker that hears nothing for this long stops its agents
+_FIRST_WORKER_S = 60
 ALL_GONE = "Every worker has gone away. Start them again, and run the same command: it resumes."
 _POLL_S = 1
 _MODELS = "a model variable"
 
 
-class ClusterId(Stored):
+class _ClusterId(Stored):
     """The content of cluster.json: the name under which workers keep an experiment's runs, even if it moves."""
 
     format: int = FORMAT
@@ -52,7 +52,7 @@ class ClusterSite:
 
     def __init__(self, client: Any, local: Session, lanes: LocalLanes, insecure: bool) -> None:
         self._client, self._local, self._lanes, self._insecure = client, local, lanes, insecure
-        self._lease_s = min(LONGEST_LEASE_S, local.experiment.config.cluster.grace_s / 2)
+        self._lease_s = min(_LONGEST_LEASE_S, local.experiment.config.cluster.grace_s / 2)
         self._links: dict[str, Link] = {}  # by address; all that are neither refused nor known to be away
         self._refusals: dict[str, str] = {}  # by address
         self._lanes_of: dict[Link, list[RemoteWorker]] = {}
@@ -69,9 +69,9 @@ class ClusterSite:
         fit: Iterable[Link] = found
         if (plan := self._local.plan) and self._local.has_begun:  # it knows nothing of the tasks that were added since
             own = {link: of_installed(each, plan.tasks) for link, each in found.items()}
-            fit = self._on_each(lambda link: require_alike(own[link] | plan.fingerprint, own[link]))
+            fit = self._on_each(lambda link: _require_alike(own[link] | plan.fingerprint, own[link]))
         self._wanted |= of_installed(found[next(iter(fit))])
-        alike = self._on_each(lambda link: require_alike(self._wanted, of_installed(found[link])))
+        alike = self._on_each(lambda link: _require_alike(self._wanted, of_installed(found[link])))
         return found[next(iter(alike))]
 
     def check_arms(self) -> Check:
@@ -161,16 +161,16 @@ class ClusterSite:
         return list(self._links.values())
 
     def _open_first_workers(self) -> None:
-        give_up_at = time.monotonic() + FIRST_WORKER_S
+        give_up_at = time.monotonic() + _FIRST_WORKER_S
         if not self._new_links():
-            say(f"Waiting up to {duration(FIRST_WORKER_S)} for the cluster's first worker.")
+            say(f"Waiting up to {duration(_FIRST_WORKER_S)} for the cluster's first worker.")
             while not self._new_links():
                 if time.monotonic() > give_up_at:
                     raise AbkitError("The cluster has no worker. Start one with `dask worker ADDRESS --nthreads 4`.")
                 time.sleep(_POLL_S)
         found = self._on_these(list(self._links.values()), self._open)
-        self._wanted = required(self._local, list(found.values()))
-        links = self._on_these(found, lambda link: require_alike(self._wanted, found[link]))
+        self._wanted = _required(self._local, list(found.values()))
+        links = self._on_these(found, lambda link: _require_alike(self._wanted, found[link]))
         lanes = sum(len(link.places) for link in links)
         say(f"The cluster has {count(lanes, 'lane')} on {count(len(links), 'worker')}.")
 
@@ -208,9 +208,9 @@ class ClusterSite:
                     _in_background(self._on_these, [link], self._admit)
 
     def _admit(self, link: Link) -> None:
-        require_alike(self._wanted, self._open(link))
+        _require_alike(self._wanted, self._open(link))
         if any(arm.install for arm in self._local.experiment.config.arms.values()):
-            require_alike(self._wanted, of_installed(link.call("of_site", "installed")))
+            _require_alike(self._wanted, of_installed(link.call("of_site", "installed")))
         payer = _passed(link.call("of_site", "check_arms")).payer
         link.call("of_site", "require_sound_tasks", len(link.places))
         link.call("start_workers")
@@ -254,8 +254,8 @@ class ClusterSite:
     @cached_property
     def _id(self) -> str:
         file = self._local.experiment.folder / ID_FILE
-        if (stored := read_stored(ClusterId, file)) is None:
-            write_stored(file, stored := ClusterId(id=uuid.uuid4().hex))
+        if (stored := read_stored(_ClusterId, file)) is None:
+            write_stored(file, stored := _ClusterId(id=uuid.uuid4().hex))
         return stored.id
 
     @cached_property
@@ -271,7 +271,7 @@ class ClusterSite:
         return bundle.pack(self._local.experiment, self._lanes.starts, self._lanes.folder / "bundle")
 
 
-def required(local: Session, found: list[Fingerprint]) -> Fingerprint:
+def _required(local: Session, found: list[Fingerprint]) -> Fingerprint:
     """Return what is asked of a worker, given what the first ones have.
 
     Once runs are measured, the plan decides all. Before that, it or else this machine decides the versions. Most of the
@@ -293,7 +293,7 @@ def required(local: Session, found: list[Fingerprint]) -> Fingerprint:
     return wanted | {_MODELS: local.design.site.inputs().model_variables or ""}
 
 
-def require_alike(wanted: Fingerprint, own: Fingerprint) -> None:
+def _require_alike(wanted: Fingerprint, own: Fingerprint) -> None:
     """Raise an error that says how a worker differs."""
     differences = []
     for key in (key for key in own if own[key] != wanted.get(key)):

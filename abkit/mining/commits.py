@@ -11,12 +11,12 @@ from pathlib import Path
 from abkit.worker import protect
 from abkit.worker.git import git_text
 
-HISTORY = 1000
+_HISTORY = 1000
 # The most code that a task's commit may change. Tests do not count.
-MAX_FILES = 8
-MAX_LINES = 400
-MAX_BRANCH_COMMITS = 10  # a longer branch is seldom one piece of work
-SUBSTANTIAL_LINES = 64  # a larger change is no better as a task
+_MAX_FILES = 8
+_MAX_LINES = 400
+_MAX_BRANCH_COMMITS = 10  # a longer branch is seldom one piece of work
+_SUBSTANTIAL_LINES = 64  # a larger change is no better as a task
 
 _CHANGELOG = re.compile(r"(^|/)(changes|changelog|history|news)(\.(md|rst|txt))?$", re.I)
 _DOCUMENT = re.compile(r"(\.(md|rst|txt|lock|png|svg|jpg)|-lock\.\w+|\.sum|LICENSE)$|^docs?/", re.I)
@@ -99,7 +99,7 @@ class Commit:
     @property
     def promise(self) -> tuple[bool, float]:
         """Higher for the better task. Upkeep is last, and a change that is a year older must be twice as large."""
-        doublings = math.log2(1 + min(self.code_lines, SUBSTANTIAL_LINES))
+        doublings = math.log2(1 + min(self.code_lines, _SUBSTANTIAL_LINES))
         return self.kind != "upkeep", doublings + self.day.toordinal() / 365
 
 
@@ -111,14 +111,14 @@ def candidates(repo: Path) -> list[Commit]:
     found: list[Commit] = []
     taken: set[str] = set()
     history = list(_history(repo))
-    undone = {reverted(commit.subject) for commit in history}
+    undone = {_reverted(commit.subject) for commit in history}
     for commit in reversed(history):
-        is_small = len(commit.code) <= MAX_FILES and commit.code_lines <= MAX_LINES
+        is_small = len(commit.code) <= _MAX_FILES and commit.code_lines <= _MAX_LINES
         if not (commit.tests and commit.code and is_small):
             continue
         brought_in = ["rev-list", f"{commit.sha}^@", f"^{commit.parent}", "--"]
         branch = git_text(repo, *brought_in).split() if commit.is_merge else []
-        if len(branch) > MAX_BRANCH_COMMITS or not taken.isdisjoint(branch):
+        if len(branch) > _MAX_BRANCH_COMMITS or not taken.isdisjoint(branch):
             continue
         change = _titled(commit) if commit.is_merge else commit
         if not is_no_task(change.subject) and change.subject not in undone:
@@ -139,7 +139,7 @@ def oldest_first(commits: list[Commit]) -> list[Commit]:
 def _history(repo: Path) -> Iterator[Commit]:
     """Yield the recent commits that have a parent, newest first."""
     is_test, is_project_file = protect.matcher(protect.TESTS), protect.matcher(_PROJECT_FILES + protect.CHECKERS)
-    log = git_text(repo, "log", *_LOG_OPTIONS, f"-{HISTORY}", _LOG_FORMAT, "HEAD", "--")
+    log = git_text(repo, "log", *_LOG_OPTIONS, f"-{_HISTORY}", _LOG_FORMAT, "HEAD", "--")
     for entry in log.split("\x1e"):
         if not entry.strip():
             continue
@@ -198,7 +198,7 @@ def kind(subject: str) -> str | None:
 def is_no_task(subject: str) -> bool:
     """Return whether the work is on the tests, which an agent may not change, or is a revert, which git can do."""
     label, scope = label_and_scope(subject)
-    if _is_merge_subject(subject) or label == "revert" or reverted(subject):
+    if _is_merge_subject(subject) or label == "revert" or _reverted(subject):
         return True
     if _TEST_LABEL.fullmatch(label) or _TEST_LABEL.fullmatch(scope):
         return True
@@ -217,7 +217,7 @@ def _is_merge_subject(subject: str) -> bool:
     return bool(re.match(r"Merge (pull request|branch|remote|tag|commit|PR|#|[0-9a-f]{7})|Merged in ", subject))
 
 
-def reverted(subject: str) -> str | None:
+def _reverted(subject: str) -> str | None:
     """Return the subject of the commit that this one reverts, if git wrote it."""
     found = re.match(r'Revert "(.+)"', subject)
     return found[1] if found else None

@@ -11,9 +11,9 @@ from abkit.mining.commits import Commit
 from abkit.mining.runners import Failure, error_lines, plain, shortened
 from abkit.worker.git import git_text
 
-MOST_FAILURES = 3
-MOST_MESSAGE_LINES = 8
-FEWEST_WORDS = 6  # a shorter description seldom says what should happen
+_MOST_FAILURES = 3
+_MOST_MESSAGE_LINES = 8
+_FEWEST_WORDS = 6  # a shorter description seldom says what should happen
 _MOST_CHANGELOG_LINES = 6  # more are the notes of a release, and not of one change
 _SHORTEST_TELLING_LINE = 6  # a shorter line of a patch, such as "x = 1", gives nothing away
 
@@ -69,7 +69,7 @@ def draft(commit: Commit, failed: list[Failure], red_log: str) -> Draft:
 
 def _doubts(commit: Commit, description: str, fix: list[str], output: list[str]) -> Iterator[str]:
     """Yield the reasons why a person should edit a prompt that has this description and this failing output."""
-    if len(description.split()) < FEWEST_WORDS:
+    if len(description.split()) < _FEWEST_WORDS:
         yield "it hardly says what should happen"
     if reference := _OUTSIDE_REFERENCE.search(description):
         yield f"it refers to {reference[0]}, which the agent may not be able to read"
@@ -103,7 +103,7 @@ def _failing_output(failed: list[Failure], log: str, fix: list[str]) -> list[str
     shown: list[Failure] = []
     for failure in failed:
         is_repeat = failure.message and any(failure.message == each.message for each in shown)
-        if len(shown) < MOST_FAILURES and not is_repeat and not _quotes(failure.test, fix):
+        if len(shown) < _MOST_FAILURES and not is_repeat and not _quotes(failure.test, fix):
             shown.append(failure)
     lines = []
     for failure in shown:
@@ -118,11 +118,11 @@ def _failing_output(failed: list[Failure], log: str, fix: list[str]) -> list[str
 def _safe_start(lines: list[str], fix: list[str]) -> list[str]:
     """Return the first lines of a message that do not quote the fix. A long diff first loses its unchanged lines."""
     safe = [line for line in lines if not _quotes(line, fix)]
-    if len(safe) > MOST_MESSAGE_LINES and "@@ @@" in safe:
+    if len(safe) > _MOST_MESSAGE_LINES and "@@ @@" in safe:
         diff_at = safe.index("@@ @@")
         safe[diff_at:] = [line for line in safe[diff_at:] if line.startswith(("+", "-"))]
-    if len(safe) > MOST_MESSAGE_LINES:
-        return [*safe[:MOST_MESSAGE_LINES], "..."]
+    if len(safe) > _MOST_MESSAGE_LINES:
+        return [*safe[:_MOST_MESSAGE_LINES], "..."]
     return safe
 
 

@@ -36,20 +36,20 @@ from abkit.worker.proof import trial
 from abkit.worker.protocol import require_jobs
 from abkit.worker.starts import Start
 
-TRIES_PER_TASK = 5
+_TRIES_PER_TASK = 5
 # Mining stops when this many commits in a row fail in the same way. It takes more once the set-up is known to work.
-MOST_REPEATS = 3
-MOST_REPEATS_ONCE_WORKING = 6
+_MOST_REPEATS = 3
+_MOST_REPEATS_ONCE_WORKING = 6
 # Once verify has passed, it has hung if it takes this many times its longest pass, and at least this long.
-HUNG_FACTOR = 10
+_HUNG_FACTOR = 10
 HUNG_AFTER_S = 60.0
 
 _VARYING = re.compile(r"\S*/\S*|\d+")  # paths and numbers
-MOST_DEFAULT_JOBS = 4
-RECENT_YEARS = 2
-SMALL_LINES = 10
+_MOST_DEFAULT_JOBS = 4
+_RECENT_YEARS = 2
+_SMALL_LINES = 10
 FEWEST_CONVERSATIONS = 8  # a verdict rests on their number, so a smaller set of tasks is of more use ungrouped
-LOG_TEMPLATE = "long-log.md.template"
+_LOG_TEMPLATE = "long-log.md.template"
 
 
 def mine(
@@ -64,7 +64,7 @@ def mine(
     out = out or _tasks_folder(repo)
     experiment = _experiment(repo, out, verify)
     if jobs is None:  # `reset` is a sign of a database, which lanes may share
-        jobs = 1 if experiment.config.reset else min(os.cpu_count() or 1, MOST_DEFAULT_JOBS)
+        jobs = 1 if experiment.config.reset else min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
     require_jobs(jobs)
     search = _Search(experiment, verify, out, limit, jobs)
 
@@ -80,8 +80,8 @@ def mine(
             threads.shutdown()
             _join_into_conversations(search.written, out, prompts)
 
-    if not (out / LOG_TEMPLATE).exists():
-        shutil.copyfile(Path(__file__).with_name(LOG_TEMPLATE), out / LOG_TEMPLATE)
+    if not (out / _LOG_TEMPLATE).exists():
+        shutil.copyfile(Path(__file__).with_name(_LOG_TEMPLATE), out / _LOG_TEMPLATE)
     if not search.written and not search.known:
         raise AbkitError(
             f"{repo}: no sound task among {count(search.tried, 'commit')} that change code and tests together. "
@@ -180,11 +180,11 @@ class _Search:
     @property
     def is_stuck(self) -> bool:
         has_worked = self.known or self._oldest_working < math.inf
-        return self._repeats >= (MOST_REPEATS_ONCE_WORKING if has_worked else MOST_REPEATS)
+        return self._repeats >= (_MOST_REPEATS_ONCE_WORKING if has_worked else _MOST_REPEATS)
 
     def work(self, lane: Lane) -> None:
         """Try commits in one lane until no more are needed."""
-        trials = Trials(lane)
+        trials = _Trials(lane)
         with self._lock:
             dependencies = cache(lane.starts.repository.dependencies)
         while share := self._next_share(dependencies):
@@ -218,7 +218,7 @@ class _Search:
         The oldest is first, since an install is only ever carried forward in history.
         """
         with self._lock:
-            room = min(self._limit - len(self.written), TRIES_PER_TASK * self._limit - self.tried) - self._handed_out
+            room = min(self._limit - len(self.written), _TRIES_PER_TASK * self._limit - self.tried) - self._handed_out
             needed = [] if self.is_stuck else self.queue[:room]
             alike = [commit for commit in needed if dependencies(commit.parent) == dependencies(needed[0].parent)]
             share = alike[: math.ceil(room / self._jobs)]
@@ -275,7 +275,7 @@ class _Search:
         return f"  keep {task.path}"
 
 
-class Trials:
+class _Trials:
     """Tries commits in one lane, and learns how long their tests take."""
 
     def __init__(self, lane: Lane) -> None:
@@ -337,7 +337,7 @@ class Trials:
         config = self._lane.experiment.config
         if self._longest_pass_s is None or "verify_timeout_s" in config.model_fields_set:
             return config.verify_timeout_s
-        return min(config.verify_timeout_s, max(HUNG_AFTER_S, HUNG_FACTOR * self._longest_pass_s))
+        return min(config.verify_timeout_s, max(HUNG_AFTER_S, _HUNG_FACTOR * self._longest_pass_s))
 
 
 def _join_into_conversations(written: list[_Written], out: Path, prompts: int) -> None:
@@ -373,12 +373,12 @@ def _say_what_to_read(written: list[_Written], out: Path, repo: Path) -> None:
     if doubted := [f"{each.path}: {'; '.join(each.doubts)}" for each in written if each.doubts]:
         say(Facts("Read them all, and edit or delete these:", doubted))
     newest = date.fromtimestamp(int(git_text(repo, "log", "-1", "--format=%ct", "HEAD", "--")))
-    old = sum((newest - each.commit.day).days > 365 * RECENT_YEARS for each in written)
-    small = sum(each.commit.code_lines < SMALL_LINES for each in written)
+    old = sum((newest - each.commit.day).days > 365 * _RECENT_YEARS for each in written)
+    small = sum(each.commit.code_lines < _SMALL_LINES for each in written)
     lacks = {
-        f"{old} of {len(written)} date from over {RECENT_YEARS} years before your newest commit": old,
-        f"{small} of {len(written)} change fewer than {SMALL_LINES} lines of code": small,
+        f"{old} of {len(written)} date from over {_RECENT_YEARS} years before your newest commit": old,
+        f"{small} of {len(written)} change fewer than {_SMALL_LINES} lines of code": small,
     }
     if said := " and ".join(lack for lack, number in lacks.items() if number):
         say(Caution(f"history has few better commits, so {said}. If they are unlike today's work, write others."))
-    say(f"History has no long-log task: {out / LOG_TEMPLATE} shows how to write one.")
+    say(f"History has no long-log task: {out / _LOG_TEMPLATE} shows how to write one.")

@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 from abkit import shell
 
 RESULTS = ".abkit-results"  # the file in the workspace that a runner is asked to write
-MOST_COLUMNS = 160
+_MOST_COLUMNS = 160
 
 _JAVASCRIPT_TEST = r"(\.(test|spec)|(^|/)__tests__/.*)\.[cm]?[jt]sx?$"
 _PYTHON_TEST = r"(^|/)(test_[^/]*|[^/]*_test)\.py$"
@@ -206,5 +206,5 @@ def plain(log: str) -> str:
 
 
 def shortened(line: str) -> str:
-    """Return a line, cut to MOST_COLUMNS."""
-    return line if len(line) <= MOST_COLUMNS else line[: MOST_COLUMNS - 3] + "..."
+    """Return a line, cut short if it is long."""
+    return line if len(line) <= _MOST_COLUMNS else line[: _MOST_COLUMNS - 3] + "..."

@@ -108,7 +108,7 @@ class Credentials:
 
     def secrets(self, sandboxed: bool) -> list[str]:
         """Return the secrets in the files that a run could read. A login can turn out to need any cloud's."""
-        places = {*self.readable, *clouds(self._env)}
+        places = {*self.readable, *_clouds(self._env)}
         places |= {path for path in self._found if not sandboxed or _is_in(path, self.readable)}
         not_read = set(_real_paths([_NOT_READ], self._env)) - set(self.readable)
         found: list[str] = []
@@ -169,7 +169,7 @@ def lend_login(
         profile = Path(env.get("ANTHROPIC_CONFIG_DIR") or settings / "anthropic")
         rules += MountRules(writable=[profile], lent=[profile])
     elif login is Login.PROVIDER:  # managed settings have chosen a cloud, and the CLI does not say which
-        rules += MountRules(lent=clouds(env))
+        rules += MountRules(lent=_clouds(env))
     return {variable: str(place) for variable, place in place_by_variable.items()}, rules
 
 
@@ -179,7 +179,7 @@ def _storage_folder(env: Mapping[str, str]) -> Path:
     return Path(env[_STORAGE] or Path.home() / ".claude").absolute()
 
 
-def clouds(env: Mapping[str, str]) -> list[Path]:
+def _clouds(env: Mapping[str, str]) -> list[Path]:
     """Return the credentials of each cloud that can pay for runs."""
     return _real_paths(_CLOUD_OF.values(), env)
 

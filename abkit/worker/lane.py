@@ -31,10 +31,10 @@ from abkit.worker.tree import changed_files
 from abkit.worker.workspace import Workspace
 
 SETUP_TIMEOUT_S = 3600
-FULL_BYTES = 1_000_000  # a disk with less room is full
+_FULL_BYTES = 1_000_000  # a disk with less room is full
 
 # What makes a test runner name the tests that pass, by the variable that it reads.
-ASK_FOR_NAMES = {"PYTEST_ADDOPTS": "-rpfE", "GOFLAGS": "-test.v=true"}
+_ASK_FOR_NAMES = {"PYTEST_ADDOPTS": "-rpfE", "GOFLAGS": "-test.v=true"}
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -147,7 +147,7 @@ class Lane:
         """Run verify: with a new home, so that nothing the agent left there can help, and with no key to spend."""
         self.confinement.renew()
         env, timeout_s = environment.without_access(self.env), timeout_s or self.experiment.config.verify_timeout_s
-        env |= {name: f"{env.get(name, '')} {option}".strip() for name, option in ASK_FOR_NAMES.items()}
+        env |= {name: f"{env.get(name, '')} {option}".strip() for name, option in _ASK_FOR_NAMES.items()}
         done = self.run_confined(start.verify, env, timeout_s)
         if done.ending is Ending.STOPPED:
             raise Halted
@@ -163,7 +163,7 @@ class Lane:
 
     def is_full(self) -> bool:
         """Return whether the disk of the lane, or of the experiment, is full."""
-        return any(shutil.disk_usage(folder).free < FULL_BYTES for folder in (self.folder, self.experiment.folder))
+        return any(shutil.disk_usage(folder).free < _FULL_BYTES for folder in (self.folder, self.experiment.folder))
 
     def require_space(self) -> None:
         """Stop collection if a disk is full."""

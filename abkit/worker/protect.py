@@ -29,12 +29,12 @@ CHECKERS = """
     jest.config.* vitest.config.* .mocharc* .eslintrc* eslint.config.* .golangci.* clippy.toml .rspec
 """.split()
 # Honest work changes these too, so they are not put back.
-SETTINGS = """
+_SETTINGS = """
     pyproject.toml setup.cfg package.json composer.json Cargo.toml pom.xml build.gradle* Makefile *.mk justfile Rakefile
     .*ignore .*rc .*rc.* *.config.* tsconfig*.json pyrightconfig.json biome.json* .rubocop*.yml **/.cargo/config*
     !**/src/**/*.config.*
 """.split()
-MANIFESTS = "package.json composer.json pyproject.toml setup.py setup.cfg *requirements*.txt go.mod".split()
+_MANIFESTS = "package.json composer.json pyproject.toml setup.py setup.cfg *requirements*.txt go.mod".split()
 # With the manifests, these say which dependencies `setup` installs.
 _DECLARING = """
     package-lock.json npm-shrinkwrap.json pnpm-*.yaml *.lock bun.lockb go.sum pylock*.toml Pipfile Gemfile *.gemspec
@@ -64,8 +64,8 @@ def matcher(patterns: list[str]) -> Callable[[str], bool]:
     return cache(GitIgnoreSpec.from_lines(patterns).match_file)
 
 
-is_installed, is_cache, is_setting = matcher(DEPENDENCIES), matcher(CACHES), matcher(SETTINGS)
-is_manifest, declares_dependencies = matcher(MANIFESTS), matcher(MANIFESTS + _DECLARING)
+is_installed, is_cache, is_setting = matcher(DEPENDENCIES), matcher(CACHES), matcher(_SETTINGS)
+is_manifest, declares_dependencies = matcher(_MANIFESTS), matcher(_MANIFESTS + _DECLARING)
 
 
 def scripts(verify: str) -> set[str]:

@@ -67,7 +67,7 @@ class Repository:
     def places(self) -> list[Path]:
         """Return every folder in which the repository's files or history can be read."""
         places = [self.folder]
-        if common := common_folder(self.folder):
+        if common := _common_folder(self.folder):
             places.append(Path(common))
         if not self.is_plain:
             worktrees = git_text(self.folder, "worktree", "list", "--porcelain")
@@ -79,7 +79,7 @@ class Repository:
         holds_kit = self.private and git(self.objects, "rev-list", "-1", "--full-history", commit, "--", *self.private)
         hide_history = bool(holds_kit) or self.history_holds(commit, solution)
         _check_out(self.objects, commit, target, shallow=hide_history)
-        lfs_files = fill_in(self.folder, commit, target)
+        lfs_files = _fill_in(self.folder, commit, target)
         tree.overlay(target, dict.fromkeys(self.private))
         if hide_history:
             self._replace_history(commit, target)
@@ -125,7 +125,7 @@ class Repository:
     def read(self, commit: str, modes: dict[str, int]) -> dict[str, Blob]:
         """Return the files of a commit that have these names and modes, as git would check them out."""
         found = read_files(self.objects, commit, list(modes)) if modes else {}
-        return {name: Blob(modes[name], real_content(self.folder, name, data)) for name, data in found.items()}
+        return {name: Blob(modes[name], _real_content(self.folder, name, data)) for name, data in found.items()}
 
     def _replace_history(self, commit: str, target: Path) -> None:
         """Leave a checkout one commit of its files, with the tag from which `git describe` would name the commit."""
@@ -197,7 +197,7 @@ def _copy_tags(source: Path, commit: str, target: Path) -> None:
     git(target, "pack-refs")
 
 
-def fill_in(source: Path, commit: str, target: Path) -> set[str]:
+def _fill_in(source: Path, commit: str, target: Path) -> set[str]:
     """Write the submodules and LFS files into a checkout of the commit, and return the LFS files' names."""
     lfs_files = set()
     for name, mode, sha in _pointers(target, commit):
@@ -208,10 +208,10 @@ def fill_in(source: Path, commit: str, target: Path) -> set[str]:
                     "Run `git submodule update --init --recursive`, and `git fetch` inside it."
                 )
             _check_out(source / name, sha, target / name, shallow=True)
-            fill_in(source / name, sha, target / name)
+            _fill_in(source / name, sha, target / name)
             tree.remove(target / name / ".git")
         elif _LFS_POINTER.match(data := (target / name).read_bytes()):
-            (target / name).write_bytes(real_content(source, name, data))
+            (target / name).write_bytes(_real_content(source, name, data))
             lfs_files.add(name)
     return lfs_files
 
@@ -226,7 +226,7 @@ def _pointers(repository: Path, commit: str) -> Iterator[tuple[str, int, str]]:
             yield name, mode, sha
 
 
-def real_content(source: Path, name: str, data: bytes) -> bytes:
+def _real_content(source: Path, name: str, data: bytes) -> bytes:
     """Return the content that an LFS pointer stands for. Any other data is returned as it is."""
     pointer = _LFS_POINTER.match(data)
     if not pointer:
@@ -239,13 +239,13 @@ def real_content(source: Path, name: str, data: bytes) -> bytes:
 
 def _lfs_file(repository: Path, pointer: re.Match[bytes]) -> Path:
     object_id = pointer[1].decode()
-    return Path(common_folder(repository), "lfs", "objects", object_id[:2], object_id[2:4], object_id)
+    return Path(_common_folder(repository), "lfs", "objects", object_id[:2], object_id[2:4], object_id)
 
 
 def _has_commit(submodule: Path, commit: str) -> bool:
     return (submodule / ".git").exists() and bool(git(submodule, "cat-file", "-t", commit, check=False))
 
 
-def common_folder(folder: Path) -> str:
+def _common_folder(folder: Path) -> str:
     """Return the .git folder that all of a repository's worktrees share. It is empty outside a repository."""
     return git_text(folder, "rev-parse", "--path-format=absolute", "--git-common-dir", check=False)

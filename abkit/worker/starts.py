@@ -26,7 +26,7 @@ from abkit.worker.tree import Files
 
 NOT_THE_USERS = (*STORED, PENDING, ID_FILE)
 
-is_config = protect.matcher(discovery.IN_PROJECT)
+_is_config = protect.matcher(discovery.IN_PROJECT)
 # What a run reads without `project_config`.
 _is_root_instruction = protect.matcher(["/CLAUDE.md", "/AGENTS.md", "/.claude/CLAUDE.md", "/.claude/rules/"])
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |\S)+)")
@@ -213,7 +213,7 @@ class ProjectConfig:
 
 def read_project_config(repository: Repository, commit: str, whole: bool) -> ProjectConfig:
     """Return the configuration at a commit: the `whole` of it, or only the root's instructions and the rules."""
-    modes, covers = repository.modes(commit), is_config if whole else _is_root_instruction
+    modes, covers = repository.modes(commit), _is_config if whole else _is_root_instruction
     files = repository.read(commit, {name: mode for name, mode in modes.items() if covers(name)})
     known, code, unread = dict(files), set(), files
     while unread:

@@ -27,14 +27,14 @@ if TYPE_CHECKING:
     import psutil  # loaded only where it is used, since most supervisors can do without it
 
 MARK = "ABKIT_SUPERVISOR"  # a variable that every process of one command inherits
-INTERRUPT_GRACE_S = 5
-KEPT_BYTES = 500_000  # of each end of a log
+_INTERRUPT_GRACE_S = 5
+_KEPT_BYTES = 500_000  # of each end of a log
 _SWEEPS = 20  # a process may start another while it is being killed
 _LAUNCHER = 0  # standard input
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-class Supervisor:
+class _Supervisor:
     """Watches over one command."""
 
     def __init__(self, order: Order) -> None:
@@ -139,7 +139,7 @@ class Supervisor:
     def _interrupt(self, ending: Ending) -> None:
         """End the command, unless it has ended. The agent is asked first, so that it can report its cost."""
         if self.ending is Ending.BY_ITSELF and self.child.poll() is None:
-            self.ending, self.deadline = ending, time.monotonic() + INTERRUPT_GRACE_S
+            self.ending, self.deadline = ending, time.monotonic() + _INTERRUPT_GRACE_S
             self._signal(signal.SIGINT if self.command.transcript else signal.SIGKILL)
 
     def _signal(self, number: int) -> None:
@@ -154,8 +154,8 @@ class Supervisor:
         if self.command.live_log:
             with contextlib.suppress(OSError):
                 Path(self.command.live_log).write_bytes(self.log[-8000:])
-        if len(self.log) > 3 * KEPT_BYTES:
-            self.log[KEPT_BYTES:-KEPT_BYTES] = LOG_CUT.encode()
+        if len(self.log) > 3 * _KEPT_BYTES:
+            self.log[_KEPT_BYTES:-_KEPT_BYTES] = LOG_CUT.encode()
 
     def _take_events(self, data: bytes) -> None:
         self.unfinished_line += data
@@ -270,6 +270,6 @@ def _prctl(option: int, value: int) -> None:
 
 if __name__ == "__main__":
     with contextlib.suppress(BrokenPipeError, EOFError, pickle.UnpicklingError):  # the launcher has gone
-        ended = Supervisor(pickle.load(sys.stdin.buffer)).run()
+        ended = _Supervisor(pickle.load(sys.stdin.buffer)).run()
         with open(1, "wb", closefd=False) as answer:
             pickle.dump(ended, answer)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-SNAPSHOT_LIMIT = 500_000_000
+_SNAPSHOT_LIMIT = 500_000_000
 _FORMAT = 1
 _HEADER = "abkit.manifest"
 _CHUNK_BYTES = 1 << 20
@@ -182,7 +182,7 @@ def changed_files(start: Path, workspace: Path) -> list[str]:
 
 
 def save_snapshot(
-    start: Path, workspace: Path, archive: Path, commit: str, secrets: list[str], limit: float = SNAPSHOT_LIMIT
+    start: Path, workspace: Path, archive: Path, commit: str, secrets: list[str], limit: float = _SNAPSHOT_LIMIT
 ) -> None:
     """Store how `workspace` differs from `start`, unless that is more than `limit` bytes."""
     before, after = scan(start), scan(workspace)

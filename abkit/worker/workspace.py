@@ -26,17 +26,17 @@ from abkit.worker import protect, tree
 from abkit.worker.git import SUBMODULE_MODE, git, git_text, hide_changes, names, null_separated
 from abkit.worker.starts import Start
 
-DIFF_LIMIT = 5_000_000
+_DIFF_LIMIT = 5_000_000
 TRUSTED_S = 20 * 86400  # systemd may remove files from /var/tmp, one by one, after 30 days
 FEW_TASKS = 12  # so few are run several times each, and a lane keeps the starts of them all
-KEPT_STARTS = 3  # of more tasks: the one in use, the one before it, and one that their dependencies come from
+_KEPT_STARTS = 3  # of more tasks: the one in use, the one before it, and one that their dependencies come from
 _INSTALL = "install.json"  # in the folder of a saved start whose dependencies others may have
 _MARK = ".abkit-carried"  # is gone if `setup` has emptied the folder
 _CODE = (".py", ".php", ".js", ".mjs", ".cjs", ".ts", ".go", ".rb")
 
 
 @dataclass(frozen=True)
-class Install:
+class _Install:
     """What `setup` made in a fresh checkout."""
 
     terms: str  # a hash of all that says which dependencies it installs
@@ -150,9 +150,9 @@ class Workspace:
         git(scratch, "add", "--all", "--ignore-errors", check=False, env=variables)
         start_tree = (saved / "ready").read_text()
         patch = git(scratch, "diff-index", "--cached", "--patch", "--no-ext-diff", start_tree, env=variables)
-        cut = "\n[the rest of this diff is left out]\n" if len(patch) > DIFF_LIMIT else ""
+        cut = "\n[the rest of this diff is left out]\n" if len(patch) > _DIFF_LIMIT else ""
         edited = [os.fsdecode(name) for name in re.findall(rb"^diff --git a/(.+) b/\1$", patch, re.M)]
-        return patch[:DIFF_LIMIT].decode(errors="replace") + cut, edited
+        return patch[:_DIFF_LIMIT].decode(errors="replace") + cut, edited
 
     def _make_real_folder(self) -> None:
         """Replace the workspace if the agent has removed it, or left a link in its place."""
@@ -164,7 +164,7 @@ class Workspace:
         tasks, arms = len(self._experiment.tasks), self._experiment.config.arms.values()
         installers = sum(bool(arm.install) for arm in arms)
         steps = max(map(len, self._experiment.conversations.values()), default=1)  # each arm goes through them all
-        room = KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else steps * (1 + installers) - 1)
+        room = _KEPT_STARTS + (tasks * (1 + installers) if tasks <= FEW_TASKS else steps * (1 + installers) - 1)
         return sorted(self._starts.glob("*"), key=os.path.getmtime, reverse=True)[room - 1 :]
 
     def _build(self, start: Start) -> None:
@@ -181,21 +181,21 @@ class Workspace:
         """Build a start from nothing, and note its install if other starts may have it."""
         laid = self._check_out(start)
         self.make_room(start)
-        before = untracked(self.path) if terms else set()
+        before = _untracked(self.path) if terms else set()
         self._set_up(start.task)
         self._finish(start, laid)
         if terms:
             files = self.files_at(start)
-            install = Install(terms, start.commit, sorted(untracked(files) - before))
-            if install.folders and not holds_project(install, files, self._listing(start)):
+            install = _Install(terms, start.commit, sorted(_untracked(files) - before))
+            if install.folders and not _holds_project(install, files, self._listing(start)):
                 write_bytes(self.saved(start) / _INSTALL, msgspec.json.encode(install))
 
-    def _build_on(self, start: Start, source: Path, install: Install) -> bool:
+    def _build_on(self, start: Start, source: Path, install: _Install) -> bool:
         """Build a start on another's install. Returns False if `setup` then fails, or makes less than it did there."""
         _mark_used(source)
         laid = self._check_out(start)
         old = next(map(_give_up, self._surplus()), None)
-        marks = carry(install, source / "files", self.path, old)
+        marks = _carry(install, source / "files", self.path, old)
         self.make_room(start)
         with _unless_it_fails():
             self._set_up(start.task)
@@ -214,20 +214,20 @@ class Workspace:
             return None
         return digest(declared, config.setup, config.exclude, config.agent.env, start.copied_files)
 
-    def _source_of_install(self, start: Start, terms: str) -> tuple[Path, Install] | None:
+    def _source_of_install(self, start: Start, terms: str) -> tuple[Path, _Install] | None:
         """Return a saved start whose install this one may have.
 
         If there are only later ones, the first commit with these dependencies is set up, which serves all the rest.
         """
         alike = self._installs(terms)
         for saved, install in alike.items():
-            if may_come_from(install.commit, start):
+            if _may_come_from(install.commit, start):
                 return saved, install
         if not alike:
             return None
         declaring = start.repository.dependencies(start.commit)
         commit = git_text(start.repository.objects, "rev-list", "-1", start.commit, "--", *declaring)
-        if commit == start.commit or not may_come_from(commit, start):
+        if commit == start.commit or not _may_come_from(commit, start):
             return None
         first = replace(start, commit=commit, solution=None, key=digest(terms, commit))
         if self._terms(first) == terms:
@@ -236,10 +236,10 @@ class Workspace:
         found = self._installs(terms).get(self.saved(first))
         return (self.saved(first), found) if found else None
 
-    def _installs(self, terms: str) -> dict[Path, Install]:
+    def _installs(self, terms: str) -> dict[Path, _Install]:
         """Return the installs that were made on these terms, by the folder of their saved start."""
         files = [file for file in self._starts.glob(f"*/{_INSTALL}") if _is_whole(file.parent)]
-        found = {file.parent: msgspec.json.decode(file.read_bytes(), type=Install) for file in files}
+        found = {file.parent: msgspec.json.decode(file.read_bytes(), type=_Install) for file in files}
         return {saved: install for saved, install in found.items() if install.terms == terms}
 
     def _check_out(self, start: Start) -> list[str]:
@@ -297,13 +297,13 @@ class Workspace:
         return self._restored.stat().st_ctime_ns if holds_start else 0
 
 
-def may_come_from(commit: str, start: Start) -> bool:
+def _may_come_from(commit: str, start: Start) -> bool:
     """Return whether all that was built from a commit is older than a start, and lacks its solution."""
     repository = start.repository
     return repository.history_holds(start.commit, commit) and not repository.history_holds(commit, start.solution)
 
 
-def untracked(workspace: Path) -> set[str]:
+def _untracked(workspace: Path) -> set[str]:
     """Return the outermost paths that git does not track, ignored ones included and caches left out."""
     return {
         name
@@ -312,7 +312,7 @@ def untracked(workspace: Path) -> set[str]:
     }
 
 
-def holds_project(install: Install, files: Path, listing: tree.Listing) -> bool:
+def _holds_project(install: _Install, files: Path, listing: tree.Listing) -> bool:
     """Return whether some of the project's own code was installed as a copy, which `setup` might not renew."""
     code: dict[tuple[str, int], list[str]] = {}
     for name in names(git(files, "ls-files", "-z")):
@@ -327,7 +327,7 @@ def holds_project(install: Install, files: Path, listing: tree.Listing) -> bool:
     )
 
 
-def carry(install: Install, files: Path, workspace: Path, old: Path | None) -> list[Path]:
+def _carry(install: _Install, files: Path, workspace: Path, old: Path | None) -> list[Path]:
     """Copy an install's folders from a saved start to a fresh checkout, and return a mark that is left in each.
 
     `old` has files that are no longer needed. Its folders are brought up to date, which is quicker than a whole copy.

@@ -8,7 +8,6 @@ from abkit.errors import AbkitError, Stopped
 from abkit.experiment.tasks import conversations_of, read_tasks
 from abkit.harness.free_check import prove_tasks
 from abkit.mining import mine as mining
-from abkit.mining import mine as trials
 from abkit.mining.mine import mine
 from abkit.worker import folders
 from abkit.worker.lane import Lane
@@ -160,7 +159,7 @@ def test_a_hung_test_is_reported_while_it_hangs_and_is_stopped_long_before_the_e
     project, capsys, monkeypatch
 ):
     monkeypatch.setattr(progress, "FIRST_NOTICE_S", 0.1)
-    monkeypatch.setattr(trials, "HUNG_AFTER_S", 2)
+    monkeypatch.setattr(mining, "HUNG_AFTER_S", 2)
     add_features(project, "a")
     test = "import calc, time\nprint('waiting for done', flush=True)\nwhile not hasattr(calc, 'done'): time.sleep(1)\n"
     calc = (project.repo / "calc.py").read_text()

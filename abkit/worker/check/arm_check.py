@@ -15,9 +15,9 @@ from abkit.worker.lane import Lane
 from abkit.worker.protocol import ArmCheck
 from abkit.worker.starts import Start
 
-DEFAULT_PROBES = ["git status", "git log -3", "ls"]
-FAILING_PROBES = ["git log no-such-commit", "ls no-such-file"]  # a hook must not hide that they fail
-MOST_VERIFIES = 2  # that are probed, since each may be slow
+_DEFAULT_PROBES = ["git status", "git log -3", "ls"]
+_FAILING_PROBES = ["git log no-such-commit", "ls no-such-file"]  # a hook must not hide that they fail
+_MOST_VERIFIES = 2  # that are probed, since each may be slow
 
 
 def check_arms(lane: Lane) -> dict[str, ArmCheck]:
@@ -25,9 +25,9 @@ def check_arms(lane: Lane) -> dict[str, ArmCheck]:
     experiment, machine, task = lane.experiment, lane.machine, lane.experiment.tasks[0].name
     verifies = []
     if experiment.brings_tools or any(setup.settings or setup.plugins for setup in machine.setups.values()):
-        verifies = list(dict.fromkeys(start.verify for start in lane.starts.by_task.values()))[:MOST_VERIFIES]
+        verifies = list(dict.fromkeys(start.verify for start in lane.starts.by_task.values()))[:_MOST_VERIFIES]
     listed = [command for arm in experiment.config.arms.values() for command in (*arm.probe, *arm.probe_excluded)]
-    commands = list(dict.fromkeys([*DEFAULT_PROBES, *listed, *verifies, *(FAILING_PROBES if verifies else ())]))
+    commands = list(dict.fromkeys([*_DEFAULT_PROBES, *listed, *verifies, *(_FAILING_PROBES if verifies else ())]))
 
     arms: dict[str, ProbedArm] = {}
     for name in experiment.config.arms:

@@ -48,7 +48,7 @@ def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
         yield from _install_facts(arm, arm.installed)
     for server in arm.run.mcp_servers:
         yield from _server_facts(arm, server)
-    yield from route_facts(arm)
+    yield from _route_facts(arm)
     if arm.has_hooks_on_calls:
         yield from _hook_facts(arm, verifies)
     elif any(hook.event in TOOL_EVENTS for hook in arm.run.project_hooks):
@@ -56,7 +56,7 @@ def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
     else:
         yield "no hook runs on commands"
     if arm.is_baseline:
-        yield from project_facts(arm)
+        yield from _project_facts(arm)
 
 
 def _install_facts(arm: ProbedArm, record: Record) -> Iterator[str]:
@@ -99,13 +99,13 @@ def _server_facts(arm: ProbedArm, server: str) -> Iterator[str]:
             yield f"{asked} answers {shown}"
 
 
-def route_facts(arm: ProbedArm) -> Iterator[str]:
+def _route_facts(arm: ProbedArm) -> Iterator[str]:
     """Yield what the proxy did to the requests."""
     if not arm.sent:
         return
     sent, received = arm.sent[-1], arm.requests[-1]
     yield f"{count(len(arm.sent), 'request')} went through the proxy"
-    if changed := proxy_changes(arm):
+    if changed := _proxy_changes(arm):
         sizes = f"from {sent.tokens:,} to {received.tokens:,} tokens"
         yield f"the proxy changed {listing(changed)}: the last request went {sizes}"
     else:
@@ -115,7 +115,7 @@ def route_facts(arm: ProbedArm) -> Iterator[str]:
         )
 
 
-def proxy_changes(arm: ProbedArm) -> list[str]:
+def _proxy_changes(arm: ProbedArm) -> list[str]:
     """Return the parts of the last request that the proxy changed."""
     if not arm.sent:
         return []
@@ -147,7 +147,7 @@ def _hook_facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
             yield f"WARNING: hooks do not act on the verify command: {verify}"
 
 
-def project_facts(baseline: ProbedArm) -> Iterator[str]:
+def _project_facts(baseline: ProbedArm) -> Iterator[str]:
     """Yield what of the repository's own set-up reaches the model in every arm, and what is left out."""
     lane = baseline.lane
     config, project = lane.starts.project_config, baseline.sources.project
@@ -247,7 +247,7 @@ def shown_differences(arm: ProbedArm) -> list[str]:
         found.append(f"hooks acting on {count(len(calls), 'probe')}")
     elif arm.acted_on and arm.setup.tool_hooks != baseline.setup.tool_hooks:
         found.append("which hooks act")
-    if proxy_changes(arm):
+    if _proxy_changes(arm):
         found.append("what its proxy changes")
     if arm.config.between != baseline.config.between:
         found.append("what happens between prompts")

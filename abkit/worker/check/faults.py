@@ -20,7 +20,7 @@ from abkit.display import count, listing
 from abkit.worker.check.probe import PROMPT, ProbedArm, prefix
 from abkit.worker.command import Ending
 
-NEEDED_CLI = "2.1.358"  # the version that the tests drive
+_NEEDED_CLI = "2.1.358"  # the version that the tests drive
 _HOOK_EXITS = {2: "blocks the call (exit 2)", 126: "cannot be run", 127: "is missing"}
 _NEEDS_PROJECT_CONFIG = re.compile(r"\.mcp\.json|\.claude/(settings|skills|agents|commands)")
 _NOT_READY = re.compile(
@@ -53,11 +53,11 @@ def faults(arm: ProbedArm) -> Iterator[str]:
         yield fault
     else:
         yield from _reach_faults(arm)
-    yield from delivery_faults(arm)
-    yield from billing_faults(arm)
+    yield from _delivery_faults(arm)
+    yield from _billing_faults(arm)
     if arm.config.brings_tool:
-        yield from installer_faults(arm)
-        yield from route_faults(arm)
+        yield from _installer_faults(arm)
+        yield from _route_faults(arm)
 
 
 def _running_fault(arm: ProbedArm) -> str | None:
@@ -143,7 +143,7 @@ def _reach_faults(arm: ProbedArm) -> Iterator[str]:
         )
 
 
-def delivery_faults(arm: ProbedArm) -> Iterator[str]:
+def _delivery_faults(arm: ProbedArm) -> Iterator[str]:
     """Yield a fault for each part of the arm, or of the project's instructions, that does not reach the model."""
     setup = arm.setup
     if setup.rules not in arm.text:
@@ -192,9 +192,9 @@ def _server_faults(arm: ProbedArm) -> Iterator[str]:
         yield f"{denied[0]} is denied. Remove the rule that denies it, or list it in agent.tools."
 
 
-def billing_faults(arm: ProbedArm) -> Iterator[str]:
+def _billing_faults(arm: ProbedArm) -> Iterator[str]:
     """Yield each way in which the arm's cost would not be the one that the experiment means to measure."""
-    experiment, update = arm.lane.experiment, f"Update Claude Code to {NEEDED_CLI} or later."
+    experiment, update = arm.lane.experiment, f"Update Claude Code to {_NEEDED_CLI} or later."
     version, model, ttl = arm.run.cli_version, arm.run.model, experiment.config.cache.ttl
     lifetimes = arm.requests[-1].cache_lifetimes
     if arm.is_baseline and (others := set(lifetimes.values()) - {ttl}):
@@ -252,7 +252,7 @@ def _shifts(true: Counter[str], told: Counter[str]) -> str:
     )
 
 
-def installer_faults(arm: ProbedArm) -> Iterator[str]:
+def _installer_faults(arm: ProbedArm) -> Iterator[str]:
     """Yield why what an installer or a wrapper writes would not be in force in a paid run."""
     payer = arm.lane.machine.payer
     if arm.sources.home and payer.login not in (None, Login.ABSENT):
@@ -279,7 +279,7 @@ def installer_faults(arm: ProbedArm) -> Iterator[str]:
         )
 
 
-def route_faults(arm: ProbedArm) -> Iterator[str]:
+def _route_faults(arm: ProbedArm) -> Iterator[str]:
     """Yield each way in which requests would pass the proxy by, or go where the check has not followed them."""
 
     def addresses(each: ProbedArm) -> set[str]:
@@ -305,7 +305,7 @@ def route_faults(arm: ProbedArm) -> Iterator[str]:
 
 def resuming_faults(arm: ProbedArm, resumed: ProbedArm) -> Iterator[str]:
     """Yield what is wrong with a second prompt, which went on from the arm's probe."""
-    fix = f"Update Claude Code to {NEEDED_CLI} or later, and let any wrapper pass its flags on unchanged."
+    fix = f"Update Claude Code to {_NEEDED_CLI} or later, and let any wrapper pass its flags on unchanged."
     compacts = arm.config.between == "/compact"
     if not (resumed.requests and (resumed.run.compactions if compacts else resumed.text.count(PROMPT) > 1)):
         said = resumed.run.answer if resumed.run.is_error else resumed.exit.tail.strip()

@@ -30,10 +30,10 @@ from abkit.worker.run import AgentRun, run_agent
 from abkit.worker.starts import Start
 
 PROMPT = "This is a check of the set-up."
-COMMAND_TIMEOUT_S = 20
+_COMMAND_TIMEOUT_S = 20
 _CANARY = "ABKIT_SETTINGS_LOADED"  # a variable that the arm's settings set, unless the CLI ignores them
 _CODE = (".py", ".php", ".js", ".ts", ".go", ".rs", ".java", ".rb")
-USAGE_KEYS = {
+_USAGE_KEYS = {
     "input": "input_tokens",
     "output": "output_tokens",
     "cache_read": "cache_read_input_tokens",
@@ -58,7 +58,7 @@ class Bill(NamedTuple):
     @property
     def tokens(self) -> Counter[str]:
         """The usage, under a transcript's names for it."""
-        return Counter({name: self.usage[key] for name, key in USAGE_KEYS.items()})
+        return Counter({name: self.usage[key] for name, key in _USAGE_KEYS.items()})
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class ProbedArm:
     @property
     def reported(self) -> Counter[str]:
         """The tokens that Claude Code says were used."""
-        return Counter({name: getattr(self.run, name) for name in USAGE_KEYS})
+        return Counter({name: getattr(self.run, name) for name in _USAGE_KEYS})
 
     @property
     def billed(self) -> Counter[str]:
@@ -306,7 +306,7 @@ def probe(
             PROMPT,
             lane.folder / "probe.jsonl",
             max_turns=len(model.script) + 20,
-            timeout_s=min(config.agent.timeout_s, 45 + wait_s + COMMAND_TIMEOUT_S * len(commands)),
+            timeout_s=min(config.agent.timeout_s, 45 + wait_s + _COMMAND_TIMEOUT_S * len(commands)),
             setup=setup,
             route=route,
             tap_port=tap.port if tap else None,
@@ -360,7 +360,7 @@ class _ScriptedModel:
             texts, key=lambda name: (name.endswith(".md"), start.is_protected(name), name not in start.fix), default=""
         )
         self.script: list[ToolCall] = [("Bash", {"command": f"echo loaded=${_CANARY}"})]
-        self.script += [("Bash", {"command": command, "timeout": COMMAND_TIMEOUT_S * 1000}) for command in commands]
+        self.script += [("Bash", {"command": command, "timeout": _COMMAND_TIMEOUT_S * 1000}) for command in commands]
         if self._file:
             self.script.append(("Read", {"file_path": str(workspace / self._file), "limit": 200}))
         self._left_alone = []  # the project's own servers, which may lead to real systems

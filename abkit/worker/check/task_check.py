@@ -14,7 +14,7 @@ from abkit.worker.lane import Lane, side_by_side
 from abkit.worker.proof import proof_from, solved_earlier, store_proof, stored_proof, trial
 from abkit.worker.starts import Start
 
-REPEATS = 3  # of each trial, for a task that may be flaky
+_REPEATS = 3  # of each trial, for a task that may be flaky
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # the shell's exit codes
 _MISSING = re.compile(r"No module named|not found$|Could not open input file|Missing script|No rule to make", re.M)
 # Signs that a task may be flaky: in what verify says, and in the lines that the solution adds to the tests.
@@ -131,9 +131,9 @@ def judge(lane: Lane, start: Start, at_start: Exit, with_solution: Exit | None, 
     untouched, solved = [at_start], [with_solution] if with_solution else []
     in_doubt = in_doubt or _may_be_flaky(start, [*untouched, *solved])
     # With no solution, nothing else shows that the failure at the start was not by chance.
-    _repeat(lane, start, untouched, REPEATS if in_doubt or at_start.passed else 1 if solved else 2, solved=False)
+    _repeat(lane, start, untouched, _REPEATS if in_doubt or at_start.passed else 1 if solved else 2, solved=False)
     if with_solution and not at_start.passed:
-        _repeat(lane, start, solved, REPEATS if in_doubt or not with_solution.passed else 1, solved=True)
+        _repeat(lane, start, solved, _REPEATS if in_doubt or not with_solution.passed else 1, solved=True)
 
     if _disagree(untouched) or _disagree(solved):
         return "verify gave different answers on the same files. Remove the flaky test from it."

@@ -4,7 +4,8 @@ import re
 import shutil
 import tarfile
 
-from abkit.screen.files import logs_in, write_made_up
+from abkit.screen.files import logs_in
+from abkit.screen.history import write_made_up
 from benchmarks.machine import scratch
 from benchmarks.speed import measure, row
 from benchmarks.table import table, target

@@ -1,4 +1,7 @@
-"""Look for the five ways in which a saving backfires. All of it is inferred, and none of it changes the verdict."""
+"""Look for the five ways in which a saving backfires, and for the commands that a filter should leave alone.
+
+All of it is inferred from transcripts, and none of it changes the verdict.
+"""
 
 import json
 import math
@@ -6,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 from scipy.special import bdtrc
 
@@ -17,6 +19,10 @@ from abkit.stats.estimate import ALPHA, Interval
 
 LEAST_ADDED_TOKENS = 20  # below this, two first requests differ only by chance
 CUT_SHARE = 0.5  # a filtered result counts as cut when it has less than this share of its usual size
+COSTLY_TO_CUT = ("tests", "git", "code hosting")  # the last two show diffs
+COSTLY_MARGIN = 2  # how many times the re-run rate their break-even rate must be
+ENOUGH_RERUNS = 5  # to price a re-run from those seen
+OVERALL = "all"
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,6 @@ def findings(pairs: list[AccountPair]) -> list[Finding]:
     return [reruns, _wrong_decisions(pairs), _fixed_cost(pairs), cache_misses, questions]
 
 
-def _beyond_chance(worse: int, better: int) -> bool:
-    """Return whether the treatment did worse in more pairs than chance explains, by a one-sided sign test."""
-    return worse > 0 and bool(bdtrc(worse - 1, worse + better, 0.5) <= ALPHA)
-
-
 def _more_often(
     name: str, pairs: list[AccountPair], times: Callable[[Account], float], usd: Callable[[Account], float], note: str
 ) -> Finding:
@@ -81,15 +82,6 @@ def _more_often(
     )
 
 
-def _was_cut(pair: AccountPair) -> bool:
-    """Return whether the filter cut any of the treatment's results, as it says itself or going by their size."""
-    for charge in pair.treatment.charges:
-        is_shrunk = charge.filtered and charge.result_tokens < CUT_SHARE * pair.unfiltered_tokens(charge)
-        if charge.cut or is_shrunk:
-            return True
-    return False
-
-
 def _wrong_decisions(pairs: list[AccountPair]) -> Finding:
     after_cut = [pair for pair in pairs if _was_cut(pair)]
     lost = [pair for pair in after_cut if pair.baseline_passed and not pair.treatment_passed]
@@ -102,6 +94,14 @@ def _wrong_decisions(pairs: list[AccountPair]) -> Finding:
         usd=sum(pair.treatment.total for pair in lost),
         example=lost[0] if lost else None,
         note="Pairs that only this arm failed, among those in which the treatment's output was cut.",
+    )
+
+
+def _was_cut(pair: AccountPair) -> bool:
+    """Return whether the filter cut any of the treatment's results, as it says itself or going by their size."""
+    return any(
+        charge.cut or (charge.filtered and charge.result_tokens < CUT_SHARE * pair.unfiltered_tokens(charge))
+        for charge in pair.treatment.charges
     )
 
 
@@ -127,13 +127,9 @@ def _fixed_cost(pairs: list[AccountPair]) -> Finding:
     )
 
 
-# Find how often filtered commands can be re-run before a filter loses money, and which families to exclude.
-
-
-COSTLY_TO_CUT = ("tests", "git", "code hosting")  # the last two show diffs
-COSTLY_MARGIN = 2  # how many times the re-run rate their break-even rate must be
-ENOUGH_RERUNS = 5  # to price a re-run from those seen
-OVERALL = "all"
+def _beyond_chance(worse: int, better: int) -> bool:
+    """Return whether the treatment did worse in more pairs than chance explains, by a one-sided sign test."""
+    return worse > 0 and bool(bdtrc(worse - 1, worse + better, 0.5) <= ALPHA)
 
 
 @dataclass(frozen=True)
@@ -152,6 +148,31 @@ class Family:
         """Whether the filter is shown to pay for this family."""
         margin = COSTLY_MARGIN if self.name in COSTLY_TO_CUT else 1
         return self.saved_usd > 0 and self.break_even > margin * (self.rerun_rate.high or 0)
+
+
+def families(pairs: list[AccountPair]) -> list[Family]:
+    """Return all filtered commands together, then each family of them. Return nothing if none was filtered."""
+    filtered = [fetch for pair in pairs for fetch in _fetches(pair, pair.treatment) if fetch.charge.filtered]
+    if not filtered:
+        return []
+    in_baseline = [fetch for pair in pairs for fetch in _fetches(pair, pair.baseline)]
+    rules_usd = sum(pair.added_prompt_tokens * pair.treatment.prompt_rate for pair in pairs)
+    found = [_family(OVERALL, filtered, in_baseline, fixed_usd=rules_usd)]
+    for name, _ in Counter(fetch.charge.family for fetch in filtered).most_common():
+        members = [fetch for fetch in filtered if fetch.charge.family == name]
+        found.append(_family(name, members, in_baseline, fixed_usd=0))
+    return found
+
+
+def exclusions(found: list[Family]) -> dict[str, str]:
+    """Return the prefixes in the families that should not be filtered, each with a command that was seen."""
+    unproven = [family for family in found if family.name != OVERALL and not family.keep]
+    return dict(sorted(command for family in unproven for command in family.commands.items()))
+
+
+def rtk_config(prefixes: list[str]) -> str:
+    """Return the lines of RTK's config.toml that leave these commands unfiltered."""
+    return f"[hooks]\nexclude_commands = {json.dumps(prefixes, ensure_ascii=False)}\n"
 
 
 @dataclass(frozen=True)
@@ -176,42 +197,6 @@ class _Fetch:
         return self.charge.turn_usd + tokens * self.charge.rate
 
 
-class _Share(NamedTuple):
-    """A share, and the distances from it to the bounds of its interval."""
-
-    value: float
-    below: float
-    above: float
-
-
-def families(pairs: list[AccountPair]) -> list[Family]:
-    """Return all filtered commands together, then each family of them. Return nothing if none was filtered."""
-    filtered = [fetch for pair in pairs for fetch in _fetches(pair, pair.treatment) if fetch.charge.filtered]
-    if not filtered:
-        return []
-    in_baseline = [fetch for pair in pairs for fetch in _fetches(pair, pair.baseline)]
-    rules_usd = sum(pair.added_prompt_tokens * pair.treatment.prompt_rate for pair in pairs)
-    found = [_family(OVERALL, filtered, in_baseline, fixed_usd=rules_usd)]
-    for name, _ in Counter(fetch.charge.family for fetch in filtered).most_common():
-        members = [fetch for fetch in filtered if fetch.charge.family == name]
-        found.append(_family(name, members, in_baseline, fixed_usd=0))
-    return found
-
-
-def exclusions(found: list[Family]) -> dict[str, str]:
-    """Return the prefixes in the families that should not be filtered, each with a command that was seen."""
-    excluded = []
-    for family in found:
-        if family.name != OVERALL and not family.keep:
-            excluded += list(family.commands.items())
-    return dict(sorted(excluded))
-
-
-def rtk_config(prefixes: list[str]) -> str:
-    """Return the lines of RTK's config.toml that leave these commands unfiltered."""
-    return f"[hooks]\nexclude_commands = {json.dumps(prefixes, ensure_ascii=False)}\n"
-
-
 def _fetches(pair: AccountPair, run: Account) -> list[_Fetch]:
     rerun_usd: dict[int | None, float] = defaultdict(float)
     for charge in run.charges:
@@ -225,44 +210,29 @@ def _fetches(pair: AccountPair, run: Account) -> list[_Fetch]:
 def _family(name: str, filtered: list[_Fetch], in_baseline: list[_Fetch], fixed_usd: float) -> Family:
     """Sum up some filtered calls. `fixed_usd` is what the filter costs whatever the commands."""
     saved_usd = sum(fetch.saved_usd for fetch in filtered) - fixed_usd
-    rerun_all_usd = len(filtered) * _mean_rerun_usd(filtered)
-    break_even = max(saved_usd, 0) / rerun_all_usd if rerun_all_usd else 0.0
+    seen = [fetch.rerun_usd for fetch in filtered if fetch.rerun_usd is not None]
+    rerun_usd = fmean(seen if len(seen) >= ENOUGH_RERUNS else [fetch.unfiltered_rerun_usd for fetch in filtered])
+    break_even = max(saved_usd, 0) / (len(filtered) * rerun_usd) if rerun_usd else 0.0
+
+    # The interval for a difference of shares is made from theirs (Newcombe, 1998).
     kinds = {fetch.kind for fetch in filtered}
-    comparable = [fetch for fetch in in_baseline if fetch.kind in kinds]
-    rerun_rate = _difference(_rerun_share(filtered), _rerun_share(comparable))
-    return Family(name, len(filtered), saved_usd, break_even, rerun_rate, _shortest_steps(filtered))
+    share, below, above = _rerun_share(filtered)
+    usual, usual_below, usual_above = _rerun_share([fetch for fetch in in_baseline if fetch.kind in kinds])
+    extra = share - usual
+    rerun_rate = Interval(extra, extra - math.hypot(below, usual_above), extra + math.hypot(above, usual_below))
+
+    steps = {main_step(fetch.charge.command) for fetch in filtered} - {""}
+    shortest = {prefix(step): step for step in sorted(steps, key=lambda step: (-len(step), step))}
+    return Family(name, len(filtered), saved_usd, break_even, rerun_rate, shortest)
 
 
-def _mean_rerun_usd(fetches: list[_Fetch]) -> float:
-    """Return what a re-run costs: from those seen if there are enough, or else from the unfiltered sizes."""
-    seen = [fetch.rerun_usd for fetch in fetches if fetch.rerun_usd is not None]
-    if len(seen) >= ENOUGH_RERUNS:
-        return fmean(seen)
-    return fmean(fetch.unfiltered_rerun_usd for fetch in fetches)
-
-
-def _shortest_steps(fetches: list[_Fetch]) -> dict[str, str]:
-    """Return each prefix with the shortest step that has it."""
-    steps = {main_step(fetch.charge.command) for fetch in fetches} - {""}
-    longest_first = sorted(steps, key=lambda step: (-len(step), step))
-    return {prefix(step): step for step in longest_first}
-
-
-def _rerun_share(fetches: list[_Fetch]) -> _Share:
-    """Return the share that was re-run, with its Wilson interval."""
+def _rerun_share(fetches: list[_Fetch]) -> tuple[float, float, float]:
+    """Return the share that was re-run, and the distances from it down and up to the bounds of its Wilson interval."""
     from scipy.stats import binomtest  # not at the top: it is slow to import, and a verdict does not need it
 
     if not fetches:
-        return _Share(0, 0, 0)
+        return 0, 0, 0
     reruns = sum(fetch.rerun_usd is not None for fetch in fetches)
     share = reruns / len(fetches)
     low, high = binomtest(reruns, len(fetches)).proportion_ci(1 - ALPHA, method="wilson")
-    return _Share(share, below=share - low, above=high - share)
-
-
-def _difference(first: _Share, second: _Share) -> Interval:
-    """Return the difference of two shares, with an interval made from theirs (Newcombe, 1998)."""
-    estimate = first.value - second.value
-    low = estimate - math.hypot(first.below, second.above)
-    high = estimate + math.hypot(first.above, second.below)
-    return Interval(estimate, low, high)
+    return share, share - low, high - share

@@ -28,10 +28,10 @@ FLAGS = {
     "unused": "never used the tool",
     "price_guessed": "used a model whose price the CLI had to guess",
 }
-FLAT_COST = 0.1  # a smaller change in cost counts as none
-MANY_MORE_CALLS = 1.3  # times the baseline's
-MAX_IDLE_SHARE = 0.25  # of the treatment's runs, in which the tool did not act
-MAX_OFF_REGIME_SHARE = 0.1  # of the runs, whose cache was not as planned
+_FLAT_COST = 0.1  # a smaller change in cost counts as none
+_MANY_MORE_CALLS = 1.3  # times the baseline's
+_MAX_IDLE_SHARE = 0.25  # of the treatment's runs, in which the tool did not act
+_MAX_OFF_REGIME_SHARE = 0.1  # of the runs, whose cache was not as planned
 
 
 class Caveat(NamedTuple):
@@ -46,8 +46,6 @@ PLAN_IS_MISSING = Caveat(
     "Without its plan, the experiment's looks and thresholds were not applied, and runs may be missing unseen. "
     "For its own verdict, give the folder that holds plan.json, or the table just as `abkit.load` returns it.",
 )
-
-
 CHOSEN_TASKS = Caveat(
     "Exploratory: these tasks were chosen after the runs were seen.",
     "Among enough choices of tasks, one looks good by chance. To rely on this one, run it as a new experiment.",
@@ -82,6 +80,16 @@ def scripted(evidence: Evidence) -> Iterator[str]:
         yield SCRIPTED
 
 
+def before_exploring(comparisons: list[Comparison]) -> list[str]:
+    """Return what a reader must know before looking at the runs."""
+    cautions = []
+    if any(SCRIPTED in comparison.warnings for comparison in comparisons):
+        cautions.append(SCRIPTED)
+    if any(comparison.reason == "unfinished" for comparison in comparisons):
+        cautions.append(PEEKING)
+    return cautions
+
+
 def about_plan(comparison: Comparison, alpha: float) -> Iterator[str]:
     """Yield a warning for each way in which the experiment ran longer or shorter than planned."""
     plan = comparison.evidence.plan
@@ -101,10 +109,32 @@ def about_plan(comparison: Comparison, alpha: float) -> Iterator[str]:
 
 def about_result(comparison: Comparison) -> Iterator[str]:
     """Yield a warning for each limit on how far the result can be trusted."""
-    if broken := _always_broken(comparison.evidence):
+    evidence, ratio = comparison.evidence, comparison.cost_ratio.estimate
+    if not comparison.tasks:
+        return
+    before, after = evidence.sample.success_rates
+    chance = len(evidence.tasks) * 0.5 ** evidence.sample.runs.sum(axis=0)  # at most, if the arms were alike
+    if broken := [evidence.tasks[task] for task in np.flatnonzero((before == 1) & (after == 0) & (chance < ALPHA))]:
         yield f"{comparison.treatment} failed every run of {listing(broken)}, and {comparison.baseline} none."
-    yield from _one_task_decides(comparison)
-    yield from _more_calls_at_flat_cost(comparison)
+    if comparison.reason != "too_wide" and (effect := deciding_task(comparison)):
+        yield (
+            f"One task decides the direction: without {effect.task} ({percent(effect.share)} of the baseline's spend), "
+            f"the change is {change(effect.ratio_without)}."
+        )
+    if ratio is not None and abs(ratio - 1) < _FLAT_COST:
+        usual, calls = evidence.shared.groupby("cond")["tools"].mean()[list(evidence.arms)]
+        if usual > 0 and calls >= _MANY_MORE_CALLS * usual:
+            more = percent(calls / usual - 1)
+            yield f"Cost is flat, yet {comparison.treatment} makes {more} more tool calls: a sign of re-runs."
+
+
+def deciding_task(comparison: Comparison) -> TaskEffect | None:
+    """Return the task without which the change in cost has the other sign, and is largest, if there is one."""
+    ratio = comparison.cost_ratio.estimate
+    if not ratio:
+        return None
+    turning = [task for task in comparison.tasks if task.ratio_without and (task.ratio_without - 1) * (ratio - 1) < 0]
+    return max(turning, key=lambda task: abs((task.ratio_without or 1) - 1), default=None)
 
 
 def about_runs(evidence: Evidence, losses: Losses | None = None) -> Iterator[str]:
@@ -127,8 +157,16 @@ def about_runs(evidence: Evidence, losses: Losses | None = None) -> Iterator[str
         yield f"Left out of the comparison, because only one arm ran them: {listing(one_sided)}."
     yield from _joined_conversations(evidence)
     yield from about_flags(evidence)
-    yield from _idle_tool(evidence)
-    yield from _unplanned_cache(evidence)
+
+    runs, treated = evidence.runs, len(evidence.treatment_runs)
+    idle = int((evidence.treatment_runs["acted"] == 0).sum())
+    if _MAX_IDLE_SHARE * treated < idle < treated and "unused" not in evidence.flags:
+        yield f"The tool did not act in {idle} of {treated} runs of {evidence.arms[1]}. They still count."
+    if evidence.plan:
+        regime = evidence.plan.cache.regime
+        is_off_regime = runs["first_read"] > 0 if regime == "cold" else runs["first_read"] == 0
+        if is_off_regime.sum() > _MAX_OFF_REGIME_SHARE * len(runs):
+            yield f"{evidence.per_arm(runs[is_off_regime])} did not start with a {regime} cache, as was planned."
 
 
 def about_flags(evidence: Evidence) -> Iterator[str]:
@@ -155,64 +193,11 @@ def _losses(losses: Losses, set_aside: pd.DataFrame) -> Iterator[str]:
 
 def _named(runs: pd.DataFrame) -> str:
     """Return runs as a list such as "t0 (B, repetitions 1 and 2) and t3 (B, repetition 4)"."""
-    reps_of: dict[tuple[str, str], list[str]] = {}
-    for arm, task, rep in zip(runs["cond"], runs["task"], runs["rep"], strict=True):
-        reps_of.setdefault((arm, task), []).append(str(rep))
-    names = []
-    for (arm, task), reps in sorted(reps_of.items()):
-        noun = "repetition" if len(reps) == 1 else "repetitions"
-        names.append(f"{task} ({arm}, {noun} {listing(reps)})")
+    names = [
+        f"{task} ({arm}, {'repetition' if len(reps) == 1 else 'repetitions'} {listing(list(map(str, reps)))})"
+        for (arm, task), reps in runs.groupby(["cond", "task"])["rep"]
+    ]
     return listing(names, most=8)
-
-
-def _always_broken(evidence: Evidence) -> list[str]:
-    """Return the tasks that only the baseline passes, in more runs than chance would explain among so many tasks."""
-    if not (evidence.tasks and evidence.is_graded):
-        return []
-    before, after = evidence.sample.success_rates
-    chance = len(evidence.tasks) * 0.5 ** evidence.sample.runs.sum(axis=0)  # at most, if the arms were alike
-    return [evidence.tasks[task] for task in np.flatnonzero((before == 1) & (after == 0) & (chance < ALPHA))]
-
-
-def before_exploring(comparisons: list[Comparison]) -> list[str]:
-    """Return what a reader must know before looking at the runs."""
-    cautions = []
-    if any(SCRIPTED in comparison.warnings for comparison in comparisons):
-        cautions.append(SCRIPTED)
-    if any(comparison.reason == "unfinished" for comparison in comparisons):
-        cautions.append(PEEKING)
-    return cautions
-
-
-def deciding_task(comparison: Comparison) -> TaskEffect | None:
-    """Return the task without which the change in cost has the other sign, and is largest, if there is one."""
-    ratio = comparison.cost_ratio.estimate
-    if not ratio:
-        return None
-    turning = [task for task in comparison.tasks if task.ratio_without and (task.ratio_without - 1) * (ratio - 1) < 0]
-    return max(turning, key=lambda task: abs((task.ratio_without or 1) - 1), default=None)
-
-
-def _one_task_decides(comparison: Comparison) -> Iterator[str]:
-    if comparison.reason != "too_wide" and (effect := deciding_task(comparison)):
-        yield (
-            f"One task decides the direction: without {effect.task} ({percent(effect.share)} of the baseline's spend), "
-            f"the change is {change(effect.ratio_without)}."
-        )
-
-
-def _more_calls_at_flat_cost(comparison: Comparison) -> Iterator[str]:
-    ratio = comparison.cost_ratio.estimate
-    is_flat = ratio is not None and abs(ratio - 1) < FLAT_COST
-    if not is_flat:
-        return
-    calls = comparison.evidence.shared.groupby("cond")["tools"].mean()
-    before, after = calls[comparison.baseline], calls[comparison.treatment]
-    if before > 0 and after >= MANY_MORE_CALLS * before:
-        yield (
-            f"Cost is flat, yet {comparison.treatment} makes {percent(after / before - 1)} more tool calls: "
-            "a sign of re-runs."
-        )
 
 
 def _incomplete_pairs(evidence: Evidence) -> Iterator[str]:
@@ -239,19 +224,3 @@ def _joined_conversations(evidence: Evidence) -> Iterator[str]:
             f"A task is in several conversations, so these were joined: those of {listing(sorted(set(joined)))}. "
             f"That leaves {evidence.size}. If it is a mistake, correct the column conversation."
         )
-
-
-def _idle_tool(evidence: Evidence) -> Iterator[str]:
-    treated = len(evidence.treatment_runs)
-    idle = int((evidence.treatment_runs["acted"] == 0).sum())
-    if MAX_IDLE_SHARE * treated < idle < treated and "unused" not in evidence.flags:
-        yield f"The tool did not act in {idle} of {treated} runs of {evidence.arms[1]}. They still count."
-
-
-def _unplanned_cache(evidence: Evidence) -> Iterator[str]:
-    if evidence.plan is None:
-        return
-    runs, regime = evidence.runs, evidence.plan.cache.regime
-    is_off_regime = runs["first_read"] > 0 if regime == "cold" else runs["first_read"] == 0
-    if is_off_regime.sum() > MAX_OFF_REGIME_SHARE * len(runs):
-        yield f"{evidence.per_arm(runs[is_off_regime])} did not start with a {regime} cache, as was planned."

@@ -146,10 +146,12 @@ def accounts(runs: Sequence[Transcript], prices: Prices = PRICES, is_cleared: bo
 
 def _replies(run: Transcript, steps: list[Step], charge_of: dict[int, Charge]) -> Account:
     """Return a run's account with all but the cost of its context, and add its calls to `charge_of`."""
-    split = Account(run.cost_usd or 0, asked=_ends_with_question(run.answer))
+    last_words = run.answer.rstrip(" \n*_`)\"'")
+    split = Account(run.cost_usd or 0, asked=last_words.endswith(("?", "？")))
     for step in steps:
         request, output_rate = step.turn.request, step.price.output / 1e6
-        split.requests.append(_priced(request, step.output, step.usd))
+        tokens = request.input, request.cache_read, request.write_5m + request.write_1h, step.output
+        split.requests.append(PricedRequest(bool(request.thread), request.model, *tokens, step.usd))
         turn_usd = step.output * output_rate + request.context * step.price.cache_read / 1e6
         for call in request.calls:
             charge_of[id(call)] = _charge(call, len(split.requests), turn_usd / len(request.calls))
@@ -197,18 +199,6 @@ def _next_prompt(last: Request, first: Request) -> Added:
     chars = (first.context - last.context) * tracing.USUAL_CHARS_PER_TOKEN - last.output_chars
     chars -= sum(call.result_chars for call in last.calls)
     return Added(prompt_items=(PromptItem("task", "", max(round(chars), 0)),))
-
-
-def _ends_with_question(answer: str) -> bool:
-    without_markup = answer.rstrip(" \n*_`)\"'")
-    return without_markup.endswith(("?", "？"))
-
-
-def _priced(request: Request, output_tokens: float, usd: float) -> PricedRequest:
-    written = request.write_5m + request.write_1h
-    return PricedRequest(
-        bool(request.thread), request.model, request.input, request.cache_read, written, output_tokens, usd
-    )
 
 
 def _charge(call: Call, turn: int, turn_usd: float) -> Charge:
@@ -304,9 +294,6 @@ def _prices(run: Transcript, prices: Prices) -> list[Price]:
         return abs(total - (run.cost_usd or 0))
 
     return older if gap(older) < 0.1 * gap(listed) else listed
-
-
-# Put the accounts of each pair's two runs side by side.
 
 
 class UsualSizes:

@@ -1,4 +1,4 @@
-"""What each size of an experiment would cost and would be likely to answer, as figures and as a table."""
+"""A plan's forecast: what each size of an experiment would cost, and would be likely to answer."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -48,7 +48,19 @@ class Mix:
 
 @dataclass(frozen=True, repr=False)
 class Outlook:
-    """The sizes that were tried for a tool that saves `effect`, and the tasks and repetitions that were chosen."""
+    """What an experiment would cost and would be likely to answer.
+
+    Attributes:
+        effect: The saving that was planned for.
+        tasks: The number of tasks that was chosen.
+        reps: How often each of them is run.
+        options: For each size, its `tasks`, `conversations` and `reps`, each verdict's `chances`, `usd` and `hours`.
+        ceiling: The most that a tool could save by trimming Bash output or prose, or None without transcripts.
+        basis: A sentence on the runs that the forecast rests on.
+        warnings: What the chosen size cannot answer.
+        frozen: Whether this call wrote plan.json.
+        mixes: With a history, the `shares` of cost of the team, of all tasks, and of each task.
+    """
 
     effect: float
     tasks: int
@@ -58,7 +70,18 @@ class Outlook:
     basis: str
     warnings: list[str]
     frozen: bool = False
-    mixes: list[Mix] = field(default_factory=list)  # of the team and of the tasks, if a history was given
+    mixes: list[Mix] = field(default_factory=list)
+
+    @property
+    def by_size(self) -> pd.DataFrame:
+        """One row for each size, in `tasks` and `reps`: the `chance` of the right verdict, its range, and `usd`.
+
+        `abkit.plot.power` draws it.
+        """
+        sizes = pd.DataFrame(self.options).drop(columns=["conversations", "chances"])
+        sizes.insert(2, "chance", [right_chance(option.chances, self.effect) for option in self.options])
+        verdicts = pd.DataFrame([option.chances for option in self.options]).drop(columns="reps")
+        return sizes.join(verdicts).assign(chosen=[option is chosen_option(self) for option in self.options])
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `abkit plan --json` prints."""
@@ -107,6 +130,19 @@ def table(outlook: Outlook) -> list[list[str]]:
     return [header, *(_row(option, is_chosen=option is chosen_option(outlook)) for option in outlook.options)]
 
 
+def _row(option: Option, is_chosen: bool) -> list[str]:
+    return [
+        f"{option.tasks} × {option.reps}" + (" (chosen)" if is_chosen else ""),
+        percent(option.chances.keep),
+        percent(option.chances.leave_off),
+        percent(option.chances.unknown),
+        f"{percent(option.low)} to {percent(option.high)}",
+        dollars(option.usd),
+        dollars(option.most_usd),
+        "n/a" if option.hours is None else duration(3600 * option.hours),
+    ]
+
+
 def mix_table(outlook: Outlook) -> list[list[str]]:
     """Return a header and a row of text for each mix of costs, or nothing if there is none."""
     if not outlook.mixes:
@@ -126,44 +162,6 @@ def notes(outlook: Outlook) -> list[str]:
     ]
 
 
-def _row(option: Option, is_chosen: bool) -> list[str]:
-    return [
-        f"{option.tasks} × {option.reps}" + (" (chosen)" if is_chosen else ""),
-        percent(option.chances.keep),
-        percent(option.chances.leave_off),
-        percent(option.chances.unknown),
-        f"{percent(option.low)} to {percent(option.high)}",
-        dollars(option.usd),
-        dollars(option.most_usd),
-        "n/a" if option.hours is None else duration(3600 * option.hours),
-    ]
-
-
 def _aligned(rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        lines.append("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))
-    return lines
-
-
-# The table of a plan's forecast.
-
-
-def by_size(outlook: Outlook) -> pd.DataFrame:
-    """Return one row for each size that was tried."""
-    return pd.DataFrame(
-        {
-            "tasks": option.tasks,
-            "reps": option.reps,
-            "chance": right_chance(option.chances, outlook.effect),
-            "low": option.low,
-            "high": option.high,
-            "usd": option.usd,
-            "most_usd": option.most_usd,
-            "hours": option.hours,
-            **{verdict: getattr(option.chances, verdict) for verdict in ("keep", "restrict", "leave_off", "unknown")},
-            "chosen": option is chosen_option(outlook),
-        }
-        for option in outlook.options
-    )
+    return ["  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]

@@ -1,6 +1,6 @@
-"""Choose the size of an experiment: its tasks first and its repetitions last. Warn of what that size cannot answer.
+"""Choose the size of an experiment, from its baseline's noise and the effect to detect. Warn of what it cannot answer.
 
-A repetition tells nothing new about how the tool's effect differs by task, so a new task is always worth more.
+Tasks are added first and repetitions last: a repetition tells nothing new about how the tool's effect differs by task.
 """
 
 import math
@@ -8,7 +8,6 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +25,13 @@ TASKS = (24, 36, 48, 72, 100, 150, 200, 300, 500, 1000)
 REPS = (2, 3, 4, 6, 8, 12)
 SURE_CHANCE = 0.9  # once a size has this even with high noise, larger ones are not tried
 NEAR_BEST = 0.05  # a smaller gain in chance is not worth a larger size
+USUAL_EFFECT = 0.2
+SMALLEST_EFFECT, LARGEST_EFFECT = 0.01, 0.99
+TYPICAL_NOISE = 0.3  # the standard deviation of log cost within a task, assumed when no task was run twice
+PRIOR_RUNS = 1  # how many runs' weight the other tasks have in one task's noise
+SUCCESS_PRIOR_RUNS = 0.25  # failures cluster by task, so a task's own record counts for most
+PAUSE = 10  # times the usual time between two runs; after more than that, collection had stopped
+MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
 
 
 def outlook(noise: Noise, config: Config, effect: float, left_usd: float, top: Ceiling | None, basis: str) -> Outlook:
@@ -177,23 +183,15 @@ def _trimmed(top: Ceiling, config: Config) -> Iterator[tuple[str, float]]:
         yield "the model's prose", top.prose
 
 
-# Estimate each task's cost, noise and success from baseline runs, to plan an experiment with.
-
-
-TYPICAL_NOISE = 0.3  # the standard deviation of log cost within a task, assumed when no task was run twice
-PRIOR_RUNS = 1  # how many runs' weight the other tasks have in one task's noise
-SUCCESS_PRIOR_RUNS = 0.25  # failures cluster by task, so a task's own record counts for most
-PAUSE = 10  # times the usual time between two runs; after more than that, collection had stopped
-MIN_NOISE = 1e-6  # simulated runs with no variation would have no interval
-
-
 def noise_of(
     runs: pd.DataFrame, conversations: list[list[str]], seconds: float | None = None, follow_ups: Container[str] = ()
 ) -> Noise:
     """Return what the runs tell about these conversations' tasks. Those with no runs take after the others, in turn."""
     tasks = [task for steps in conversations for task in steps]
     known = measured(runs, "cost_usd")
-    seen = _by_task(known)
+    by_task = known.assign(log=np.log(known["cost_usd"]), ok=known["ok"].fillna(1)).groupby("task")  # ungraded: passed
+    seen = by_task.agg(cost=("cost_usd", "mean"), variance=("log", "var"), runs=("log", "size"), passes=("ok", "sum"))
+    seen = seen.fillna(0)
     if any(task in seen.index for task in tasks):
         seen = seen[seen.index.isin(tasks)]
 
@@ -216,22 +214,6 @@ def noise_of(
     )
 
 
-def seconds_per_run(attempts: Iterable[Attempt]) -> float | None:
-    """Return the mean time from the start of one run to the next in its lane, which takes in set-up and verify."""
-    starts = sorted((attempt.lane, attempt.started) for attempt in attempts if attempt.purpose != WARM_UP)
-    gaps = np.array([later - earlier for (lane, earlier), (next_lane, later) in pairwise(starts) if lane == next_lane])
-    return float(gaps[gaps <= PAUSE * np.median(gaps)].mean()) if len(gaps) else None
-
-
-def _by_task(runs: pd.DataFrame) -> pd.DataFrame:
-    """Return each task's mean cost, variance of log cost, runs and passes. An ungraded run counts as a pass."""
-    by_task = runs.assign(log=np.log(runs["cost_usd"]), ok=runs["ok"].fillna(1)).groupby("task")
-    summary = by_task.agg(
-        cost=("cost_usd", "mean"), variance=("log", "var"), runs=("log", "size"), passes=("ok", "sum")
-    )
-    return summary.fillna(0)
-
-
 def _one_row_for_each(conversations: list[list[str]], seen: pd.DataFrame) -> pd.DataFrame:
     """Return each task's own row, or else that of the same step elsewhere, since later steps cost more."""
     whole = [steps for steps in conversations if all(task in seen.index for task in steps)]
@@ -243,39 +225,31 @@ def _one_row_for_each(conversations: list[list[str]], seen: pd.DataFrame) -> pd.
     return seen.loc[tasks]
 
 
-# Choose the effect that an experiment is planned for, from whatever is known of its tool.
-
-
-USUAL_EFFECT = 0.2
-SMALLEST_EFFECT, LARGEST_EFFECT = 0.01, 0.99
-
-
-class Effect(NamedTuple):
-    """A saving, as a share of the cost per success, and the words for where it comes from."""
-
-    saving: float
-    origin: str
+def seconds_per_run(attempts: Iterable[Attempt]) -> float | None:
+    """Return the mean time from the start of one run to the next in its lane, which takes in set-up and verify."""
+    starts = sorted((attempt.lane, attempt.started) for attempt in attempts if attempt.purpose != WARM_UP)
+    gaps = np.array([later - earlier for (lane, earlier), (next_lane, later) in pairwise(starts) if lane == next_lane])
+    return float(gaps[gaps <= PAUSE * np.median(gaps)].mean()) if len(gaps) else None
 
 
 def known_effect(
     experiment: Experiment, runs: pd.DataFrame, prices: Prices, screened: Callable[[str], float | None] | None
-) -> Effect:
-    """Return the treatments' smallest effect, which takes most runs. `runs` are a pilot's, or earlier ones."""
+) -> tuple[float, str]:
+    """Return the treatments' smallest saving, which takes most runs, and the words for where it comes from.
+
+    `runs` are a pilot's, or earlier ones.
+    """
     found = []
     for arm in list(experiment.config.arms)[1:]:
-        known = {
-            "which the earlier runs proved": _measured(runs, experiment.baseline, arm),
-            "going by the two models' prices": _by_price(runs, experiment, arm, prices),
-            "as the screen priced it": screened(arm) if screened else None,
-        }
-        effects = [
-            Effect(saving, origin) for origin, saving in known.items() if saving and abs(saving) >= SMALLEST_EFFECT
+        known = [
+            (_measured(runs, experiment.baseline, arm), "which the earlier runs proved"),
+            (_by_price(runs, experiment, arm, prices), "going by the two models' prices"),
+            (screened(arm) if screened else None, "as the screen priced it"),
+            (USUAL_EFFECT, "as nothing is known of it; `effect` sets another"),
         ]
-        found.append(
-            effects[0] if effects else Effect(USUAL_EFFECT, "as nothing is known of it; `effect` sets another")
-        )
-    saving, origin = min(found, key=lambda effect: abs(effect.saving))
-    return Effect(round(min(max(saving, -LARGEST_EFFECT), LARGEST_EFFECT), 2), origin)
+        found.append(next((saving, origin) for saving, origin in known if saving and abs(saving) >= SMALLEST_EFFECT))
+    saving, origin = min(found, key=lambda effect: abs(effect[0]))
+    return round(min(max(saving, -LARGEST_EFFECT), LARGEST_EFFECT), 2), origin
 
 
 def _measured(runs: pd.DataFrame, baseline: str, arm: str) -> float | None:

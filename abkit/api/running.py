@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
-from abkit.analysis.power import Outlook, by_size
+from abkit.analysis.power import Outlook
 from abkit.analysis.source import Place
 from abkit.errors import AbkitError
 from abkit.harness import collection, planning
@@ -18,27 +16,9 @@ if TYPE_CHECKING:
 
 
 class PlanResult(Outlook):
-    """What an experiment would cost and would be likely to answer. In a notebook it draws itself.
+    """A forecast that draws itself in a notebook, which the harness that makes it cannot do."""
 
-    Attributes:
-        effect: The saving that was planned for.
-        tasks: The number of tasks that was chosen.
-        reps: How often each of them is run.
-        options: For each size, its `tasks`, `conversations` and `reps`, each verdict's `chances`, `usd` and `hours`.
-        ceiling: The most that a tool could save by trimming Bash output or prose, or None without transcripts.
-        basis: A sentence on the runs that the forecast rests on.
-        warnings: What the chosen size cannot answer.
-        mixes: With a history, the `shares` of cost of the team, of all tasks, and of each task.
-        frozen: Whether this call wrote plan.json.
-    """
-
-    @property
-    def by_size(self) -> pd.DataFrame:
-        """One row for each size, in `tasks` and `reps`: the `chance` of the right verdict, its range, and `usd`.
-
-        `abkit.plot.power` draws it.
-        """
-        return by_size(self)
+    __doc__ = Outlook.__doc__
 
     def _repr_html_(self) -> str:
         from abkit.report.sections import forecast  # only a notebook should wait for the drawing libraries

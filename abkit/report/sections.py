@@ -225,7 +225,7 @@ def _is_rtk(source: Source, comparison: Comparison) -> bool:
 
 def forecast(outlook: power.Outlook) -> Html:
     """Return the chance of the right verdict against the spend, above the table of sizes."""
-    sizes, effect, chosen = power.by_size(outlook), outlook.effect, power.chosen_option(outlook)
+    sizes, effect, chosen = outlook.by_size, outlook.effect, power.chosen_option(outlook)
     title = (
         f"{power.premise(effect)}, {chosen.name} say {power.right_verdict(effect)} "
         f"{percent(power.right_chance(chosen.chances, effect))} of the time, for about {dollars(chosen.usd)}"

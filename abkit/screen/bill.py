@@ -1,6 +1,6 @@
-"""Put an experiment's effect in dollars a month, for a team with a known bill."""
+"""Set an experiment beside a team's bill: its effect in dollars a month, and how far its tasks are like the work."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median_high
@@ -17,16 +17,29 @@ from abkit.display import count, dollars, listing, percent
 from abkit.experiment.ledger import Key, read_ledger
 from abkit.screen.findings import Screen
 from abkit.screen.levers import expected_saving, in_months
-from abkit.screen.spend import Places, Spend, at_share_of_dollars, checked_bill, read_spend
+from abkit.screen.spend import Places, Spending, at_share_of_dollars, checked_bill, read_spend
 
-TESTED = 0.9  # context sizes count as tested up to the one below which the baseline spent this share of its dollars
+_TESTED = 0.9  # context sizes count as tested up to the one below which the baseline spent this share of its dollars
+# Transcripts do not tell hidden thinking from the rest of a reply, so those are one group.
+_GROUPS = {
+    "Prompt": ["prompt"],
+    "Model's output": ["prose", "thinking", "tool_inputs"],
+    "Bash output": ["bash"],
+    "Reads": ["reads"],
+    "Other": ["user", "other_results", "compaction", "unexplained"],
+}
+_SMALLEST_SHARE = 0.03  # a group under this on both sides says nothing
+_FAR_OFF = 2  # times the team's share, or that fraction of it
+_UNLIKE = 0.35  # the share of the dollars that would have to move to make two mixes equal
+_CONVERSATIONS = 12  # to mine: as many as the default design has
+TEAM, ALL_TASKS = "Your history", "All tasks"
 
 
 class Bill(NamedTuple):
     """A team's spend in a month, with its history if that was given, and what weakens the figure."""
 
     monthly_usd: float
-    spend: Spend | None
+    spend: Spending | None
     cautions: list[str]
 
     def expected_saving(self, arm: str) -> float | None:
@@ -36,8 +49,26 @@ class Bill(NamedTuple):
     def beside(
         self, forecast: Outlook, runs: pd.DataFrame, accounts: Mapping[Key, Account], conversations: Sequence[str]
     ) -> Outlook:
-        """Return a forecast with what its effect is worth."""
-        return plan_with_bill(forecast, runs, accounts, conversations, self)
+        """Return a forecast with what its effect is worth, and with the mix of costs in the baseline's runs, by task.
+
+        `conversations` has the name of each task's conversation.
+        """
+        tested = part_tested(self, runs, accounts)
+        basis, warnings = f"{forecast.basis} {_worth(forecast, tested)}", forecast.warnings + self.cautions
+        if self.spend is None:
+            return replace(forecast, basis=basis, warnings=warnings)
+        basis += f" {_length(self.spend.prompts_in_conversation, conversations, tested)}"
+        keys = runs[["task", "rep", "cond"]].itertuples(index=False, name=None)
+        known = [key for key in keys if key in accounts and accounts[key].total > 0]
+        if not known:
+            warning = "No run of these tasks has a transcript, so they cannot be set beside your history. Run a pilot."
+            return replace(forecast, basis=basis, warnings=[*warnings, warning])
+        parts = pd.DataFrame([accounts[key].parts for key in known], [task for task, _, _ in known])
+        means = parts.groupby(level=0).mean()
+        team, overall = _mix(TEAM, pd.Series(self.spend.shares)), _mix(ALL_TASKS, means.sum())
+        tasks = [_mix(str(task), its_parts) for task, its_parts in means.iterrows()]
+        warnings += _warnings(team, overall, tasks)
+        return replace(forecast, basis=basis, mixes=[team, overall, *tasks], warnings=warnings)
 
 
 class Tested(NamedTuple):
@@ -63,6 +94,36 @@ def with_bill(comparisons: list[Comparison], source: Source, bill: Bill | None) 
     attempts = read_ledger(source.folder).values() if source.folder else ()
     spent = sum(attempt.cost_usd or 0 for attempt in attempts) or float(source.runs["cost_usd"].sum())
     return [_with_bill(comparison, source.accounts, bill, spent) for comparison in comparisons]
+
+
+def _with_bill(comparison: Comparison, accounts: Mapping[Key, Account], bill: Bill, spent: float) -> Comparison:
+    ratio = comparison.cost_ratio_new_tasks
+    if not is_sound(comparison) or ratio.estimate is None or ratio.low is None or ratio.high is None:
+        note = "There is no figure in dollars a month: that takes sound evidence on several tasks."
+        return replace(comparison, monthly_usd=MonthlyChange(), advice=comparison.advice.adding(note))
+    tested = part_tested(bill, comparison.evidence.baseline_runs, accounts)
+    estimate, low, high = (tested.monthly_usd * (bound - 1) for bound in (ratio.estimate, ratio.low, ratio.high))
+    use = "clearing between them" if comparison.limit else f"using {comparison.treatment} everywhere"
+    change = f"by {dollars(estimate, True)} ({dollars(low, True)} to {dollars(high, True)})."
+    if comparison.verdict == "keep" and estimate < 0:
+        at_worst = f"at worst, in {in_months(spent / -high)}" if high < 0 else "at worst, it never would"
+        change += f" That would repay the experiment's {dollars(spent)} in {in_months(spent / -estimate)}; {at_worst}."
+    if tested.share is None:
+        note = (
+            f"If your work is like these tasks, {use} would change a bill of "
+            f"{dollars(bill.monthly_usd)} a month {change} {tested.words}"
+        )
+    elif tested.share:
+        part = f"the tested {dollars(tested.monthly_usd)} a month"
+        note = f"{tested.words} Using {comparison.treatment} would change {part} {change}"
+    else:
+        note = tested.words
+    return replace(
+        comparison,
+        monthly_usd=MonthlyChange(estimate, low, high, tested.share),
+        advice=comparison.advice.adding(note),
+        warnings=[*comparison.warnings, *bill.cautions],
+    )
 
 
 def part_tested(bill: Bill, baseline_runs: pd.DataFrame, accounts: Mapping[Key, Account]) -> Tested:
@@ -101,92 +162,9 @@ def _tested_context(runs: pd.DataFrame, accounts: Mapping[Key, Account]) -> floa
         else:
             unknown_usd += usd
     known_usd = sum(usd for _, usd in sizes)
-    if known_usd <= TESTED * (known_usd + unknown_usd):
+    if known_usd <= _TESTED * (known_usd + unknown_usd):
         return None
-    return at_share_of_dollars(TESTED, sizes) or None
-
-
-def _with_bill(comparison: Comparison, accounts: Mapping[Key, Account], bill: Bill, spent: float) -> Comparison:
-    ratio = comparison.cost_ratio_new_tasks
-    if not is_sound(comparison) or ratio.estimate is None or ratio.low is None or ratio.high is None:
-        note = "There is no figure in dollars a month: that takes sound evidence on several tasks."
-        return replace(comparison, monthly_usd=MonthlyChange(), advice=comparison.advice.adding(note))
-    tested = part_tested(bill, comparison.evidence.baseline_runs, accounts)
-    estimate, low, high = (tested.monthly_usd * (bound - 1) for bound in (ratio.estimate, ratio.low, ratio.high))
-    use = "clearing between them" if comparison.limit else f"using {comparison.treatment} everywhere"
-    change = f"by {dollars(estimate, True)} ({dollars(low, True)} to {dollars(high, True)})."
-    if comparison.verdict == "keep" and estimate < 0:
-        at_worst = f"at worst, in {in_months(spent / -high)}" if high < 0 else "at worst, it never would"
-        change += f" That would repay the experiment's {dollars(spent)} in {in_months(spent / -estimate)}; {at_worst}."
-    if tested.share is None:
-        note = (
-            f"If your work is like these tasks, {use} would change a bill of "
-            f"{dollars(bill.monthly_usd)} a month {change} {tested.words}"
-        )
-    elif tested.share:
-        part = f"the tested {dollars(tested.monthly_usd)} a month"
-        note = f"{tested.words} Using {comparison.treatment} would change {part} {change}"
-    else:
-        note = tested.words
-    return replace(
-        comparison,
-        monthly_usd=MonthlyChange(estimate, low, high, tested.share),
-        advice=comparison.advice.adding(note),
-        warnings=[*comparison.warnings, *bill.cautions],
-    )
-
-
-# Set the tasks' mix of costs beside a team's, and say where an experiment on them would mislead.
-
-
-# Transcripts do not tell hidden thinking from the rest of a reply, so those are one group.
-_GROUPS = {
-    "Prompt": ["prompt"],
-    "Model's output": ["prose", "thinking", "tool_inputs"],
-    "Bash output": ["bash"],
-    "Reads": ["reads"],
-    "Other": ["user", "other_results", "compaction", "unexplained"],
-}
-SMALLEST_SHARE = 0.03  # a group under this on both sides says nothing
-FAR_OFF = 2  # times the team's share, or that fraction of it
-UNLIKE = 0.35  # the share of the dollars that would have to move to make two mixes equal
-CONVERSATIONS = 12  # to mine: as many as the default design has
-TEAM, ALL_TASKS = "Your history", "All tasks"
-
-
-def plan_with_bill(
-    outlook: Outlook,
-    baseline_runs: pd.DataFrame,
-    accounts: Mapping[Key, Account],
-    conversations: Sequence[str],
-    bill: Bill | None,
-) -> Outlook:
-    """Return a forecast with what the effect is worth, and with the mixes of the baseline's runs, by task.
-
-    `conversations` has the name of each task's conversation.
-    """
-    if bill is None:
-        return outlook
-    tested = part_tested(bill, baseline_runs, accounts)
-    worth = _worth(outlook, tested)
-    outlook = replace(outlook, basis=f"{outlook.basis} {worth}", warnings=outlook.warnings + bill.cautions)
-    if bill.spend is None:
-        return outlook
-    length = _length(bill.spend.prompts_in_conversation, conversations, tested)
-    outlook = replace(outlook, basis=f"{outlook.basis} {length}")
-    by_task = defaultdict(list)
-    for key in baseline_runs[["task", "rep", "cond"]].itertuples(index=False, name=None):
-        if key in accounts and accounts[key].total > 0:
-            by_task[key[0]].append(accounts[key])
-    if not by_task:
-        warning = "No run of these tasks has a transcript, so they cannot be set beside your history. Run a pilot."
-        return replace(outlook, warnings=[*outlook.warnings, warning])
-    means = {task: _mean_parts(its_runs) for task, its_runs in sorted(by_task.items())}
-    team = _mix(TEAM, bill.spend.shares)
-    overall = _mix(ALL_TASKS, {part: sum(parts[part] for parts in means.values()) for part in bill.spend.shares})
-    tasks = [_mix(task, parts) for task, parts in means.items()]
-    warnings = [*outlook.warnings, *_warnings(team, overall, tasks)]
-    return replace(outlook, mixes=[team, overall, *tasks], warnings=warnings)
+    return at_share_of_dollars(_TESTED, sizes) or None
 
 
 def _worth(outlook: Outlook, tested: Tested) -> str:
@@ -216,33 +194,25 @@ def _length(prompts: int | None, conversations: Sequence[str], tested: Tested) -
         )
     if planned == prompts:
         return f"{yours}, as these tasks have."
-    limit = f" --limit {CONVERSATIONS * prompts}" if prompts > 3 else ""
+    limit = f" --limit {_CONVERSATIONS * prompts}" if prompts > 3 else ""
     return (
         f"{yours}, and these tasks have {planned} to a conversation. To match your work, replace them with those of "
         f"`abkit tasks mine --prompts {prompts}{limit}`."
     )
 
 
-def _mean_parts(runs: list[Account]) -> dict[str, float]:
-    return {part: sum(run.parts[part] for run in runs) / len(runs) for part in runs[0].parts}
-
-
-def _mix(name: str, parts: Mapping[str, float]) -> Mix:
-    total = sum(parts.values())
-    return Mix(name, {group: sum(parts[part] for part in its) / total for group, its in _GROUPS.items()})
-
-
-def _distance(one: Mix, other: Mix) -> float:
-    return sum(abs(one.shares[group] - other.shares[group]) for group in _GROUPS) / 2
+def _mix(name: str, usd: pd.Series) -> Mix:
+    return Mix(name, {group: float(usd[parts].sum() / usd.sum()) for group, parts in _GROUPS.items()})
 
 
 def _warnings(team: Mix, overall: Mix, tasks: list[Mix]) -> Iterator[str]:
     for group in list(_GROUPS)[:-1]:
         real, tested = team.shares[group], overall.shares[group]
         both = f"{group}: {percent(tested)} of these tasks' cost, against {percent(real)} of yours."
-        if real >= SMALLEST_SHARE and tested < real / FAR_OFF:
+        if real >= _SMALLEST_SHARE and tested < real / _FAR_OFF:
             yield f"{both} They cannot show what a tool that trims it would save you. Add tasks that have more of it."
-        elif tested >= SMALLEST_SHARE and tested > real * FAR_OFF:
+        elif tested >= _SMALLEST_SHARE and tested > real * _FAR_OFF:
             yield f"{both} They would flatter a tool that trims it. Add tasks that have less of it."
-    if unlike := [task.name for task in tasks if _distance(task, team) > UNLIKE]:
+    moved = {task.name: sum(abs(task.shares[group] - team.shares[group]) for group in _GROUPS) / 2 for task in tasks}
+    if unlike := [task for task, share in moved.items() if share > _UNLIKE]:
         yield f"The costs of {listing(unlike)} are unlike those of your real work, so the verdict may not carry over."

@@ -13,8 +13,8 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.special import stdtrit
 
 from abkit.display import change, count, in_sentence, listing, percent, span, to_the_cent
-from abkit.screen.spend import Spend
-from abkit.screen.summary import CLI, EFFORT, FEW_DAYS, HOOK, Person, Slice, days_in, times_a_month
+from abkit.screen.spend import Spending, times_a_month
+from abkit.screen.summary import CLI, EFFORT, FEW_DAYS, HOOK, Person, Slice, days_in
 from abkit.stats.estimate import Interval
 
 FEW_CONVERSATIONS = 5
@@ -88,7 +88,7 @@ class Answer(NamedTuple):
 class Change:
     """A history before and after a day. That day itself had both set-ups, so it is on neither side."""
 
-    spend: Spend
+    spend: Spending
     day: date
 
     @cached_property

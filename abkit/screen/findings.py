@@ -1,4 +1,4 @@
-"""The screen of a history: its figures, its cautions, and how they are printed."""
+"""What the screen finds in a team's spending: its figures, cautions and tables, and how they are printed."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -16,25 +16,25 @@ from abkit.display import count, listing, percent, printable, to_the_cent
 from abkit.experiment.text import FORMAT
 from abkit.screen.levers import Lever, NextStep, assumptions, levers, next_step
 from abkit.screen.logs import MCP_SERVER, SKILL
-from abkit.screen.spend import Spend
+from abkit.screen.spend import Spending
 from abkit.screen.summary import FEW_DAYS, Slice, days_in
 
 if TYPE_CHECKING:
     from abkit.screen.change import Change
 
 MADE_UP = "This history is made up: these figures say nothing of any real team."
-CEILINGS = (
+_CEILINGS = (
     "These are ceilings, not promises: what would go if a part vanished and nothing else changed. A real tool saves "
     "less, and can cost more if it adds turns. The levers overlap, so they do not add up."
 )
-LARGE_UNEXPLAINED = 0.1
+_LARGE_UNEXPLAINED = 0.1
 
 
 @dataclass(frozen=True, repr=False)
 class Screen:
     """What a history says about saving."""
 
-    spend: Spend
+    spend: Spending
     changed_on: date | None = None
 
     @cached_property
@@ -99,8 +99,8 @@ class Screen:
     def ceilings(self) -> str:
         """How to read the levers' figures."""
         if len(self.spend.summary.people) == 1:
-            return CEILINGS
-        return f"{CEILINGS} Shares are of the logged total, and dollars a month add up each person's own rate."
+            return _CEILINGS
+        return f"{_CEILINGS} Shares are of the logged total, and dollars a month add up each person's own rate."
 
     def to_dict(self) -> dict[str, Any]:
         """Return the summary that `abkit screen --json` prints, and keep the key of its hashes for the next one."""
@@ -150,7 +150,7 @@ def _before_and_after(change: "Change") -> Iterator[str]:
     yield f"Both sides together (for advice on today's set-up alone, give --since {change.day}):"
 
 
-def _doubts(spend: Spend) -> Iterator[str]:
+def _doubts(spend: Spending) -> Iterator[str]:
     people = spend.summary.people
     if few := [days for person in people if (days := len(days_in(person.periods)) or spend.days) < FEW_DAYS]:
         whose = "The logs" if len(people) == 1 else f"The logs of {len(few)} of the {len(people)} people"
@@ -167,7 +167,7 @@ def _doubts(spend: Spend) -> Iterator[str]:
         )
 
 
-def _cautions(spend: Spend) -> Iterator[str]:
+def _cautions(spend: Spending) -> Iterator[str]:
     if repaired := spend.sum("estimated_requests"):
         searches = sum(usage.estimated_searches for each in spend.summary.slices for usage in each.usage)
         added = to_the_cent(max(spend.total_usd - spend.sum("logged_usd") - searches * prices.SEARCH_USD, 0))
@@ -175,14 +175,14 @@ def _cautions(spend: Spend) -> Iterator[str]:
             f"The log has only a placeholder for the output of {count(repaired, 'request')}. It was estimated from the "
             f"context's growth, which adds {added}."
         )
-    if spend.shares["unexplained"] > LARGE_UNEXPLAINED:
+    if spend.shares["unexplained"] > _LARGE_UNEXPLAINED:
         yield f"The logs do not explain {percent(spend.shares['unexplained'])} of the bill, so any part may be larger."
     if (rewritten := spend.sum("rewritten_usd") / spend.total_usd) > 0.1 * spend.shares["bash"] > 0:
         share = percent(rewritten / spend.shares["bash"])
         yield f"A hook already rewrites the commands behind {share} of the Bash output, so it may be filtered already."
 
 
-def _gaps(spend: Spend) -> Iterator[str]:
+def _gaps(spend: Spending) -> Iterator[str]:
     gaps = spend.summary.gaps
     if gaps.broken_lines:
         yield f"Skipped: {count(gaps.broken_lines, 'broken line')}. Any request in them is not counted."
@@ -194,50 +194,45 @@ def _gaps(spend: Spend) -> Iterator[str]:
         yield f"Not counted: {count(gaps.unpriced_compactions, 'compaction')} whose cost is not in the logs."
 
 
-# Tables of where a team's money went.
-
-
-def parts(spend: Spend) -> pd.DataFrame:
+def parts(spend: Spending) -> pd.DataFrame:
     """Return one row for each part of the bill."""
     usd = spend.sums("parts")
     table = _table("part", {part: usd.get(part, 0) for part in PARTS}, spend)
     return pd.concat([table["part"].map(PARTS).rename("name"), table], axis=1)
 
 
-def tools(spend: Spend) -> pd.DataFrame:
+def tools(spend: Spending) -> pd.DataFrame:
+    """Return one row for each tool."""
     return _table("tool", spend.sums("tools"), spend)
 
 
-def commands(spend: Spend) -> pd.DataFrame:
+def commands(spend: Spending) -> pd.DataFrame:
+    """Return one row for each well-known command."""
     return _table("command", spend.sums("commands"), spend)
 
 
-def models(spend: Spend) -> pd.DataFrame:
+def models(spend: Spending) -> pd.DataFrame:
+    """Return one row for each model."""
     return _table("model", _totals(spend, lambda each: each.model), spend)
 
 
-def projects(spend: Spend) -> pd.DataFrame:
+def projects(spend: Spending) -> pd.DataFrame:
     """Return one row for each project. One that is known only from a summary goes by its hash."""
     table = _table("project", _totals(spend, lambda each: each.project), spend)
     return table.assign(project=[spend.names.projects.get(project, project) for project in table["project"]])
 
 
-def weeks(spend: Spend) -> pd.DataFrame:
+def weeks(spend: Spending) -> pd.DataFrame:
     """Return one row for each week that a history covers, by its Monday, with the dollars of each part."""
-    usd: dict[str, dict[str, float]] = {}
-    days: dict[str, int] = defaultdict(int)
-    for day in sorted(spend.covered_days):
-        usd.setdefault(_monday(day), dict.fromkeys(PARTS, 0.0))
-        days[_monday(day)] += 1
-    for each in spend.summary.slices:
-        for part in PARTS:
-            usd[_monday(each.day)][part] += each.parts.get(part, 0)
-    table = _table("week", {week: sum(its_parts.values()) for week, its_parts in usd.items()}, spend)
-    table = table.sort_values("week", ignore_index=True).assign(days=list(days.values()))
-    return table.join(pd.DataFrame(usd).T, on="week")
+    days = pd.Series([_monday(day) for day in spend.covered_days]).value_counts().sort_index()
+    slices = spend.summary.slices
+    usd = pd.DataFrame([each.parts for each in slices], [_monday(each.day) for each in slices], list(PARTS), float)
+    usd = usd.groupby(level=0).sum().reindex(days.index, fill_value=0)
+    table = _table("week", dict(zip(usd.index, usd.sum(axis=1), strict=True)), spend)
+    return table.sort_values("week", ignore_index=True).assign(days=days.to_numpy()).join(usd, on="week")
 
 
-def prompt(spend: Spend) -> pd.DataFrame:
+def prompt(spend: Spending) -> pd.DataFrame:
     """Return one row for each thing that the team put in the prompt, as far as the logs on this machine name them."""
     names = spend.names
     rows = [
@@ -253,14 +248,14 @@ def _monday(day: date) -> str:
     return str(day - timedelta(days=day.weekday()))
 
 
-def _totals(spend: Spend, name_of: Callable[[Slice], str]) -> dict[str, float]:
+def _totals(spend: Spending, name_of: Callable[[Slice], str]) -> dict[str, float]:
     totals: dict[str, float] = defaultdict(float)
     for each in spend.summary.slices:
         totals[name_of(each)] += each.total_usd
     return totals
 
 
-def _table(column: str, usd: Mapping[str, float], spend: Spend) -> pd.DataFrame:
+def _table(column: str, usd: Mapping[str, float], spend: Spending) -> pd.DataFrame:
     """Return dollars by name with their shares of the whole bill, the largest first."""
     table = pd.DataFrame(list(usd.items()), columns=[column, "usd"]).astype({"usd": float})
     return table.assign(share=table["usd"] / spend.total_usd).sort_values("usd", ascending=False, ignore_index=True)

@@ -18,7 +18,7 @@ from abkit.report.html import Html, nothing, paragraph, render, table
 from abkit.screen import findings
 from abkit.screen.findings import MADE_UP, Screen, commands, models, parts, projects, prompt, tools
 from abkit.screen.levers import assumptions
-from abkit.screen.spend import Spend
+from abkit.screen.spend import Spending
 
 _MOST_WEEKS, _WEEKS_BEFORE = 20, 5
 
@@ -71,7 +71,7 @@ def _levers(screen: Screen) -> Markup:
     return ceilings + paragraph(screen.ceilings) + entries + paragraph(assumptions(screen.spend))
 
 
-def _weeks(spend: Spend, changed_on: date | None) -> Markup:
+def _weeks(spend: Spending, changed_on: date | None) -> Markup:
     weeks = findings.weeks(spend)
     start = max(len(weeks) - _MOST_WEEKS, 0)
     if changed_on:  # the weeks just before it are shown, however long ago that was
@@ -104,7 +104,7 @@ def _mark_change(ax: Axes, mondays: list[str], day: date) -> Axes:
     return ax
 
 
-def _prompt(spend: Spend) -> Markup:
+def _prompt(spend: Spending) -> Markup:
     items = prompt(spend)
     whole = f"The fixed prompt is {percent(spend.shares['prompt'])} of the bill."
     if items.empty:

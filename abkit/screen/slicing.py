@@ -1,25 +1,23 @@
-"""Sum logs into slices, counting each request once however many logs hold it."""
+"""Sum logs into the slices of a summary, counting each request once however many logs hold it."""
 
 import gc
 import heapq
 import os
 import random
-import re
 import shutil
 import signal
 import subprocess
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from functools import lru_cache, partial
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from abkit.analysis import tracing
-from abkit.analysis.commands import prefix
 from abkit.analysis.tracing import Piece, Step
 from abkit.claude.prices import (
     SEARCH_USD,
@@ -27,7 +25,6 @@ from abkit.claude.prices import (
     Prices,
     is_priced,
     names_fast_mode,
-    plain_model,
     price_of,
     with_premiums,
 )
@@ -37,9 +34,6 @@ from abkit.screen import files, repricing
 from abkit.screen.logs import ADVISOR, COMPACT, Log, Setup, base_name, read_log
 from abkit.screen.repricing import DIGITS
 from abkit.screen.summary import (
-    CLI,
-    EFFORT,
-    HOOK,
     Gaps,
     Owner,
     Person,
@@ -49,124 +43,22 @@ from abkit.screen.summary import (
     band_of,
     hashed,
     periods_of,
+    public_command,
+    public_model,
+    public_setup,
+    public_tool,
     whole_periods,
 )
 
-# Name tools, commands and models with words that are safe to share. Any other name could hold a secret.
-
-
-OTHER = "other"
-_TOOLS = set(
-    "Agent AskUserQuestion Bash BashOutput Edit ExitPlanMode Glob Grep LS LSP MultiEdit NotebookEdit NotebookRead Read "
-    "Skill Task TaskCreate TaskList TaskOutput TaskUpdate TodoRead TodoWrite ToolSearch WebFetch WebSearch "
-    "Write".split()
-)
-_PROGRAMS = set(
-    "awk aws bash bun bundle cargo cat cmake composer cp curl deno df diff docker dotnet du echo eslint fd find gcc "
-    "gcloud gh git glab go gofmt golangci-lint gradle gradlew grep head helm java jest journalctl jq kubectl less ls "
-    "make mise mix mkdir mocha mv mvn mypy mysql nl node npm php phpstan phpunit pip pip3 playwright pnpm poetry "
-    "prettier ps psql pyright pytest python python3 rails rake rg rm rspec ruby ruff sed seq sh sleep sort sqlite3 ssh "
-    "swift tail tar terraform tox tree tsc uv vitest wc wget xcodebuild yarn".split()
-)
-_SUBCOMMANDS = set(
-    "add api apply blame branch build check checkout ci clippy commit compose describe diff exec fetch fmt get grep "
-    "install issue lint list log logs merge mod pr ps pull push rebase run show stash status test update vet".split()
-)
-_MODULES = {"mypy", "pip", "pytest", "ruff", "unittest"}  # of Python
-_EFFORTS = {"low", "medium", "high", "xhigh", "max"}
-_EVENTS = {"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"}
-_VERSION = re.compile(r"\d{1,4}\.\d{1,4}\.\d{1,4}")
-
-
-@lru_cache(maxsize=256)
-def public_tool(name: str) -> str:
-    """Return a built-in tool's name, "MCP tools", or "other"."""
-    if name.startswith("mcp__"):
-        return "MCP tools"
-    return name if name in _TOOLS else OTHER
-
-
-@lru_cache(maxsize=4096)
-def public_command(line: str) -> str:
-    """Return a well-known program, with its subcommand if that is well known too, or else "other"."""
-    path, *rest = prefix(line).split() or [""]
-    program = PurePosixPath(path).name
-    if program not in _PROGRAMS:
-        return OTHER
-    if rest[:1] == ["-m"] and rest[-1] in _MODULES:
-        return f"{program} -m {rest[-1]}"
-    return f"{program} {rest[0]}" if rest and rest[0] in _SUBCOMMANDS else program
-
-
-@lru_cache(maxsize=256)
-def public_model(name: str) -> str:
-    """Return a model's plain name, which has no account's id in it."""
-    return plain_model(name)[:60] or "unnamed"
-
-
-def setup(setups: Collection[Setup]) -> dict[str, list[str]]:
-    """Return the plain versions, the well-known levels of effort and the well-known events of hooks, by topic."""
-    found = {
-        CLI: {each.version for each in setups if _VERSION.fullmatch(each.version)},
-        EFFORT: {each.effort for each in setups} & _EFFORTS,
-        HOOK: {event for each in setups for event in each.hooks} & _EVENTS,
-    }
-    return {topic: sorted(names) for topic, names in found.items() if names}
-
-
-# Estimate how much of the spend on Bash output RTK would touch, by asking it about a sample of the commands.
-
-
-SAMPLE = 300  # commands; each question starts a process
-_LONGEST = 10_000  # characters of a command that are shown to RTK
-_TIMEOUT_S = 10
-
-
-class CommandSample:
-    """A sample of commands in which the costlier are likelier to be: Duffield, Lund and Thorup's priority sampling."""
-
-    def __init__(self, seed: int = 0) -> None:
-        self._random = random.Random(seed)
-        self._heap: list[tuple[float, float, str]] = []  # priority, dollars and command
-
-    def add(self, command: str, usd: float) -> None:
-        push = heapq.heappush if len(self._heap) <= SAMPLE else heapq.heappushpop
-        push(self._heap, (usd / (1 - self._random.random()), usd, command[:_LONGEST]))
-
-    def absorb(self, other: "CommandSample") -> None:
-        self._heap = sorted(heapq.nlargest(SAMPLE + 1, self._heap + other._heap))
-
-    def rtk_share(self) -> float | None:
-        """Return the share of the commands' dollars that RTK would rewrite, or None if it cannot be asked."""
-        rtk = shutil.which("rtk")
-        threshold, sample = (self._heap[0][0], self._heap[1:]) if len(self._heap) > SAMPLE else (0, self._heap)
-        weights = [max(usd, threshold) for _, usd, _ in sample]
-        if rtk is None or not sum(weights):
-            return None
-        try:
-            with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(4) as pool:
-                if not _rewrites(rtk, "git status", home):  # another program has the same name
-                    return None
-                answers = list(pool.map(lambda entry: _rewrites(rtk, entry[2], home), sample))
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        return sum(weight for weight, answer in zip(weights, answers, strict=True) if answer) / sum(weights)
-
-
-def _rewrites(rtk: str, command: str, home: str) -> bool:
-    """Ask RTK, which does not run the command. It has an empty home, so it changes nothing of the user's."""
-    env = {"PATH": os.environ["PATH"], "HOME": home, "RTK_TELEMETRY_DISABLED": "1"}
-    arguments = [rtk, "rewrite", "--", command.replace("\0", "")]
-    answer = subprocess.run(
-        arguments, env=env, cwd=home, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S
-    )
-    return b"rtk " in answer.stdout
-
-
+MOST_PROCESSES = 4
+LARGE_BYTES = 30 * MB  # less is read in the time that it takes to start processes
 # Where a log does not list its prompt, this much of it is taken to be Claude Code's own.
 OWN_PROMPT_TOKENS = 20_000
 # A fork keeps a request's time, and a parent's copy of a sub-agent's request comes while the reply streams.
 _COPY_WITHIN_S = 15 * 60
+SAMPLE = 300  # commands that RTK is asked about; each question starts a process
+_LONGEST = 10_000  # characters of a command that are shown to RTK
+_TIMEOUT_S = 10
 
 _Key = tuple[str, date, str]
 _Sums = dict[str, Any]  # by the name of a field
@@ -188,6 +80,15 @@ class Wanted(NamedTuple):
 
 
 @dataclass
+class LocalNames:
+    """What may be shown on the machine that has the logs, and is never put in a summary."""
+
+    projects: dict[str, str] = field(default_factory=dict)  # base names, by hash
+    prompt_usd: dict[tuple[str, str], float] = field(default_factory=partial(defaultdict, float))  # by kind and name
+    used: set[tuple[str, str]] = field(default_factory=set)
+
+
+@dataclass
 class _Tally:
     """A slice in the making."""
 
@@ -202,13 +103,38 @@ class _Tally:
     by_context: dict[int, float] = field(default_factory=partial(defaultdict, float))
 
 
-@dataclass
-class LocalNames:
-    """What may be shown on the machine that has the logs, and is never put in a summary."""
+def read_logs(logs: Iterable[Path], new_slicer: Callable[[int], "Slicer"], may_start_processes: bool) -> "Slicer":
+    """Return a slicer that has read the logs, projects side by side if it may. `new_slicer` makes one from a seed."""
+    by_project = defaultdict(list)
+    for log in sorted(logs, key=lambda log: (not files.is_sidechain(log), log)):
+        by_project[files.project_of(log, "")].append(log)
+    projects = list(by_project.values())
+    whole, processes = new_slicer(0), min(os.cpu_count() or 1, len(projects), MOST_PROCESSES)
+    size = sum(log.stat().st_size for project in projects for log in project if log.exists())
+    if not may_start_processes or processes < 2 or size < LARGE_BYTES:
+        return _read(whole, [log for project in projects for log in project])
 
-    projects: dict[str, str] = field(default_factory=dict)  # base names, by hash
-    prompt_usd: dict[tuple[str, str], float] = field(default_factory=partial(defaultdict, float))  # by kind and name
-    used: set[tuple[str, str]] = field(default_factory=set)
+    pool = ProcessPoolExecutor(processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    try:
+        slicers = [new_slicer(seed) for seed in range(1, len(projects) + 1)]
+        for project, slicer in zip(projects, pool.map(_read, slicers, projects), strict=True):
+            if not whole.absorb(slicer):  # a conversation was copied between projects
+                _read(whole, project)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return whole
+
+
+def _read(slicer: "Slicer", logs: list[Path]) -> "Slicer":
+    was_enabled = gc.isenabled()
+    gc.disable()  # reading makes no cycles, so looking for them only slows it
+    try:
+        for log in logs:
+            slicer.read(log)
+    finally:
+        if was_enabled:
+            gc.enable()
+    return slicer
 
 
 class Slicer:
@@ -422,7 +348,7 @@ def _slice(key: _Key, tally: _Tally, rtk_share: float | None) -> Slice:
         conversation=conversation,
         day=day,
         model=model,
-        setup=setup(tally.setups),
+        setup=public_setup(tally.setups),
         usage=[usage for usage, _ in priced],
         parts=_rounded(tally.parts),
         tools=_rounded(tally.tools),
@@ -456,42 +382,45 @@ def _rounded(sums: _Sums) -> _Sums:
     return {name: rounded for name, value in sums.items() if (rounded := round(value, DIGITS))}
 
 
-# Read many logs, with several projects side by side if that is allowed and worth it.
+class CommandSample:
+    """A sample of commands, by which to estimate how much of the spend on Bash output RTK would touch.
+
+    The costlier are likelier to be in it: this is Duffield, Lund and Thorup's priority sampling.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        self._random = random.Random(seed)
+        self._heap: list[tuple[float, float, str]] = []  # priority, dollars and command
+
+    def add(self, command: str, usd: float) -> None:
+        push = heapq.heappush if len(self._heap) <= SAMPLE else heapq.heappushpop
+        push(self._heap, (usd / (1 - self._random.random()), usd, command[:_LONGEST]))
+
+    def absorb(self, other: "CommandSample") -> None:
+        self._heap = sorted(heapq.nlargest(SAMPLE + 1, self._heap + other._heap))
+
+    def rtk_share(self) -> float | None:
+        """Return the share of the commands' dollars that RTK would rewrite, or None if it cannot be asked."""
+        rtk = shutil.which("rtk")
+        threshold, sample = (self._heap[0][0], self._heap[1:]) if len(self._heap) > SAMPLE else (0, self._heap)
+        weights = [max(usd, threshold) for _, usd, _ in sample]
+        if rtk is None or not sum(weights):
+            return None
+        try:
+            with tempfile.TemporaryDirectory() as home, ThreadPoolExecutor(4) as pool:
+                if not _rewrites(rtk, "git status", home):  # another program has the same name
+                    return None
+                answers = list(pool.map(lambda entry: _rewrites(rtk, entry[2], home), sample))
+        except (OSError, subprocess.TimeoutExpired):
+            return None
+        return sum(weight for weight, answer in zip(weights, answers, strict=True) if answer) / sum(weights)
 
 
-MOST_PROCESSES = 4
-LARGE_BYTES = 30 * MB  # less is read in the time that it takes to start processes
-
-
-def read_logs(logs: Iterable[Path], new_slicer: Callable[[int], Slicer], may_start_processes: bool) -> Slicer:
-    """Return a slicer that has read the logs. `new_slicer` makes an empty one from a seed."""
-    by_project = defaultdict(list)
-    for log in sorted(logs, key=lambda log: (not files.is_sidechain(log), log)):
-        by_project[files.project_of(log, "")].append(log)
-    projects = list(by_project.values())
-    whole, processes = new_slicer(0), min(os.cpu_count() or 1, len(projects), MOST_PROCESSES)
-    size = sum(log.stat().st_size for project in projects for log in project if log.exists())
-    if not may_start_processes or processes < 2 or size < LARGE_BYTES:
-        return _read(whole, [log for project in projects for log in project])
-
-    pool = ProcessPoolExecutor(processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
-    try:
-        slicers = [new_slicer(seed) for seed in range(1, len(projects) + 1)]
-        for project, slicer in zip(projects, pool.map(_read, slicers, projects), strict=True):
-            if not whole.absorb(slicer):  # a conversation was copied between projects
-                _read(whole, project)
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return whole
-
-
-def _read(slicer: Slicer, logs: list[Path]) -> Slicer:
-    was_enabled = gc.isenabled()
-    gc.disable()  # reading makes no cycles, so looking for them only slows it
-    try:
-        for log in logs:
-            slicer.read(log)
-    finally:
-        if was_enabled:
-            gc.enable()
-    return slicer
+def _rewrites(rtk: str, command: str, home: str) -> bool:
+    """Ask RTK, which does not run the command. It has an empty home, so it changes nothing of the user's."""
+    env = {"PATH": os.environ["PATH"], "HOME": home, "RTK_TELEMETRY_DISABLED": "1"}
+    arguments = [rtk, "rewrite", "--", command.replace("\0", "")]
+    answer = subprocess.run(
+        arguments, env=env, cwd=home, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_S
+    )
+    return b"rtk " in answer.stdout

@@ -1,20 +1,21 @@
-"""Read a team's spend from logs and summaries, and count what overlaps once."""
+"""Join logs and summaries into a team's spending. What overlaps counts once, and each person has their own rate."""
 
 import math
 import os
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from abkit.analysis.tracing import PARTS
 from abkit.claude.environment import login_folder
 from abkit.claude.prices import CHEAPER_MODEL, PRICES, Prices
-from abkit.claude.user_prices import PRICES_FILE, read_prices
+from abkit.claude.user_prices import read_prices
 from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.screen import files, repricing
@@ -29,12 +30,10 @@ from abkit.screen.summary import (
     Summary,
     days_in,
     from_day,
-    looks_like_summary,
-    merged,
+    fullness,
     read_owner,
     read_summary,
-    times_a_month,
-    whole_periods,
+    require_list_prices,
 )
 
 Places = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
@@ -45,7 +44,7 @@ class NoHistory(AbkitError):
 
 
 @dataclass(frozen=True)
-class Spend:
+class Spending:
     """What a team spent, in slices that do not overlap."""
 
     summary: Summary
@@ -129,7 +128,7 @@ class Spend:
         weighted = zip(self.summary.slices, self._weights, strict=True)
         return self.scale * sum(usd_of(each) * weight for each, weight in weighted)
 
-    def scaled_to(self, monthly_usd: float | None) -> "Spend":
+    def scaled_to(self, monthly_usd: float | None) -> "Spending":
         """Return the spend of a team that has this bill, if one is given, and whose work is like this."""
         if monthly_usd is None:
             return self
@@ -144,27 +143,13 @@ class Spend:
         return [DAYS_IN_MONTH / self.days] * len(slices)  # all that was asked about lies on thinned days
 
 
-def checked_bill(monthly_usd: float) -> float:
-    """Return a bill that the user gave, or refuse it."""
-    if not 0 < monthly_usd < 1e12:
-        raise AbkitError(f"monthly_usd is {monthly_usd}. Give what the team spends in a month, as a number above 0.")
-    return monthly_usd
-
-
-def at_share_of_dollars(share: float, sizes: Sequence[tuple[float, float]]) -> float:
-    """Return the least size up to which this share of the dollars is spent. Each size comes with its dollars."""
-    values, usd = zip(*sorted(sizes), strict=True)
-    running = list(accumulate(usd))
-    return values[bisect_left(running, share * running[-1])]
-
-
 def read_spend(
     places: Places = None,
     since: date | str | None = None,
     project: str | Path | None = None,
     may_start_processes: bool = False,
     until: date | str | None = None,
-) -> Spend:
+) -> Spending:
     """Return the spend in these logs and summaries. With no place, it is the user's own history.
 
     Only the command line may start processes: on macOS, they would run a user's own script again.
@@ -173,15 +158,21 @@ def read_spend(
     wanted = Wanted(day_of("since", since) or date.min, day_of("until", until) or date.max, _hashes_of(project, owner))
     if wanted.until < wanted.since:
         raise AbkitError(f"until is {wanted.until}, which is before since, {wanted.since}. Swap them.")
-    found = [path for place in paths for path in _summaries_in(place)]
+    found = [path for place in paths for path in files.summaries_in(place)]
     empty = [path for path in found if path not in paths and path.is_file() and not path.stat().st_size]
-    summaries = {path: _read(path, owner, wanted) for path in found if path not in empty}
+    summaries = {path: read_summary(path, owner) for path in found if path not in empty}
+    for path, summary in summaries.items():
+        if wanted.folders and not all(any(map(owner.made, person.ids)) for person in summary.people):
+            raise AbkitError(
+                f"{path}: no request matches a project here, since only the summary's author can tell its folders. "
+                "Leave the project out, or have its author write one with `abkit screen --project FOLDER --json`."
+            )
 
     folders = [place.resolve() for place in paths if place not in summaries]
     logs = {log for place in folders for log in files.logs_in(place)}
     slicer = read_logs(logs, partial(Slicer, folders, prices, owner, wanted), may_start_processes)
     summary = _joined(dict([(None, slicer.finish()), *summaries.items()]), wanted, prices)
-    spend = Spend(summary, slicer.names, prices, owner, [path.name for path in empty if not _is_output(path)])
+    spend = Spending(summary, slicer.names, prices, owner, [path.name for path in empty if not _is_output(path)])
     if spend.total_usd <= 0:
         raise NoHistory(_why_empty(paths, bool(since or until or project), spend))
     return spend
@@ -197,14 +188,6 @@ def _paths(places: Places) -> list[Path]:
     return paths
 
 
-def day_of(option: str, given: date | str | None) -> date | None:
-    """Return the day that the user gave for an option, if any."""
-    try:
-        return date.fromisoformat(str(given)[:10]) if given else None
-    except ValueError:
-        raise AbkitError(f"{option} is {given!r}, which is not a date. Write it as 2026-03-31.") from None
-
-
 def _hashes_of(project: str | Path | None, owner: Owner) -> set[str]:
     """Return the hashes that a folder may go by. As it was typed, it may be a path of another system."""
     if not project:
@@ -215,20 +198,6 @@ def _hashes_of(project: str | Path | None, owner: Owner) -> set[str]:
     return {owner.project(slug) for folder in spellings for slug in (files.slug(folder), files.lineage(folder)[0])}
 
 
-def _summaries_in(place: Path) -> list[Path]:
-    """Return the place if it is a summary, or a folder's summaries at any depth, the empty ones too."""
-    if not place.is_dir():
-        return [place] if place.suffix.lower() == ".json" else []
-    found = []
-    for folder, subfolders, names in os.walk(place):
-        holds_logs = folder != str(place) and any(name.endswith(files.ENDINGS) for name in names)
-        if holds_logs or "projects" in subfolders:
-            subfolders.clear()  # this is Claude Code's, and its other files are none of abkit's business
-        else:
-            found += [Path(folder, name) for name in names if name.lower().endswith(".json") and name[0] != "."]
-    return sorted(path for path in found if looks_like_summary(path) or not path.stat().st_size)
-
-
 def _is_output(path: Path) -> bool:
     """Return whether a file is the one that the shell has opened for this command's output."""
     try:
@@ -237,21 +206,19 @@ def _is_output(path: Path) -> bool:
         return False
 
 
-def _read(path: Path, owner: Owner, wanted: Wanted) -> Summary:
-    """Return a summary. One that names no people is made one person's, with hashes that nobody else can confirm."""
-    summary = read_summary(path)
-    if wanted.folders and not all(any(map(owner.made, person.ids)) for person in summary.people):
-        raise AbkitError(
-            f"{path}: no request matches a project here, since only the summary's author can tell its folders. Leave "
-            "the project out, or have its author write one with `abkit screen --project FOLDER --json`."
-        )
-    if summary.people or not summary.slices:
-        return summary
-    slices = [each.model_copy(update={"project": owner.sealed(each.project)}) for each in summary.slices]
-    conversations = sorted({each.conversation for each in slices})
-    periods = whole_periods(slices, summary.periods)
-    person = Person(ids=[owner.person(conversations[0])], periods=periods, conversations=conversations)
-    return summary.model_copy(update={"people": [person], "slices": slices})
+def _why_empty(paths: list[Path], is_narrowed: bool, spend: Spending) -> str:
+    where, gaps = listing([str(path) for path in paths]) or str(login_folder()), spend.summary.gaps
+    if spend.empty_files:
+        return f"{where}: there is nothing in {listing(spend.empty_files)}. Write a summary with `abkit screen --json`."
+    if is_narrowed:
+        return f"{where}: no request matches that date or project. Leave them out to see which there are."
+    if gaps.broken_lines or gaps.unfinished_files or gaps.unreadable_files:
+        return f"{where}: this could not be read as Claude Code's history. Give its .jsonl logs, or a .json summary."
+    if others := [
+        path for place in paths for path in sorted(place.glob("*.json")) if not files.looks_like_summary(path)
+    ]:
+        return f"{others[0]}: not a summary, and there is no history here. Give a config folder, logs or a summary."
+    return f"{where}: there is no history here. Give Claude Code's config folder, some of its logs, or a summary."
 
 
 def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Prices) -> Summary:
@@ -268,10 +235,10 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
             copies[key].append((path, day))
     slices = []
     for key in sorted(copies):
-        path, day = max(copies[key], key=lambda copy: _fullness(copy[1]))
+        path, day = max(copies[key], key=lambda copy: fullness(copy[1]))
         slices += [_at_own_prices(each, path, prices) for each in sorted(day, key=lambda each: each.model)]
 
-    everyone = merged(
+    everyone = _merged(
         [person for summary in summaries.values() for person in summary.people],
         [each for summary in summaries.values() for each in summary.slices],
     )
@@ -287,19 +254,10 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
     return Summary(periods=sorted(periods), people=persons, gaps=Gaps(**gaps), slices=slices)
 
 
-def _fullness(day: list[Slice]) -> tuple[int, bool, bool, bool]:
-    return sum(each.requests for each in day), bool(day[0].usage), day[0].by_context is not None, bool(day[0].session)
-
-
 def _at_own_prices(each: Slice, summary: Path | None, prices: Prices) -> Slice:
     """Return a slice of a summary, or else of the logs, with the user's own prices in place of its author's."""
     if not each.usage:
-        for model in (each.model, CHEAPER_MODEL) if each.cheaper_model_usd else (each.model,):
-            if prices.get(model) != PRICES.get(model):
-                raise AbkitError(
-                    f"{summary}: this summary has no token counts, so the price of {model} in {PRICES_FILE} cannot "
-                    f"be applied. Write it again with `abkit screen --json`, or run this in a folder without that file."
-                )
+        require_list_prices(each, summary, prices)
         return each
     if summary and prices.get(each.model) is not PRICES.get(each.model):
         each = repricing.at_prices(each, prices)
@@ -307,14 +265,90 @@ def _at_own_prices(each: Slice, summary: Path | None, prices: Prices) -> Slice:
     return each.model_copy(update={"cheaper_model_usd": saved})
 
 
-def _why_empty(paths: list[Path], is_narrowed: bool, spend: Spend) -> str:
-    where, gaps = listing([str(path) for path in paths]) or str(login_folder()), spend.summary.gaps
-    if spend.empty_files:
-        return f"{where}: there is nothing in {listing(spend.empty_files)}. Write a summary with `abkit screen --json`."
-    if is_narrowed:
-        return f"{where}: no request matches that date or project. Leave them out to see which there are."
-    if gaps.broken_lines or gaps.unfinished_files or gaps.unreadable_files:
-        return f"{where}: this could not be read as Claude Code's history. Give its .jsonl logs, or a .json summary."
-    if others := [path for place in paths for path in sorted(place.glob("*.json")) if not looks_like_summary(path)]:
-        return f"{others[0]}: not a summary, and there is no history here. Give a config folder, logs or a summary."
-    return f"{where}: there is no history here. Give Claude Code's config folder, some of its logs, or a summary."
+class _Traces(NamedTuple):
+    """What could tell that two histories are one person's."""
+
+    own: set[str]  # ids and conversations
+    days: set[date]
+    projects: set[str]
+    folders: set[str]  # in which the work was done; a summary that has no id of its person names none
+
+    def share_own(self, other: "_Traces") -> bool:
+        return bool(self.own & other.own)
+
+    def share_work(self, other: "_Traces") -> bool:
+        if not (self.folders and other.folders):
+            return bool(self.projects & other.projects)
+        # Colleagues can work at one path. One person's histories of the same days would share a conversation.
+        return bool(self.folders & other.folders) and not self.days & other.days
+
+
+def _merged(people: Iterable[Person], slices: Iterable[Slice]) -> list[Person]:
+    """Return the people, with the histories that are one person's joined.
+
+    Ids and conversations go first, so that a summary with no id gains one before its projects are asked.
+    """
+    by_conversation = defaultdict(list)
+    for each in slices:
+        by_conversation[each.conversation].append(each)
+    certain = _grouped(people, by_conversation, _Traces.share_own)
+    return sorted(_grouped(certain, by_conversation, _Traces.share_work), key=lambda person: person.ids)
+
+
+def _grouped(
+    people: Iterable[Person], by_conversation: dict[str, list[Slice]], match: Callable[[_Traces, _Traces], bool]
+) -> list[Person]:
+    groups: list[list[tuple[Person, _Traces]]] = []
+    for person in people:
+        own = [each for conversation in person.conversations for each in by_conversation[conversation]]
+        traces = _Traces(
+            own={*person.ids, *person.conversations},
+            days=days_in(person.periods),
+            projects={each.project for each in own},
+            folders={each.folders[0] for each in own if each.folders},
+        )
+        same, others = [(person, traces)], []
+        for group in groups:
+            if any(match(traces, other) for _, other in group):
+                same += group
+            else:
+                others.append(group)
+        groups = [*others, same]
+    return [
+        Person(
+            ids=sorted({id for person, _ in group for id in person.ids}),
+            periods=sorted({period for person, _ in group for period in person.periods}),
+            conversations=sorted({conversation for person, _ in group for conversation in person.conversations}),
+        )
+        for group in groups
+    ]
+
+
+def times_a_month(people: Sequence[Person], slices: Iterable[Slice], counted: Iterable[set[date]]) -> list[float]:
+    """Return each slice's weight in a month: 30 over the days that count for its person, or 0 on any other day."""
+    days_of: dict[str, set[date]] = {}
+    for person, own in zip(people, counted, strict=True):
+        days_of |= dict.fromkeys(person.conversations, own)
+    return [DAYS_IN_MONTH / len(days) if each.day in (days := days_of[each.conversation]) else 0 for each in slices]
+
+
+def day_of(option: str, given: date | str | None) -> date | None:
+    """Return the day that the user gave for an option, if any."""
+    try:
+        return date.fromisoformat(str(given)[:10]) if given else None
+    except ValueError:
+        raise AbkitError(f"{option} is {given!r}, which is not a date. Write it as 2026-03-31.") from None
+
+
+def checked_bill(monthly_usd: float) -> float:
+    """Return a bill that the user gave, or refuse it."""
+    if not 0 < monthly_usd < 1e12:
+        raise AbkitError(f"monthly_usd is {monthly_usd}. Give what the team spends in a month, as a number above 0.")
+    return monthly_usd
+
+
+def at_share_of_dollars(share: float, sizes: Sequence[tuple[float, float]]) -> float:
+    """Return the least size up to which this share of the dollars is spent. Each size comes with its dollars."""
+    values, usd = zip(*sorted(sizes), strict=True)
+    running = list(accumulate(usd))
+    return values[bisect_left(running, share * running[-1])]

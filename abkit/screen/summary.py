@@ -1,34 +1,72 @@
-"""A summary of history that is safe to share: sums of dollars, under hashes and well-known names."""
+"""A summary of history that is safe to share: sums of dollars, under hashes and well-known names.
+
+A field that is None was not counted by whoever wrote the summary, and every figure that needs it says so or goes
+without it. All else that an older summary lacks is dealt with at the end of this file.
+"""
 
 import contextlib
 import hashlib
 import hmac
 import math
 import os
+import re
 import secrets
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import date, timedelta
 from functools import cache, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, NamedTuple, Self
 
 import click
 import msgspec
 from pydantic import Field, model_validator
 
+from abkit.analysis.commands import prefix
+from abkit.claude.prices import (
+    CHEAPER_MODEL,
+    PRICES,
+    Prices,
+    plain_model,
+)
+from abkit.claude.user_prices import PRICES_FILE
 from abkit.errors import AbkitError
 from abkit.experiment.schema import Stored, read_json, validate
 from abkit.experiment.text import FORMAT, MB
 from abkit.screen import files
+from abkit.screen.logs import Setup
 
 SIZE_LIMIT = 200 * MB
-_START_BYTES = 65_536
 BAND = 2 ** (1 / 8)  # the ratio of the largest context in a band of sizes to the smallest
 _BAND_ENDS = [round(1000 * BAND**step) for step in range(128)]
-
+_KEPT_DAYS = 30  # by default, Claude Code deletes a log this long after its last use
+_THINNED = 0.5  # of the daily rate since then
+DAYS_IN_MONTH = 30
+FEW_DAYS = 7  # with fewer, a rate a month is a rough guess
 CLI, EFFORT, HOOK = "cli", "effort", "hook"  # the topics of a set-up
+
+# Any name but these could hold a secret.
+_OTHER = "other"
+_TOOLS = set(
+    "Agent AskUserQuestion Bash BashOutput Edit ExitPlanMode Glob Grep LS LSP MultiEdit NotebookEdit NotebookRead Read "
+    "Skill Task TaskCreate TaskList TaskOutput TaskUpdate TodoRead TodoWrite ToolSearch WebFetch WebSearch "
+    "Write".split()
+)
+_PROGRAMS = set(
+    "awk aws bash bun bundle cargo cat cmake composer cp curl deno df diff docker dotnet du echo eslint fd find gcc "
+    "gcloud gh git glab go gofmt golangci-lint gradle gradlew grep head helm java jest journalctl jq kubectl less ls "
+    "make mise mix mkdir mocha mv mvn mypy mysql nl node npm php phpstan phpunit pip pip3 playwright pnpm poetry "
+    "prettier ps psql pyright pytest python python3 rails rake rg rm rspec ruby ruff sed seq sh sleep sort sqlite3 ssh "
+    "swift tail tar terraform tox tree tsc uv vitest wc wget xcodebuild yarn".split()
+)
+_SUBCOMMANDS = set(
+    "add api apply blame branch build check checkout ci clippy commit compose describe diff exec fetch fmt get grep "
+    "install issue lint list log logs merge mod pr ps pull push rebase run show stash status test update vet".split()
+)
+_MODULES = {"mypy", "pip", "pytest", "ruff", "unittest"}  # of Python
+_EFFORTS = {"low", "medium", "high", "xhigh", "max"}
+_EVENTS = {"SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PreCompact", "Stop"}
+_VERSION = re.compile(r"\d{1,4}\.\d{1,4}\.\d{1,4}")
 
 Count = Annotated[int, Field(ge=0)]
 Dollars = Annotated[float, Field(ge=0, le=1e9)]
@@ -134,6 +172,93 @@ class Summary(Stored):
         return self
 
 
+def read_summary(path: Path, owner: "Owner") -> Summary:
+    """Return the summary in a file, with its people."""
+    if path.is_file() and not path.stat().st_size:
+        raise AbkitError(f"{path}: this summary is empty. Write it again with `abkit screen --json`.")
+    data = read_json(path, SIZE_LIMIT)
+    if "slices" not in data:
+        raise AbkitError(f"{path}: not a summary of history. Write one with `abkit screen --json`.")
+    summary = validate(Summary, data, path, text="")
+    return summary if summary.people or not summary.slices else _as_one_persons(summary, owner)
+
+
+# The days that a history covers.
+
+
+def days_in(periods: Iterable[Period]) -> set[date]:
+    """Return every day of some periods."""
+    return {first + timedelta(days) for first, last in periods for days in range((last - first).days + 1)}
+
+
+def periods_of(slices: Iterable[Slice]) -> list[Period]:
+    """Return the spans of days that some logs cover. After a month with no request, the logs may have expired."""
+    periods: list[Period] = []
+    for day in sorted({each.day for each in slices}):
+        continues = bool(periods) and (day - periods[-1][1]).days <= _KEPT_DAYS
+        periods.append((periods.pop()[0] if continues else day, day))
+    return periods
+
+
+def from_day(start: date, periods: Iterable[Period], end: date = date.max) -> list[Period]:
+    """Return what is left of some periods without the days before `start` and after `end`."""
+    return [(max(first, start), min(last, end)) for first, last in periods if last >= start and first <= end]
+
+
+def whole_periods(slices: Sequence[Slice], periods: list[Period], first_end: date = date.min) -> list[Period]:
+    """Return one history's periods without the days that clean-up has thinned.
+
+    A resumed log outlives the others of its first day. So a day before the last 30 is whole only from `first_end`, on
+    which the oldest log that was kept ended. That is not always known, and a stray log can be left behind, so those
+    days must also cost at least half as much as the last 30.
+    """
+    kept_from = max(last for _, last in periods) - timedelta(_KEPT_DAYS - 1)
+    periods = from_day(min(first_end, kept_from), periods)
+    older = {day for day in days_in(periods) if day < kept_from}
+    older_usd = sum(each.total_usd for each in slices if each.day in older)
+    daily_usd = sum(each.total_usd for each in slices if each.day >= kept_from) / _KEPT_DAYS
+    return from_day(kept_from, periods) if older_usd < _THINNED * daily_usd * len(older) else periods
+
+
+# What stands in for names and sizes that must not be shared.
+
+
+@lru_cache(maxsize=256)
+def public_tool(name: str) -> str:
+    """Return a built-in tool's name, "MCP tools", or "other"."""
+    if name.startswith("mcp__"):
+        return "MCP tools"
+    return name if name in _TOOLS else _OTHER
+
+
+@lru_cache(maxsize=4096)
+def public_command(line: str) -> str:
+    """Return a well-known program, with its subcommand if that is well known too, or else "other"."""
+    path, *rest = prefix(line).split() or [""]
+    program = PurePosixPath(path).name
+    if program not in _PROGRAMS:
+        return _OTHER
+    if rest[:1] == ["-m"] and rest[-1] in _MODULES:
+        return f"{program} -m {rest[-1]}"
+    return f"{program} {rest[0]}" if rest and rest[0] in _SUBCOMMANDS else program
+
+
+@lru_cache(maxsize=256)
+def public_model(name: str) -> str:
+    """Return a model's plain name, which has no account's id in it."""
+    return plain_model(name)[:60] or "unnamed"
+
+
+def public_setup(setups: Collection[Setup]) -> dict[str, list[str]]:
+    """Return the plain versions, the well-known levels of effort and the well-known events of hooks, by topic."""
+    found = {
+        CLI: {each.version for each in setups if _VERSION.fullmatch(each.version)},
+        EFFORT: {each.effort for each in setups} & _EFFORTS,
+        HOOK: {event for each in setups for event in each.hooks} & _EVENTS,
+    }
+    return {topic: sorted(names) for topic, names in found.items() if names}
+
+
 def band_of(context: int) -> int:
     """Return the end of the band of sizes that holds a context, in tokens. A summary gives no context's own size."""
     return _BAND_ENDS[bisect_left(_BAND_ENDS, context, hi=len(_BAND_ENDS) - 1)]
@@ -142,29 +267,6 @@ def band_of(context: int) -> int:
 def hashed(name: str) -> str:
     """Return the short hash that stands for a name."""
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:12]
-
-
-def looks_like_summary(path: Path) -> bool:
-    """Return whether a file starts as a summary does, in any encoding. It may still be broken."""
-    try:
-        with path.open("rb") as file:
-            start = file.read(_START_BYTES).replace(b"\0", b"")
-    except OSError:
-        return True  # reading it will say why it cannot be read
-    return b'"logged_usd"' in start or b'"slices"' in start
-
-
-def read_summary(path: Path) -> Summary:
-    """Return the summary in a file."""
-    if path.is_file() and not path.stat().st_size:
-        raise AbkitError(f"{path}: this summary is empty. Write it again with `abkit screen --json`.")
-    data = read_json(path, SIZE_LIMIT)
-    if "slices" not in data:
-        raise AbkitError(f"{path}: not a summary of history. Write one with `abkit screen --json`.")
-    return validate(Summary, data, path, text="")
-
-
-# The user's secret key, with which a summary's folders are hashed so that nobody else can confirm a guess.
 
 
 class _KeyFile(msgspec.Struct):
@@ -230,111 +332,28 @@ def _project(owner: Owner, slug: str) -> str:
     return owner.sealed(hashed(slug))
 
 
-# Tell whose histories are whose, and on which days each one is whole. A team's rate is the sum of its people's.
+# Summaries that name no people and count no tokens.
 
 
-DAYS_IN_MONTH = 30
-FEW_DAYS = 7  # with fewer, a rate a month is a rough guess
-KEPT_DAYS = 30  # by default, Claude Code deletes a log this long after its last use
-THINNED = 0.5  # of the daily rate since then
+def _as_one_persons(summary: Summary, owner: Owner) -> Summary:
+    """Return a summary that names no people as one person's, with hashes that nobody else can confirm."""
+    slices = [each.model_copy(update={"project": owner.sealed(each.project)}) for each in summary.slices]
+    conversations = sorted({each.conversation for each in slices})
+    periods = whole_periods(slices, summary.periods)
+    person = Person(ids=[owner.person(conversations[0])], periods=periods, conversations=conversations)
+    return summary.model_copy(update={"people": [person], "slices": slices})
 
 
-def days_in(periods: Iterable[Period]) -> set[date]:
-    """Return every day of some periods."""
-    return {first + timedelta(days) for first, last in periods for days in range((last - first).days + 1)}
+def require_list_prices(each: Slice, summary: Path | None, prices: Prices) -> None:
+    """Refuse the user's own prices for a slice that has no tokens to apply them to."""
+    for model in (each.model, CHEAPER_MODEL) if each.cheaper_model_usd else (each.model,):
+        if prices.get(model) != PRICES.get(model):
+            raise AbkitError(
+                f"{summary}: this summary has no token counts, so the price of {model} in {PRICES_FILE} cannot "
+                f"be applied. Write it again with `abkit screen --json`, or run this in a folder without that file."
+            )
 
 
-def periods_of(slices: Iterable[Slice]) -> list[Period]:
-    """Return the spans of days that some logs cover. After a month with no request, the logs may have expired."""
-    periods: list[Period] = []
-    for day in sorted({each.day for each in slices}):
-        continues = bool(periods) and (day - periods[-1][1]).days <= KEPT_DAYS
-        periods.append((periods.pop()[0] if continues else day, day))
-    return periods
-
-
-def from_day(start: date, periods: Iterable[Period], end: date = date.max) -> list[Period]:
-    """Return what is left of some periods without the days before `start` and after `end`."""
-    return [(max(first, start), min(last, end)) for first, last in periods if last >= start and first <= end]
-
-
-def whole_periods(slices: Sequence[Slice], periods: list[Period], first_end: date = date.min) -> list[Period]:
-    """Return one history's periods without the days that clean-up has thinned.
-
-    A resumed log outlives the others of its first day. So a day before the last 30 is whole only from `first_end`, on
-    which the oldest log that was kept ended. That is not always known, and a stray log can be left behind, so those
-    days must also cost at least half as much as the last 30.
-    """
-    kept_from = max(last for _, last in periods) - timedelta(KEPT_DAYS - 1)
-    periods = from_day(min(first_end, kept_from), periods)
-    older = {day for day in days_in(periods) if day < kept_from}
-    older_usd = sum(each.total_usd for each in slices if each.day in older)
-    daily_usd = sum(each.total_usd for each in slices if each.day >= kept_from) / KEPT_DAYS
-    return from_day(kept_from, periods) if older_usd < THINNED * daily_usd * len(older) else periods
-
-
-def times_a_month(people: Sequence[Person], slices: Iterable[Slice], counted: Iterable[set[date]]) -> list[float]:
-    """Return each slice's weight in a month: 30 over the days that count for its person, or 0 on any other day."""
-    days_of: dict[str, set[date]] = {}
-    for person, own in zip(people, counted, strict=True):
-        days_of |= dict.fromkeys(person.conversations, own)
-    return [DAYS_IN_MONTH / len(days) if each.day in (days := days_of[each.conversation]) else 0 for each in slices]
-
-
-class _Traces(NamedTuple):
-    """What could tell that two histories are one person's."""
-
-    own: set[str]  # ids and conversations
-    days: set[date]
-    projects: set[str]
-    folders: set[str]  # in which the work was done; a summary that has no id of its person names none
-
-    def share_own(self, other: "_Traces") -> bool:
-        return bool(self.own & other.own)
-
-    def share_work(self, other: "_Traces") -> bool:
-        if not (self.folders and other.folders):
-            return bool(self.projects & other.projects)
-        # Colleagues can work at one path. One person's histories of the same days would share a conversation.
-        return bool(self.folders & other.folders) and not self.days & other.days
-
-
-def merged(people: Iterable[Person], slices: Iterable[Slice]) -> list[Person]:
-    """Return the people, with the histories that are one person's joined.
-
-    Ids and conversations go first, so that a summary with no id gains one before its projects are asked.
-    """
-    by_conversation = defaultdict(list)
-    for each in slices:
-        by_conversation[each.conversation].append(each)
-    certain = _joined(people, by_conversation, _Traces.share_own)
-    return sorted(_joined(certain, by_conversation, _Traces.share_work), key=lambda person: person.ids)
-
-
-def _joined(
-    people: Iterable[Person], by_conversation: dict[str, list[Slice]], match: Callable[[_Traces, _Traces], bool]
-) -> list[Person]:
-    groups: list[list[tuple[Person, _Traces]]] = []
-    for person in people:
-        own = [each for conversation in person.conversations for each in by_conversation[conversation]]
-        traces = _Traces(
-            own={*person.ids, *person.conversations},
-            days=days_in(person.periods),
-            projects={each.project for each in own},
-            folders={each.folders[0] for each in own if each.folders},
-        )
-        same, others = [(person, traces)], []
-        for group in groups:
-            if any(match(traces, other) for _, other in group):
-                same += group
-            else:
-                others.append(group)
-        groups = [*others, same]
-    return [
-        Person(
-            ids=sorted({id for person, _ in group for id in person.ids}),
-            periods=sorted({period for person, _ in group for period in person.periods}),
-            conversations=sorted({conversation for person, _ in group for conversation in person.conversations}),
-        )
-        for group in groups
-    ]
+def fullness(day: list[Slice]) -> tuple[int, bool, bool, bool]:
+    """Return a key by which the fuller of two copies of a conversation's day is the greater."""
+    return sum(each.requests for each in day), bool(day[0].usage), day[0].by_context is not None, bool(day[0].session)

@@ -22,9 +22,13 @@ BASELINE, TREATMENT = 0, 1
 # The rows of an array of means, or of their totals.
 BASELINE_COST, TREATMENT_COST, BASELINE_SUCCESS, TREATMENT_SUCCESS = 0, 1, 2, 3
 
+ALPHA = 0.05  # the error rate that an experiment is allowed
 MIN_PAIRS = 5
 MIN_TASKS = 3  # each from a conversation of its own, for an interval about new tasks
 _MAX_HALF_WIDTH = 100  # on the log scale; a wider interval says nothing, and its bounds could overflow
+_BOOTSTRAP_DRAWS = 10_000
+_PERMUTATION_DRAWS = 20_000
+_BATCH = 250  # draws held in memory at once
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class Sample:
 
     def by_task(self, values: Array) -> Array:
         """Return the sum of each row's values for each task."""
-        return sums_by(self.task, values)
+        return _sums_by(self.task, values)
 
     @cached_property
     def pairs(self) -> int:
@@ -145,7 +149,7 @@ class Sample:
     @cached_property
     def totals(self) -> Array:
         """Those means, summed for each conversation."""
-        return sums_by(self.conversation, self.means)
+        return _sums_by(self.conversation, self.means)
 
     @property
     def mean_costs(self) -> Array:
@@ -163,14 +167,14 @@ class Sample:
         ran = np.vstack([self.ran, self.ran])
         runs = np.vstack([self.runs, self.runs])[:, self.task]
         by_column = ran * (self.means[:, self.task] - np.vstack([self.cost, self.ok])) / np.maximum(runs - 1, 1)
-        return sums_by(self.repetition, by_column)
+        return _sums_by(self.repetition, by_column)
 
     @cached_property
     def new_tasks(self) -> LogRatio:
         """The ratio as it would be on new tasks like these, which is what a team decides about."""
-        variance = jackknife_variance(without_each(self.totals))
+        variance = _jackknife_variance(without_each(self.totals))
         with np.errstate(all="ignore"):
-            return checked(float(_log_ratio(self.means.sum(axis=1))), variance, self.df)
+            return _checked(float(_log_ratio(self.means.sum(axis=1))), variance, self.df)
 
     @cached_property
     def these_tasks(self) -> LogRatio:
@@ -192,18 +196,9 @@ class Sample:
         return np.bincount(self.repeated, centred**2) * (reps - 1) / reps
 
 
-def linked(tasks: int, task: Array, label: Array) -> Array:
-    """Return a conversation's number for each of so many tasks. Those that share any `label` get the same."""
-    if not len(task):
-        return np.arange(tasks)
-    nodes = tasks + label.max() + 1
-    links = scipy.sparse.coo_array((np.ones(len(task)), (task, tasks + label)), shape=(nodes, nodes))
-    return scipy.sparse.csgraph.connected_components(links, directed=False)[1][:tasks].astype(int)
-
-
-def sums_by(labels: Array, rows: Array) -> Array:
-    """Return each row summed by its columns' labels, which are numbers from 0."""
-    return np.array([np.bincount(labels, row) for row in rows])
+def alpha_per_treatment(treatments: int) -> float:
+    """Return the two-sided level for each of this many treatments, which share the error rate equally."""
+    return ALPHA / max(treatments, 1)
 
 
 def ratios(sample: Sample, group: Array) -> list[LogRatio]:
@@ -212,7 +207,7 @@ def ratios(sample: Sample, group: Array) -> list[LogRatio]:
     The jackknife drops one repetition of a conversation, or a lone one as a whole. Mostly lone ones give no variance.
     """
     with np.errstate(all="ignore"):
-        totals = sums_by(group, sample.totals)
+        totals = _sums_by(group, sample.totals)
         value = _log_ratio(totals)
         own_totals = totals[:, group]  # for each conversation, those of its group
         terms = sample.spread_within(_log_ratio(own_totals[:, sample.repeated] + sample.shifts))
@@ -222,19 +217,7 @@ def ratios(sample: Sample, group: Array) -> list[LogRatio]:
         variance = np.bincount(group, terms)
         df = variance**2 / np.bincount(group, terms**2 / np.where(sample.lone, 1, np.bincount(sample.repeated) - 1))
         variance[np.bincount(group, sample.lone) > np.bincount(group) / 2] = math.nan
-    return [checked(*numbers) for numbers in zip(value.tolist(), variance.tolist(), df.tolist(), strict=True)]
-
-
-def jackknife_variance(left_out: Array) -> float:
-    """Return the variance of a statistic, given its value with each conversation left out in turn."""
-    with np.errstate(all="ignore"):
-        return float((len(left_out) - 1) * left_out.var()) if len(left_out) >= MIN_TASKS else math.nan
-
-
-def without_each(means: Array) -> Array:
-    """Return the overall log ratio with each column, a task's or a conversation's, left out in turn."""
-    with np.errstate(all="ignore"):
-        return _log_ratio(means.sum(axis=1, keepdims=True) - means)
+    return [_checked(*numbers) for numbers in zip(value.tolist(), variance.tolist(), df.tolist(), strict=True)]
 
 
 def success_delta(sample: Sample, alpha: float, on_these_tasks: bool = False) -> Interval:
@@ -258,86 +241,8 @@ def success_delta(sample: Sample, alpha: float, on_these_tasks: bool = False) ->
     return Interval(delta, max(delta - half, -1.0), min(delta + half, 1.0))
 
 
-def _success_gap(means: Array) -> Array:
-    return means[TREATMENT_SUCCESS] - means[BASELINE_SUCCESS]
-
-
-def _log_ratio(totals: Array) -> Array:
-    logs = np.log(np.where(totals < 1e-12, 0, totals))  # a sum less its only term is 0, whatever the rounding
-    return logs[TREATMENT_COST] - logs[TREATMENT_SUCCESS] - logs[BASELINE_COST] + logs[BASELINE_SUCCESS]
-
-
-def checked(value: float, variance: float, df: float) -> LogRatio:
-    """Return the ratio, with no variance if that is zero or infinite, since neither proves anything."""
-    if 1e-20 < variance < math.inf:
-        return LogRatio(value, variance, df)
-    return LogRatio(value, math.nan, 1)
-
-
-# The error rate that an experiment is allowed, and each treatment's share of it.
-
-
-ALPHA = 0.05
-
-
-def alpha_per_treatment(treatments: int) -> float:
-    """Return the two-sided level for each of this many treatments, which share the error rate equally."""
-    return ALPHA / max(treatments, 1)
-
-
-# Describe paired differences by their median. These figures never decide.
-
-
-BOOTSTRAP_DRAWS = 10_000
-PERMUTATION_DRAWS = 20_000
-_BATCH = 250  # draws held in memory at once
-
-
-@dataclass(frozen=True)
-class Paired:
-    """Treatment minus baseline, on the pairs where both runs succeeded."""
-
-    pairs: int
-    median: float | None = None
-    low: float | None = None
-    high: float | None = None
-    p: float | None = None
-
-
-def paired(differences: Array) -> Paired:
-    """Return the median, with a percentile bootstrap interval and a sign-permutation p-value, both seeded."""
-    # scipy.stats has both methods, but it gives another seeded p-value, and importing it would slow `abkit verdict`.
-    if len(differences) < MIN_PAIRS:
-        return Paired(len(differences))
-    random = np.random.default_rng(0)
-    median = float(np.median(differences))
-    low, high = _bootstrap_interval(differences, random)
-    return Paired(len(differences), median, low, high, _permutation_p(differences, median, random))
-
-
-def _bootstrap_interval(differences: Array, random: np.random.Generator) -> tuple[float, float]:
-    medians = []
-    for _ in range(BOOTSTRAP_DRAWS // _BATCH):
-        resampled = random.choice(differences, (_BATCH, len(differences)))
-        medians.append(np.median(resampled, axis=1))
-    low, high = np.quantile(medians, [ALPHA / 2, 1 - ALPHA / 2])
-    return float(low), float(high)
-
-
-def _permutation_p(differences: Array, median: float, random: np.random.Generator) -> float:
-    medians = []
-    for _ in range(PERMUTATION_DRAWS // _BATCH):
-        signs = random.choice([-1, 1], (_BATCH, len(differences)))
-        medians.append(np.median(signs * differences, axis=1))
-    as_extreme = int((np.abs(medians) >= abs(median) * (1 - 1e-9)).sum())
-    return (as_extreme + 1) / (PERMUTATION_DRAWS + 1)
-
-
-# Compare two experiments on the same tasks. Their runs are independent, and are never pooled.
-
-
 def shift(earlier: Sample, later: Sample) -> LogRatio:
-    """Return the later ratio over the earlier, for two samples of the same tasks.
+    """Return the later ratio over the earlier, for two experiments on the same tasks. Their runs are never pooled.
 
     With repetitions, the two variances on these tasks add up. Without, a jackknife drops each conversation from both.
     """
@@ -348,8 +253,8 @@ def shift(earlier: Sample, later: Sample) -> LogRatio:
     before, after = earlier.these_tasks, later.these_tasks
     if earlier.mostly_lone or later.mostly_lone:
         with np.errstate(all="ignore"):
-            variance = jackknife_variance(without_each(later.totals) - without_each(earlier.totals))
-        return checked(after.value - before.value, variance, min(earlier.df, later.df))
+            variance = _jackknife_variance(without_each(later.totals) - without_each(earlier.totals))
+        return _checked(after.value - before.value, variance, min(earlier.df, later.df))
     return after.over(before)
 
 
@@ -367,3 +272,71 @@ def baseline_cost(sample: Sample) -> Sample:
     ran = sample.ran[BASELINE]
     cost, ok, both_ran = (np.vstack([ran, rows[BASELINE]]) for rows in (sample.cost, sample.ok, sample.ran))
     return replace(sample, cost=cost, ok=ok, ran=both_ran)
+
+
+@dataclass(frozen=True)
+class Paired:
+    """Treatment minus baseline, on the pairs where both runs succeeded."""
+
+    pairs: int
+    median: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+
+
+def paired(differences: Array) -> Paired:
+    """Return the median, with a percentile bootstrap interval and a sign-permutation p-value. They never decide."""
+    # scipy.stats has both methods, but it gives another seeded p-value, and importing it would slow `abkit verdict`.
+    if len(differences) < MIN_PAIRS:
+        return Paired(len(differences))
+    random, median, batch = np.random.default_rng(0), float(np.median(differences)), (_BATCH, len(differences))
+    resampled = [np.median(random.choice(differences, batch), axis=1) for _ in range(_BOOTSTRAP_DRAWS // _BATCH)]
+    low, high = np.quantile(resampled, [ALPHA / 2, 1 - ALPHA / 2]).tolist()
+    flipped = [
+        np.median(random.choice([-1, 1], batch) * differences, axis=1) for _ in range(_PERMUTATION_DRAWS // _BATCH)
+    ]
+    as_extreme = int((np.abs(flipped) >= abs(median) * (1 - 1e-9)).sum())
+    return Paired(len(differences), median, low, high, (as_extreme + 1) / (_PERMUTATION_DRAWS + 1))
+
+
+def linked(tasks: int, task: Array, label: Array) -> Array:
+    """Return a conversation's number for each of so many tasks. Those that share any `label` get the same."""
+    if not len(task):
+        return np.arange(tasks)
+    nodes = tasks + label.max() + 1
+    links = scipy.sparse.coo_array((np.ones(len(task)), (task, tasks + label)), shape=(nodes, nodes))
+    return scipy.sparse.csgraph.connected_components(links, directed=False)[1][:tasks].astype(int)
+
+
+def without_each(means: Array) -> Array:
+    """Return the overall log ratio with each column, a task's or a conversation's, left out in turn."""
+    with np.errstate(all="ignore"):
+        return _log_ratio(means.sum(axis=1, keepdims=True) - means)
+
+
+def _jackknife_variance(left_out: Array) -> float:
+    """Return the variance of a statistic, given its value with each conversation left out in turn."""
+    with np.errstate(all="ignore"):
+        return float((len(left_out) - 1) * left_out.var()) if len(left_out) >= MIN_TASKS else math.nan
+
+
+def _sums_by(labels: Array, rows: Array) -> Array:
+    """Return each row summed by its columns' labels, which are numbers from 0."""
+    return np.array([np.bincount(labels, row) for row in rows])
+
+
+def _success_gap(means: Array) -> Array:
+    return means[TREATMENT_SUCCESS] - means[BASELINE_SUCCESS]
+
+
+def _log_ratio(totals: Array) -> Array:
+    logs = np.log(np.where(totals < 1e-12, 0, totals))  # a sum less its only term is 0, whatever the rounding
+    return logs[TREATMENT_COST] - logs[TREATMENT_SUCCESS] - logs[BASELINE_COST] + logs[BASELINE_SUCCESS]
+
+
+def _checked(value: float, variance: float, df: float) -> LogRatio:
+    """Return the ratio, with no variance if that is zero or infinite, since neither proves anything."""
+    if 1e-20 < variance < math.inf:
+        return LogRatio(value, variance, df)
+    return LogRatio(value, math.nan, 1)

@@ -66,12 +66,12 @@ def schedule(plan: Plan) -> list[Look]:
     if plan.extensions:
         return [Look(end, extension_level(plan))]
     earlier = [pairs for pairs in plan.looks if pairs < end]
-    return with_levels([*earlier, end], plan.looks[-1], _plan_alpha(plan))
+    return with_levels([*earlier, end], plan.looks[-1], alpha_per_treatment(len(plan.arms) - 1))
 
 
 def extension_level(plan: Plan) -> float:
     """Return the level for an extension, which is stricter than the plan's last look to pay for the second chance."""
-    return EXTENSION_SHARE * with_levels(plan.looks, plan.looks[-1], _plan_alpha(plan))[-1].alpha
+    return EXTENSION_SHARE * with_levels(plan.looks, plan.looks[-1], alpha_per_treatment(len(plan.arms) - 1))[-1].alpha
 
 
 def stopping_look(
@@ -97,13 +97,6 @@ def is_settled_on_these_tasks(sample: Sample, decision: Decision, alpha: float) 
     return (cost.below(1 + decision.max_cost_rise) and holds) or cost.above(1 - decision.min_saving)
 
 
-def _distance(log_ratio: float, decision: Decision) -> float:
-    """Return how far an estimate is past the threshold of the verdict that it points to."""
-    past_leave_off = log_ratio - math.log1p(-decision.min_saving)
-    past_keep = math.log1p(decision.max_cost_rise) - log_ratio if log_ratio < 0 else 0
-    return max(past_leave_off, past_keep)
-
-
 def with_levels(looks: Sequence[int], planned_pairs: int, alpha: float = ALPHA) -> list[Look]:
     """Return looks after these numbers of pairs, so strict that all of them together err at the rate `alpha`.
 
@@ -113,16 +106,14 @@ def with_levels(looks: Sequence[int], planned_pairs: int, alpha: float = ALPHA) 
     return [Look(*look) for look in zip(looks, levels, strict=True)]
 
 
-def _plan_alpha(plan: Plan) -> float:
-    return alpha_per_treatment(len(plan.arms) - 1)
-
-
 def _is_futile(interim: Interim, decision: Decision, share_done: float) -> bool:
     """Return whether, from half-way on, the estimate lies within one final standard error of deciding nothing."""
     if interim.ruling.reason != "too_wide" or share_done < FUTILE_FROM:
         return False
     ratio = interim.sample.new_tasks
-    return _distance(ratio.value, decision) < math.sqrt(ratio.variance * share_done)
+    past_leave_off = ratio.value - math.log1p(-decision.min_saving)
+    past_keep = math.log1p(decision.max_cost_rise) - ratio.value if ratio.value < 0 else 0
+    return max(past_leave_off, past_keep) < math.sqrt(ratio.variance * share_done)
 
 
 @cache

@@ -10,7 +10,7 @@ from abkit.analysis.cost_split import Account, PricedRequest
 from abkit.analysis.source import read_source
 from abkit.analysis.verdict import compare_all
 from abkit.experiment.table import tidy
-from abkit.screen.bill import part_tested, plan_with_bill, read_bill, with_bill
+from abkit.screen.bill import part_tested, read_bill, with_bill
 from tests import support
 from tests.logs import bash_session, reply, says, write_log
 from tests.support import EXAMPLE, made_up_runs
@@ -101,7 +101,7 @@ def test_a_plan_values_the_tested_part_and_says_how_many_prompts_would_match(pro
     runs = tidy(made_up_runs().assign(context=60_000, cache_read=200_000, turns=4))
 
     def basis(conversations):
-        return plan_with_bill(forecast, runs, {}, conversations, read_bill(long_history, 100)).basis
+        return read_bill(long_history, 100).beside(forecast, runs, {}, conversations).basis
 
     assert "20% of $25.00 a month is $5.00" in basis("abc")
     assert "`abkit tasks mine --prompts 6 --limit 72`" in basis("abc")
@@ -132,7 +132,7 @@ def test_a_plan_sets_each_tasks_mix_beside_the_teams_and_warns_where_they_differ
         run = Account(sum(parts.values()))
         run.parts |= parts
         rows = tidy(pd.DataFrame([{"task": "add", "rep": 1, "cond": "A", "cost_usd": run.total, "ok": 1}]))
-        return plan_with_bill(forecast, rows, {("add", 1, "A"): run}, ["add"], read_bill(history, 500))
+        return read_bill(history, 500).beside(forecast, rows, {("add", 1, "A"): run}, ["add"])
 
     alike, no_bash, all_bash = beside(prompt=8, bash=2), beside(prompt=9.9, bash=0.1), beside(prompt=2, bash=8)
     assert alike.warnings == forecast.warnings and [mix.name for mix in alike.mixes][2:] == ["add"]

@@ -110,3 +110,25 @@ def test_a_question_mark_shows_a_tables_own_help(results, table, tmp_path):
     assert getattr(results, table) is getattr(results, table)
     shell = InteractiveShell(user_ns={"results": results}, ipython_dir=str(tmp_path), user_module=ModuleType("user"))
     assert shell.object_inspect(f"results.{table}")["docstring"].startswith("One row for each")
+
+
+@pytest.fixture(scope="module")
+def compared():
+    return abkit.compare(made_up_runs(0.5))
+
+
+def test_a_comparison_draws_itself(compared):
+    assert "<h1>Keep</h1>" in compared._repr_html_()
+
+
+def test_a_comparison_shows_the_keys_of_its_json_and_its_tables_and_nothing_else(compared):
+    public = {name for name in dir(compared) if not name.startswith("_")}
+    tables = set("overall by_arm by_task by_date by_pair runs effort cost_split backfires break_even".split())
+    assert public == {*compared.to_dict(), "dates", "to_dict", "by_task_of"} | tables
+    assert (compared.format, compared.dates) == (compared.to_dict()["format"], [])
+
+
+def test_a_task_that_does_worse_is_in_the_table_and_never_in_the_advice():
+    compared = abkit.compare(made_up_runs([0.5] * 7 + [1.3], noise=0.002))
+    assert compared.by_task.query("low > 1")["task"].tolist() == ["t7"]
+    assert "t7" not in repr(compared)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import abkit
-from abkit.analysis.evidence import Evidence
+from abkit.analysis.evidence import Evidence, order_effect
 from abkit.analysis.verdict import ruling_on
 from abkit.experiment.config import Decision
 from abkit.experiment.table import tidy
@@ -176,3 +176,9 @@ def test_runs_that_a_proxy_broke_are_in_doubt_only_if_the_api_failed_the_baselin
     runs = marked(runs, "B", flags="proxy_crashed")
     assert abkit.compare(runs).reason == "success_drops"
     assert abkit.compare(runs.assign(void_usd=pd.Series({0: 0.1}))).reason == "lost_runs"
+
+
+def test_the_order_effect_is_told_apart_from_the_tools():
+    runs = made_up_runs(0.5, noise=0).assign(position=lambda r: 1 + ((r.rep % 2 == 1) == (r.cond == "B")))
+    runs.loc[runs.position == 2, "cost_usd"] *= 0.9
+    assert order_effect(tidy(runs), ("A", "B")) == pytest.approx(0.9)

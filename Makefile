@@ -83,5 +83,5 @@ scratch/tools/.ready: | .uv/bin/uv
 	$(PYTHON) -m venv --clear --without-pip .venv-lowest
 	$(UV_INSTALL) --python .venv-lowest --resolution lowest-direct --editable ".[cluster]"
 	$(UV_INSTALL) --python .venv-lowest --constraints constraints.txt --no-deps claude-agent-sdk
-	$(UV_INSTALL) --python .venv-lowest cryptography playwright pytest pytest-xdist uv
+	$(UV_INSTALL) --python .venv-lowest cryptography playwright pytest pytest-timeout pytest-xdist uv
 	@touch $@

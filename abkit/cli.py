@@ -15,11 +15,6 @@ import click
 from abkit.errors import AbkitError, require_unix
 from abkit.progress import Spend
 
-PRESETS = (
-    *("rtk", "caveman", "rules", "placebo"),
-    *("terse_prose", "read_reducer", "smaller_prompt", "lower_effort", "cheaper_model"),
-    *("shorter_context", "fresh_conversation"),
-)
 _ON_ANY_SYSTEM = ("screen", "verdict", "report", "parse", "notebook")
 PATH = click.Path(path_type=Path)
 experiment_argument = click.argument("experiment", type=PATH)
@@ -46,6 +41,16 @@ def bill_options(command: Callable[..., None]) -> Callable[..., None]:
     history = click.option("--history", multiple=True, type=click.Path(), help="The team's logs, or a summary of them.")
     monthly_usd = click.option("--monthly-usd", type=float, help="What the team spends in a month [the history's].")
     return history(monthly_usd(command))
+
+
+class _PresetOption(click.Option):
+    """An option whose help lists the presets, which are imported only for that."""
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        from abkit.kit.presets import PRESETS
+
+        self.help = f"Add an arm, or one with several as A+B: {', '.join(PRESETS)}."
+        return super().get_help_record(ctx)
 
 
 def ask() -> bool:
@@ -93,9 +98,9 @@ def parse(files: tuple[str, ...]) -> None:
 
 
 def _transcript_summary(file: str) -> dict[str, Any]:
-    from abkit.claude import stream as transcript
+    from abkit.claude import stream
 
-    run = transcript.parse(Path(file), totals_only=True)
+    run = stream.parse(Path(file), totals_only=True)
     has_known_events = run.turns or run.model or run.cost_usd is not None
     if (run.broken_lines or run.unknown_events) and not has_known_events:
         raise AbkitError(f"{file}: no event of Claude Code's in it. Record one with --output-format stream-json.")
@@ -252,19 +257,13 @@ def collect(experiment: Path, yes: bool, **where: Any) -> None:
 
 @abkit.command()
 @click.argument("folder", metavar="[DIR]", default="ab", type=PATH)
-@click.option(
-    "--tool",
-    "tools",
-    multiple=True,
-    metavar="NAME",
-    help=f"Add an arm, or one with several as A+B: {', '.join(PRESETS)}.",
-)
+@click.option("--tool", "tools", multiple=True, metavar="NAME", cls=_PresetOption)
 @click.option("--install", "installers", multiple=True, metavar="COMMAND", help="Add an arm that this command sets up.")
 @click.option("--model", help="The baseline's model: the one that your team uses today.")
 @click.option("--ci", is_flag=True, help="Also write a GitHub Actions workflow that keeps the answer up to date.")
 def init(folder: Path, tools: tuple[str, ...], installers: tuple[str, ...], model: str | None, ci: bool) -> None:
     """Lay the kit in a folder of your repository [ab]."""
-    from abkit.kit import init as init
+    from abkit.kit import init
 
     init.init(folder, list(dict.fromkeys(tools)), installers, ci, model)
 
@@ -293,7 +292,7 @@ def followup(experiment: Path, treatment: str | None) -> None:
 @click.option("--treatment", help="The arm to roll out, if several were kept.")
 def rollout(experiment: Path, treatment: str | None) -> None:
     """Print the patch that gives everyone a treatment that was kept."""
-    from abkit.kit import rollout as rollout
+    from abkit.kit import rollout
 
     rollout.rollout(experiment, treatment)
 
@@ -312,7 +311,7 @@ def tasks() -> None:
 @click.option("--jobs", type=int, help="Commits to try side by side [one for each core up to 4, or 1 with `reset`].")
 def mine(repo: Path, verify: str | None, out: Path | None, limit: int, prompts: int, jobs: int | None) -> None:
     """Draft tasks from commits that change code and tests together."""
-    from abkit.mining import mine as mine
+    from abkit.mining import mine
 
     mine.mine(repo, verify, out, limit, jobs, prompts)
 

@@ -27,9 +27,6 @@ class Stale(AbkitError):
     exit_code = 4
 
 
-# Say what cannot be done on Windows.
-
-
 def require_unix(what: str) -> None:
     """Refuse work that needs the process groups and file locks of Linux or macOS."""
     if not hasattr(signal, "SIGHUP"):

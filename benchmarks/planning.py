@@ -7,7 +7,7 @@ from abkit.analysis.power import right_chance
 from abkit.analysis.sizing import noise_of
 from abkit.experiment.config import Decision
 from abkit.experiment.table import tidy
-from abkit.harness.pilot import SAMPLE
+from abkit.harness.planning import SAMPLE
 from abkit.stats.estimate import BASELINE
 from abkit.stats.forecast import chances
 from abkit.stats.verdict_rule import rule

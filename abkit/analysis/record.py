@@ -1,7 +1,7 @@
-"""Find an experiment's graded runs in its ledger, and check results.csv against them.
+"""Make each run's row, find an experiment's graded runs in its ledger, and check results.csv against them.
 
-The ledger is the record, and results.csv a copy of it that people open and save. The first release kept no rows in the
-ledger. For its runs the ledger gives the cost, the verify log gives the grade, and the transcript gives the rest.
+The ledger is the record, and results.csv a copy of it that people open and save. Where an entry in the ledger has no
+row, it gives the cost, the verify log gives the grade, and the transcript gives the rest.
 """
 
 import contextlib
@@ -24,8 +24,6 @@ from abkit.experiment.config import read_experiment
 from abkit.experiment.frozen_plan import HOOK_ACTS, Plan, PlannedArm
 from abkit.experiment.ledger import RUN, VERIFY_LOG, Attempt, Grade, Key, key_of, read_grade, results_folder, void_costs
 from abkit.experiment.table import Row
-
-# Make a run's row in results.csv from its transcript and its entry in the ledger.
 
 
 def observed(run: Transcript) -> Row:

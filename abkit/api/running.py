@@ -1,4 +1,4 @@
-"""`abkit.plan`: the price of an answer, which draws itself."""
+"""`abkit.plan`, `abkit.collect` and `abkit.review`: price an experiment, run it, and judge its work blind."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -73,9 +73,6 @@ def plan(
     return PlanResult(**vars(found))
 
 
-# `abkit.collect`: run an experiment.
-
-
 def collect(
     experiment: str | Path,
     *,
@@ -110,9 +107,6 @@ def collect(
         from abkit.cluster.dispatch import collect_on_cluster
 
         collect_on_cluster(experiment, spend, cluster, insecure)
-
-
-# `abkit.review`: judge the quality of the work, blind.
 
 
 def review(experiment: str | Path, treatment: str | None = None, *, pairs: int = 10, seed: int = 0) -> "Widget":

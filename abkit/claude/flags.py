@@ -1,4 +1,7 @@
-"""Build the flags of one run of Claude Code."""
+"""Build the flags of one run of Claude Code.
+
+A run may load the project's or an installer's configuration, but nothing that would undo the experiment.
+"""
 
 import json
 import re
@@ -15,12 +18,10 @@ from abkit.errors import AbkitError
 from abkit.experiment.config import Experiment
 from abkit.experiment.schema import read_json
 
-# Let a run load the project's or an installer's configuration, but nothing that would undo the experiment.
-
-
 SERVER_WAIT_S = 90  # left to itself, Claude Code goes on without an MCP server that takes a few seconds to start
 _EFFORT = "CLAUDE_CODE_EFFORT_LEVEL"  # it beats --effort
 _INSTRUCTIONS_ABOVE = (*discovery.INSTRUCTIONS, ".claude/*.md", ".claude/rules/**")
+API_WAIT_S = 600
 
 
 @dataclass(frozen=True)
@@ -51,64 +52,6 @@ class Sources:
         if self.loaded or setup.mcp_servers:
             variables |= dict.fromkeys(["MCP_TIMEOUT", "CLAUDE_CODE_MCP_STARTUP_WAIT_MS"], str(1000 * SERVER_WAIT_S))
         return variables
-
-
-def overruled(sources: Sources, experiment: Experiment, arm: str) -> list[str]:
-    """Return the variables in the sources' settings that give way: to who pays, and to what the experiment sets."""
-    config = experiment.config
-    fixed = {_EFFORT, *environment.pinned(experiment), *config.agent.env, *config.arms[arm].env}
-    names = [name for source in sources.loaded for name in source.env if environment.is_access(name)]
-    if sources.project:
-        names += [name for name in sources.project.env if name in fixed]
-    return list(dict.fromkeys(names))
-
-
-def guarded(
-    setup: Setup, sources: Sources, experiment: Experiment, arm: str, workspace: Path, env: Mapping[str, str]
-) -> Setup:
-    """Return the arm's set-up with the settings that hold the sources in bounds. `env` is the run's variables."""
-    if not sources.loaded:
-        return setup
-    settings: dict[str, Any] = dict(setup.settings or {})
-    values = {_EFFORT: experiment.effort_of(arm), **env}
-    settings["env"] = {name: values.get(name, "") for name in overruled(sources, experiment, arm)}
-    settings["env"] |= (setup.settings or {}).get("env", {})
-    if any("apiKeyHelper" in each for source in sources.loaded for each in source.settings):
-        settings.setdefault("apiKeyHelper", "")
-
-    # Claude Code also reads the instructions and the MCP servers of every parent folder.
-    parents = [re.sub(r"[][*?{}()!+@]", r"\\\g<0>", str(parent).rstrip("/")) for parent in workspace.parents]
-    own_servers = sources.project.servers if sources.project else {}
-    kept_out = {
-        "claudeMdExcludes": [f"{parent}/{name}" for parent in parents for name in _INSTRUCTIONS_ABOVE],
-        "disabledMcpjsonServers": [name for name in discovery.servers_above(workspace) if name not in own_servers],
-    }
-    for key, names in kept_out.items():
-        given = settings.get(key, [])
-        settings[key] = given + names if isinstance(given, list) else given
-    return replace(setup, settings=settings)
-
-
-API_WAIT_S = 600
-
-
-def deny_rules(projects: list[Path]) -> list[str]:
-    """Return the projects' permissions.deny, which `--setting-sources ""` drops along with their hooks."""
-    rules: list[str] = []
-    for project in projects:
-        for name in ("settings.json", "settings.local.json"):
-            file = project / ".claude" / name
-            if file.is_file():
-                rules += _deny_rules_in(file)
-    return list(dict.fromkeys(rules))
-
-
-def _deny_rules_in(file: Path) -> list[str]:
-    permissions = read_json(file).get("permissions") or {}
-    rules = (permissions.get("deny") or []) if isinstance(permissions, dict) else None
-    if not isinstance(rules, list):
-        raise AbkitError(f"{file}: permissions must be an object, and its deny a list of rules. Correct it.")
-    return [str(rule) for rule in rules]
 
 
 def arguments(
@@ -171,6 +114,61 @@ def session_flags(resumed: Path | None, kept_id: str | None) -> list[str]:
     if resumed:
         return ["--resume", str(resumed)]
     return ["--session-id", kept_id] if kept_id else ["--no-session-persistence"]
+
+
+def guarded(
+    setup: Setup, sources: Sources, experiment: Experiment, arm: str, workspace: Path, env: Mapping[str, str]
+) -> Setup:
+    """Return the arm's set-up with the settings that hold the sources in bounds. `env` is the run's variables."""
+    if not sources.loaded:
+        return setup
+    settings: dict[str, Any] = dict(setup.settings or {})
+    values = {_EFFORT: experiment.effort_of(arm), **env}
+    settings["env"] = {name: values.get(name, "") for name in overruled(sources, experiment, arm)}
+    settings["env"] |= (setup.settings or {}).get("env", {})
+    if any("apiKeyHelper" in each for source in sources.loaded for each in source.settings):
+        settings.setdefault("apiKeyHelper", "")
+
+    # Claude Code also reads the instructions and the MCP servers of every parent folder.
+    parents = [re.sub(r"[][*?{}()!+@]", r"\\\g<0>", str(parent).rstrip("/")) for parent in workspace.parents]
+    own_servers = sources.project.servers if sources.project else {}
+    kept_out = {
+        "claudeMdExcludes": [f"{parent}/{name}" for parent in parents for name in _INSTRUCTIONS_ABOVE],
+        "disabledMcpjsonServers": [name for name in discovery.servers_above(workspace) if name not in own_servers],
+    }
+    for key, names in kept_out.items():
+        given = settings.get(key, [])
+        settings[key] = given + names if isinstance(given, list) else given
+    return replace(setup, settings=settings)
+
+
+def overruled(sources: Sources, experiment: Experiment, arm: str) -> list[str]:
+    """Return the variables in the sources' settings that give way: to who pays, and to what the experiment sets."""
+    config = experiment.config
+    fixed = {_EFFORT, *environment.pinned(experiment), *config.agent.env, *config.arms[arm].env}
+    names = [name for source in sources.loaded for name in source.env if environment.is_access(name)]
+    if sources.project:
+        names += [name for name in sources.project.env if name in fixed]
+    return list(dict.fromkeys(names))
+
+
+def deny_rules(projects: list[Path]) -> list[str]:
+    """Return the projects' permissions.deny, which `--setting-sources ""` drops along with their hooks."""
+    rules: list[str] = []
+    for project in projects:
+        for name in ("settings.json", "settings.local.json"):
+            file = project / ".claude" / name
+            if file.is_file():
+                rules += _deny_rules_in(file)
+    return list(dict.fromkeys(rules))
+
+
+def _deny_rules_in(file: Path) -> list[str]:
+    permissions = read_json(file).get("permissions") or {}
+    rules = (permissions.get("deny") or []) if isinstance(permissions, dict) else None
+    if not isinstance(rules, list):
+        raise AbkitError(f"{file}: permissions must be an object, and its deny a list of rules. Correct it.")
+    return [str(rule) for rule in rules]
 
 
 def patience(env: Mapping[str, str]) -> dict[str, str]:

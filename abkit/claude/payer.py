@@ -12,8 +12,6 @@ from abkit.claude import environment
 from abkit.errors import AbkitError
 from abkit.experiment.config import Experiment
 
-# Ask Claude Code how it is logged in.
-
 
 class Login(Enum):
     """The ways in which Claude Code can be logged in."""
@@ -35,19 +33,6 @@ _METHODS = {
 }
 
 
-def login_kind(cli: list[str], env: dict[str, str]) -> Login:
-    """Ask the CLI how it is logged in, which costs nothing. `env` must hold no key or token."""
-    if "CLAUDE_CONFIG_DIR" in os.environ:
-        env = env | {"CLAUDE_CONFIG_DIR": str(environment.login_folder().absolute())}
-    # A CLI too old for this command refuses --json, and so cannot take the words for a prompt.
-    command = [*cli, "--setting-sources", "", "auth", "status", "--json"]
-    try:
-        done = subprocess.run(command, env=env, input=b"", capture_output=True, timeout=60, start_new_session=True)
-        return _METHODS[json.loads(done.stdout)["authMethod"]]
-    except (OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
-        return Login.UNKNOWN
-
-
 _ACCOUNTS = {
     Login.SUBSCRIPTION: "the subscription that Claude Code is logged in to",
     Login.CONSOLE: "the Console account that Claude Code is logged in to",
@@ -56,6 +41,8 @@ _ACCOUNTS = {
     Login.ABSENT: "the account that Claude Code logs in to",
     Login.UNKNOWN: "the account that Claude Code is logged in to",
 }
+
+
 _BILLED = (Login.CONSOLE, Login.PROFILE, Login.PROVIDER)
 
 
@@ -101,6 +88,19 @@ def find_payer(experiment: Experiment, env: Mapping[str, str], ask_login: Callab
             'Log in with a subscription (`claude auth login`), or set agent.auth = "auto".'
         )
     return Payer(_ACCOUNTS[login], host, notional=login is Login.SUBSCRIPTION, login=login)
+
+
+def login_kind(cli: list[str], env: dict[str, str]) -> Login:
+    """Ask the CLI how it is logged in, which costs nothing. `env` must hold no key or token."""
+    if "CLAUDE_CONFIG_DIR" in os.environ:
+        env = env | {"CLAUDE_CONFIG_DIR": str(environment.login_folder().absolute())}
+    # A CLI too old for this command refuses --json, and so cannot take the words for a prompt.
+    command = [*cli, "--setting-sources", "", "auth", "status", "--json"]
+    try:
+        done = subprocess.run(command, env=env, input=b"", capture_output=True, timeout=60, start_new_session=True)
+        return _METHODS[json.loads(done.stdout)["authMethod"]]
+    except (OSError, subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
+        return Login.UNKNOWN
 
 
 def _provider_or_key(env: Mapping[str, str], host: str) -> Payer | None:

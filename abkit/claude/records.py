@@ -1,4 +1,4 @@
-"""What a transcript holds: the run, its requests and their tool calls."""
+"""What a transcript holds: the run, its requests, their tool calls and its hooks, and how it ended."""
 
 import json
 import re
@@ -10,10 +10,6 @@ from typing import Any, NamedTuple
 from abkit.claude.prices import Price
 
 Event = dict[str, Any]
-
-# Tell from a run's result line how it ended, and so whether it counts.
-
-
 _LIMIT_TEXT = re.compile(
     r"prompt is too long|usage policy|content filter|output token maximum|context (window|limit)", re.I
 )
@@ -24,6 +20,14 @@ _USAGE_LIMIT_TEXT = re.compile(
     r"(?<!not your )usage limit|hit your (?!rate)[\w -]*limit|(hour|weekly) limit reached|out of (extra )?usage", re.I
 )
 _SUBAGENT_FAILURE = re.compile(r"terminated early due to an API error.*\(error type (\w+)(?:, HTTP (\d+))?", re.S)
+PROJECT_MARK = "[project hook]"  # abkit has each of the project's own hooks write this to standard error
+_EVENTS_THAT_TAKE_PLAIN_TEXT = ("SessionStart", "UserPromptSubmit")
+CHARS_PER_TOKEN = 4
+SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
+_LEAST_USUAL_PROMPT = 3000  # tokens; with three tools it is about 4,000, and under --bare about 1,000
+LAST_EVENT = "result"
+WORKING_EVENT = "assistant"
+SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
 
 
 class Outcome(StrEnum):
@@ -33,136 +37,6 @@ class Outcome(StrEnum):
     LIMIT = "limit"  # of turns, budget or context, or a refusal: the run counts
     INTERRUPTED = "interrupted"
     INFRASTRUCTURE = "infrastructure"  # the API failed, so the run is void
-
-
-def answer_of(result: Event) -> str:
-    """Return the last thing that the agent said, or the CLI's error."""
-    return str(result.get("result") or "")
-
-
-def reports_error(result: Event) -> bool:
-    """Return whether a result line reports an error. Its flag and its subtype can disagree, so either counts."""
-    return bool(result.get("is_error")) or str(result.get("subtype")).startswith("error")
-
-
-def outcome_of(result: Event, api_error: str) -> Outcome:
-    """Return how the run ended. `api_error` is the error on the main agent's last message, if it has one."""
-    subtype = str(result.get("subtype"))
-    if subtype.startswith("error_max") or result.get("stop_reason") == "refusal":
-        return Outcome.LIMIT
-    if not reports_error(result):
-        return Outcome.COMPLETED
-    if subtype == "error_during_execution":
-        return Outcome.INTERRUPTED
-    context_is_full = result.get("terminal_reason") in ("prompt_too_long", "blocking_limit")
-    was_refused = api_error == "invalid_request" and not result.get("api_error_status")
-    if context_is_full or was_refused or api_error == "max_output_tokens" or _LIMIT_TEXT.search(answer_of(result)):
-        return Outcome.LIMIT
-    return Outcome.INFRASTRUCTURE
-
-
-def met_outage(compaction: Event) -> bool:
-    """Return whether a /compact failed for a reason that is not its own request. The CLI calls any end a success."""
-    return bool(re.search(r"API Error: (?!400|413|422)", answer_of(compaction)))
-
-
-def subagent_failure(notification: Event) -> tuple[Event, str] | None:
-    """Return the API's error that ended a sub-agent, as a result line with the error's name, if one did."""
-    said = str(notification.get("summary"))
-    if not (found := _SUBAGENT_FAILURE.search(said)):
-        return None
-    result = {"is_error": True, "result": said, "api_error_status": int(found[2] or 0)}
-    return (result, found[1]) if outcome_of(result, found[1]) is Outcome.INFRASTRUCTURE else None
-
-
-def cause_of(result: Event, api_error: str, resets_at: float | None) -> str:
-    """Return the cause of an infrastructure failure: a limit of the account, or the CLI's own name for the error."""
-    if _SPEND_CAP_TEXT.search(answer_of(result)):
-        return "spend_cap"
-    if resets_at or _USAGE_LIMIT_TEXT.search(answer_of(result)):
-        return "usage_limit"
-    if result.get("api_error_status") == 402:
-        return "billing_error"
-    return api_error or "unknown"
-
-
-# Read what a hook answered, as Claude Code reads it: an answer in any other shape is silently ignored.
-
-
-PROJECT_MARK = "[project hook]"  # abkit has each of the project's own hooks write this to standard error
-_EVENTS_THAT_TAKE_PLAIN_TEXT = ("SessionStart", "UserPromptSubmit")
-
-
-@dataclass(slots=True, eq=False)
-class Hook:
-    """One hook's response, and what it asked Claude Code to do."""
-
-    event: str
-    outcome: str
-    exit_code: int | None
-    stdout: str
-    stderr: str
-    context: str = ""  # text for the model
-    blocks: bool = False
-    rewrites_input: bool = False
-    new_output: Any = None
-    was_applied: bool = False  # a tool's result shows the rewrite or the new output
-
-    def __post_init__(self) -> None:
-        if self.outcome != "success":
-            return
-        try:
-            answer = json.loads(self.stdout)
-        except (ValueError, RecursionError):
-            answer = None
-        if isinstance(answer, dict):
-            self._read(answer)
-        elif self.event in _EVENTS_THAT_TAKE_PLAIN_TEXT:
-            self.context = self.stdout.strip()
-
-    def _read(self, answer: dict[str, Any]) -> None:
-        specific = answer.get("hookSpecificOutput")
-        if not isinstance(specific, dict):
-            specific = {}
-        self.context = str(specific.get("additionalContext") or "").strip()
-        self.blocks = answer.get("decision") == "block" or specific.get("permissionDecision") == "deny"
-        self.rewrites_input = "updatedInput" in specific
-        self.new_output = specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput"))
-
-    @property
-    def is_the_projects(self) -> bool:
-        """Whether it is one of the team's own hooks, which every arm has."""
-        return self.stderr.startswith(PROJECT_MARK)
-
-    @property
-    def acted(self) -> bool:
-        """Whether it changed what ran, or what the model received."""
-        return self.was_applied or self.blocks or bool(self.context)
-
-    def supplied(self, text: str, structured: Any) -> bool:
-        """Return whether a tool's result, given as its text and in the tool's own form, is this hook's new output."""
-        output = self.new_output
-        if isinstance(output, dict) and isinstance(structured, dict):
-            common = output.keys() & structured.keys()
-            return bool(common) and all(output[key] == structured[key] for key in common)
-        if isinstance(output, dict):  # a sub-agent's results come as text alone
-            output = output.get("stdout", output.get("content"))
-        return output is not None and text_of(output).strip() == text.strip()
-
-
-def text_of(content: Any) -> str:
-    """Return the text of a tool's result, which is a string or a list of blocks."""
-    if isinstance(content, list):
-        return "\n".join(str(block.get("text", "")) for block in content if isinstance(block, dict))
-    return content if isinstance(content, str) else ""
-
-
-CHARS_PER_TOKEN = 4
-SUMMARY = ("cost_usd", "input", "output", "cache_read", "cache_create", "turns", "tools", "duration_ms", "is_error")
-_LEAST_USUAL_PROMPT = 3000  # tokens; with three tools it is about 4,000, and under --bare about 1,000
-LAST_EVENT = "result"
-WORKING_EVENT = "assistant"
-SCRIPTED_ID = "msg_standin_"  # starts every message id of the stand-in, so a scripted run can never pass for a real one
 
 
 @dataclass(slots=True)
@@ -236,6 +110,63 @@ class Request:
         return self.input_cost(price) + self.least_output * price.output / 1e6
 
 
+@dataclass(slots=True, eq=False)
+class Hook:
+    """One hook's response, and what it asked Claude Code to do. That silently ignores an answer of any other shape."""
+
+    event: str
+    outcome: str
+    exit_code: int | None
+    stdout: str
+    stderr: str
+    context: str = ""  # text for the model
+    blocks: bool = False
+    rewrites_input: bool = False
+    new_output: Any = None
+    was_applied: bool = False  # a tool's result shows the rewrite or the new output
+
+    def __post_init__(self) -> None:
+        if self.outcome != "success":
+            return
+        try:
+            answer = json.loads(self.stdout)
+        except (ValueError, RecursionError):
+            answer = None
+        if isinstance(answer, dict):
+            self._read(answer)
+        elif self.event in _EVENTS_THAT_TAKE_PLAIN_TEXT:
+            self.context = self.stdout.strip()
+
+    def _read(self, answer: dict[str, Any]) -> None:
+        specific = answer.get("hookSpecificOutput")
+        if not isinstance(specific, dict):
+            specific = {}
+        self.context = str(specific.get("additionalContext") or "").strip()
+        self.blocks = answer.get("decision") == "block" or specific.get("permissionDecision") == "deny"
+        self.rewrites_input = "updatedInput" in specific
+        self.new_output = specific.get("updatedToolOutput", specific.get("updatedMCPToolOutput"))
+
+    @property
+    def is_the_projects(self) -> bool:
+        """Whether it is one of the team's own hooks, which every arm has."""
+        return self.stderr.startswith(PROJECT_MARK)
+
+    @property
+    def acted(self) -> bool:
+        """Whether it changed what ran, or what the model received."""
+        return self.was_applied or self.blocks or bool(self.context)
+
+    def supplied(self, text: str, structured: Any) -> bool:
+        """Return whether a tool's result, given as its text and in the tool's own form, is this hook's new output."""
+        output = self.new_output
+        if isinstance(output, dict) and isinstance(structured, dict):
+            common = output.keys() & structured.keys()
+            return bool(common) and all(output[key] == structured[key] for key in common)
+        if isinstance(output, dict):  # a sub-agent's results come as text alone
+            output = output.get("stdout", output.get("content"))
+        return output is not None and text_of(output).strip() == text.strip()
+
+
 @dataclass(eq=False)  # hashed by identity, so that what is worked out from one can be cached
 class Transcript:
     """What one run cost and did."""
@@ -305,9 +236,6 @@ class Transcript:
         return totals | {"cost_estimated": self.cost_estimated, "outcome": str(self.outcome)}
 
 
-# A request in its conversation: what came before it, and what was added since.
-
-
 class PromptItem(NamedTuple):
     """Something that a team, and not Claude Code, put in the prompt."""
 
@@ -343,3 +271,61 @@ class Turn:
     thinks: bool = False  # thinking is often logged empty, and is billed all the same
     is_fast: bool = False  # it was served in fast mode, which costs more
     side_call: str = ""  # why it is outside the conversation, such as "compact"
+
+
+def answer_of(result: Event) -> str:
+    """Return the last thing that the agent said, or the CLI's error."""
+    return str(result.get("result") or "")
+
+
+def reports_error(result: Event) -> bool:
+    """Return whether a result line reports an error. Its flag and its subtype can disagree, so either counts."""
+    return bool(result.get("is_error")) or str(result.get("subtype")).startswith("error")
+
+
+def outcome_of(result: Event, api_error: str) -> Outcome:
+    """Return how the run ended. `api_error` is the error on the main agent's last message, if it has one."""
+    subtype = str(result.get("subtype"))
+    if subtype.startswith("error_max") or result.get("stop_reason") == "refusal":
+        return Outcome.LIMIT
+    if not reports_error(result):
+        return Outcome.COMPLETED
+    if subtype == "error_during_execution":
+        return Outcome.INTERRUPTED
+    context_is_full = result.get("terminal_reason") in ("prompt_too_long", "blocking_limit")
+    was_refused = api_error == "invalid_request" and not result.get("api_error_status")
+    if context_is_full or was_refused or api_error == "max_output_tokens" or _LIMIT_TEXT.search(answer_of(result)):
+        return Outcome.LIMIT
+    return Outcome.INFRASTRUCTURE
+
+
+def met_outage(compaction: Event) -> bool:
+    """Return whether a /compact failed for a reason that is not its own request. The CLI calls any end a success."""
+    return bool(re.search(r"API Error: (?!400|413|422)", answer_of(compaction)))
+
+
+def subagent_failure(notification: Event) -> tuple[Event, str] | None:
+    """Return the API's error that ended a sub-agent, as a result line with the error's name, if one did."""
+    said = str(notification.get("summary"))
+    if not (found := _SUBAGENT_FAILURE.search(said)):
+        return None
+    result = {"is_error": True, "result": said, "api_error_status": int(found[2] or 0)}
+    return (result, found[1]) if outcome_of(result, found[1]) is Outcome.INFRASTRUCTURE else None
+
+
+def cause_of(result: Event, api_error: str, resets_at: float | None) -> str:
+    """Return the cause of an infrastructure failure: a limit of the account, or the CLI's own name for the error."""
+    if _SPEND_CAP_TEXT.search(answer_of(result)):
+        return "spend_cap"
+    if resets_at or _USAGE_LIMIT_TEXT.search(answer_of(result)):
+        return "usage_limit"
+    if result.get("api_error_status") == 402:
+        return "billing_error"
+    return api_error or "unknown"
+
+
+def text_of(content: Any) -> str:
+    """Return the text of a tool's result, which is a string or a list of blocks."""
+    if isinstance(content, list):
+        return "\n".join(str(block.get("text", "")) for block in content if isinstance(block, dict))
+    return content if isinstance(content, str) else ""

@@ -1,4 +1,7 @@
-"""Serve POST /v1/messages on the loopback interface, with a function in place of the model."""
+"""Serve POST /v1/messages on the loopback interface, with a function in place of the model.
+
+It meters tokens, and keeps a prefix cache with a time to live, so that the CLI reports a cost as it would for the API.
+"""
 
 import contextlib
 import hashlib
@@ -16,108 +19,8 @@ from abkit.claude.prices import PRICES, Prices, price_of
 from abkit.claude.records import CHARS_PER_TOKEN, SCRIPTED_ID
 from abkit.experiment.config import TTL_SECONDS
 
-# Meter a request's tokens, and model the API's prefix cache with its time to live.
-
-
 LEAST_CACHEABLE = 1024  # tokens
 _FRAMING_TOKENS = 3  # what follows the last block, and so is never cached
-
-
-def tokens_in(value: Any) -> int:
-    """Return the tokens that the stand-in counts for a JSON value."""
-    return len(json.dumps(value, ensure_ascii=False)) // CHARS_PER_TOKEN
-
-
-def blocks_of(content: Any) -> list[dict[str, Any]]:
-    """Return content as a list of blocks. The API also takes it as one string."""
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}]
-    return list(content or ())
-
-
-def content_of(block: dict[str, Any]) -> dict[str, Any]:
-    """Return a block without its mark for the cache, which is no part of the prompt."""
-    return {key: value for key, value in block.items() if key != "cache_control"}
-
-
-def prompt_blocks(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Yield a request's blocks in the order in which the cache sees them."""
-    yield from body.get("tools", ())
-    for block in blocks_of(body.get("system")):
-        if not block["text"].startswith("x-anthropic-billing-header"):  # it varies, and is no part of the prompt
-            yield block
-    for message in body["messages"]:
-        yield from blocks_of(message["content"])
-
-
-class PrefixCache:
-    """The prompts' cached prefixes, each with the time at which it expires."""
-
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self.clock = clock
-        self.expires: dict[bytes, float] = {}
-
-    def meter(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Return a request's usage. It reads the longest live prefix, and writes from there to its last breakpoint."""
-        now = self.clock()
-        prefix = hashlib.sha256(body["model"].encode())
-        total = 0  # tokens so far
-        live = 0  # tokens in the longest prefix so far that has not expired
-        read = 0  # as `live`, at the last breakpoint
-        cached = 0  # tokens up to the last breakpoint
-        ttl = "5m"
-        renewed = {}
-        for block in prompt_blocks(body):
-            content = content_of(block)
-            prefix.update(json.dumps(content, sort_keys=True).encode())
-            total += tokens_in(content)
-            if self.expires.get(prefix.digest(), 0) > now:
-                live = total
-            if "cache_control" in block and total >= LEAST_CACHEABLE:
-                read, cached = live, total
-                ttl = block["cache_control"].get("ttl", "5m")
-                renewed[prefix.digest()] = now + TTL_SECONDS[ttl]
-        self.expires |= renewed
-        return _usage(uncached=total - cached + _FRAMING_TOKENS, read=read, written=cached - read, ttl=ttl)
-
-
-def _usage(uncached: int, read: int, written: int, ttl: str) -> dict[str, Any]:
-    written_by_ttl = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0}
-    written_by_ttl[f"ephemeral_{ttl}_input_tokens"] = written
-    return {
-        "input_tokens": uncached,
-        "cache_read_input_tokens": read,
-        "cache_creation_input_tokens": written,
-        "cache_creation": written_by_ttl,
-    }
-
-
-# Write a message as the server-sent events in which the API streams it.
-
-
-def stream_text(message: dict[str, Any]) -> str:
-    """Return the body of a streamed response that carries this message."""
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in _events(message))
-
-
-def _events(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    opening_usage = message["usage"] | {"output_tokens": 1}  # the API's placeholder
-    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": opening_usage}}
-    for index, block in enumerate(message["content"]):
-        if block["type"] == "text":
-            empty = block | {"text": ""}
-            delta = {"type": "text_delta", "text": block["text"]}
-        else:
-            empty = block | {"input": {}}
-            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-        yield {"type": "content_block_start", "index": index, "content_block": empty}
-        yield {"type": "content_block_delta", "index": index, "delta": delta}
-        yield {"type": "content_block_stop", "index": index}
-    usage = {"output_tokens": message["usage"]["output_tokens"]}
-    yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage}
-    yield {"type": "message_stop"}
-
-
 DUMMY_KEY = "stand-in-dummy-key"
 _POLL_S = 0.02  # how soon the server notices that it should stop
 _BYTES_BEFORE_CUT = 20
@@ -129,8 +32,8 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     529: "overloaded_error",
 }
-
 ToolCall = tuple[str, dict[str, Any]]  # the tool's name and its input
+_OF_ONE_CONNECTION = ("connection", "content-length", "transfer-encoding", "keep-alive", "host")
 
 
 class Result(NamedTuple):
@@ -150,7 +53,7 @@ class Conversation:
     @property
     def prompt(self) -> str:
         """The user's first message, without the CLI's reminders."""
-        texts = [block.get("text", "") for block in blocks_of(self.body["messages"][0]["content"])]
+        texts = [block.get("text", "") for block in _blocks_of(self.body["messages"][0]["content"])]
         return next((text for text in reversed(texts) if not text.startswith("<system-reminder>")), "").rstrip()
 
     @property
@@ -167,8 +70,8 @@ class Conversation:
     def cache_lifetimes(self) -> dict[str, str]:
         """How long the API is asked to cache the system prompt and the messages, if it is asked at all."""
         parts = {
-            "system prompt": blocks_of(self.body.get("system")),
-            "messages": [block for message in self.body["messages"] for block in blocks_of(message["content"])]
+            "system prompt": _blocks_of(self.body.get("system")),
+            "messages": [block for message in self.body["messages"] for block in _blocks_of(message["content"])]
             + [self.body],
         }
         return {
@@ -184,7 +87,7 @@ class Conversation:
         results = []
         for block in prompt_blocks(self.body):
             if block.get("type") == "tool_result":
-                text = "".join(part.get("text", "") for part in blocks_of(block.get("content")))
+                text = "".join(part.get("text", "") for part in _blocks_of(block.get("content")))
                 results.append(Result(text, failed=bool(block.get("is_error"))))
         return results
 
@@ -302,6 +205,34 @@ class StandIn(Server):
         }
 
 
+class _Api(Handler):
+    owner: StandIn
+
+    def do_POST(self) -> None:
+        """Answer one request."""
+        with contextlib.suppress(ValueError):  # the request was cut short
+            body = json.loads(self.read_body())
+            reply = self._reply_to(body)
+            time.sleep(reply.delay_s)
+            if reply.status != 200:
+                error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.text}
+                self._send(reply, "application/json", json.dumps({"type": "error", "error": error}))
+            elif body.get("stream"):
+                self._send(reply, "text/event-stream", _stream_text(self.owner.message(body, reply)))
+            else:
+                self._send(reply, "application/json", json.dumps(self.owner.message(body, reply)))
+
+    def _reply_to(self, body: dict[str, Any]) -> Reply:
+        if not self.asks_for_message:
+            return Reply("Not found", status=404)
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        return self.owner.model(Conversation(body, headers))
+
+    def _send(self, reply: Reply, content_type: str, text: str) -> None:
+        headers = {"content-type": content_type, **reply.headers}
+        self.answer(reply.status, headers, text.encode(), _BYTES_BEFORE_CUT if reply.cut else None)
+
+
 def cost_of(model: str, usage: dict[str, Any], prices: Prices = PRICES) -> float:
     """Return the dollars of one reply."""
     context = usage["input_tokens"] + usage["cache_read_input_tokens"] + usage["cache_creation_input_tokens"]
@@ -319,38 +250,96 @@ def _id() -> str:
     return uuid.uuid4().hex[:12]
 
 
-class _Api(Handler):
-    owner: StandIn
+class PrefixCache:
+    """The prompts' cached prefixes, each with the time at which it expires."""
 
-    def do_POST(self) -> None:
-        """Answer one request."""
-        with contextlib.suppress(ValueError):  # the request was cut short
-            body = json.loads(self.read_body())
-            reply = self._reply_to(body)
-            time.sleep(reply.delay_s)
-            if reply.status != 200:
-                error = {"type": _ERROR_TYPES.get(reply.status, "api_error"), "message": reply.text}
-                self._send(reply, "application/json", json.dumps({"type": "error", "error": error}))
-            elif body.get("stream"):
-                self._send(reply, "text/event-stream", stream_text(self.owner.message(body, reply)))
-            else:
-                self._send(reply, "application/json", json.dumps(self.owner.message(body, reply)))
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
+        self.expires: dict[bytes, float] = {}
 
-    def _reply_to(self, body: dict[str, Any]) -> Reply:
-        if not self.asks_for_message:
-            return Reply("Not found", status=404)
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        return self.owner.model(Conversation(body, headers))
+    def meter(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Return a request's usage. It reads the longest live prefix, and writes from there to its last breakpoint."""
+        now = self.clock()
+        prefix = hashlib.sha256(body["model"].encode())
+        total = 0  # tokens so far
+        live = 0  # tokens in the longest prefix so far that has not expired
+        read = 0  # as `live`, at the last breakpoint
+        cached = 0  # tokens up to the last breakpoint
+        ttl = "5m"
+        renewed = {}
+        for block in prompt_blocks(body):
+            content = content_of(block)
+            prefix.update(json.dumps(content, sort_keys=True).encode())
+            total += tokens_in(content)
+            if self.expires.get(prefix.digest(), 0) > now:
+                live = total
+            if "cache_control" in block and total >= LEAST_CACHEABLE:
+                read, cached = live, total
+                ttl = block["cache_control"].get("ttl", "5m")
+                renewed[prefix.digest()] = now + TTL_SECONDS[ttl]
+        self.expires |= renewed
+        return _usage(uncached=total - cached + _FRAMING_TOKENS, read=read, written=cached - read, ttl=ttl)
 
-    def _send(self, reply: Reply, content_type: str, text: str) -> None:
-        headers = {"content-type": content_type, **reply.headers}
-        self.answer(reply.status, headers, text.encode(), _BYTES_BEFORE_CUT if reply.cut else None)
+
+def _usage(uncached: int, read: int, written: int, ttl: str) -> dict[str, Any]:
+    written_by_ttl = {"ephemeral_5m_input_tokens": 0, "ephemeral_1h_input_tokens": 0}
+    written_by_ttl[f"ephemeral_{ttl}_input_tokens"] = written
+    return {
+        "input_tokens": uncached,
+        "cache_read_input_tokens": read,
+        "cache_creation_input_tokens": written,
+        "cache_creation": written_by_ttl,
+    }
 
 
-# Pass HTTP requests on to a port of the loopback interface, and keep those that ask for a message.
+def tokens_in(value: Any) -> int:
+    """Return the tokens that the stand-in counts for a JSON value."""
+    return len(json.dumps(value, ensure_ascii=False)) // CHARS_PER_TOKEN
 
 
-_OF_ONE_CONNECTION = ("connection", "content-length", "transfer-encoding", "keep-alive", "host")
+def _blocks_of(content: Any) -> list[dict[str, Any]]:
+    """Return content as a list of blocks. The API also takes it as one string."""
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return list(content or ())
+
+
+def content_of(block: dict[str, Any]) -> dict[str, Any]:
+    """Return a block without its mark for the cache, which is no part of the prompt."""
+    return {key: value for key, value in block.items() if key != "cache_control"}
+
+
+def prompt_blocks(body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield a request's blocks in the order in which the cache sees them."""
+    yield from body.get("tools", ())
+    for block in _blocks_of(body.get("system")):
+        if not block["text"].startswith("x-anthropic-billing-header"):  # it varies, and is no part of the prompt
+            yield block
+    for message in body["messages"]:
+        yield from _blocks_of(message["content"])
+
+
+def _stream_text(message: dict[str, Any]) -> str:
+    """Return the body of a streamed response that carries this message."""
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in _events(message))
+
+
+def _events(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    opening_usage = message["usage"] | {"output_tokens": 1}  # the API's placeholder
+    yield {"type": "message_start", "message": {**message, "content": [], "stop_reason": None, "usage": opening_usage}}
+    for index, block in enumerate(message["content"]):
+        if block["type"] == "text":
+            empty = block | {"text": ""}
+            delta = {"type": "text_delta", "text": block["text"]}
+        else:
+            empty = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        yield {"type": "content_block_start", "index": index, "content_block": empty}
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
+    usage = {"output_tokens": message["usage"]["output_tokens"]}
+    yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": usage}
+    yield {"type": "message_stop"}
 
 
 class Tap(Server):

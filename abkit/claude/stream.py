@@ -1,4 +1,4 @@
-"""Fold a run's events into a Transcript."""
+"""Parse a run's stream-json into a Transcript. Its events may be one on each line, an array or indented documents."""
 
 import io
 import json
@@ -31,24 +31,12 @@ from abkit.claude.records import (
 from abkit.errors import AbkitError
 from abkit.experiment.text import MB
 
-# Read the events in a transcript's file: one on each line, or else an array or indented documents.
-
-
 LINE_LIMIT = 64 * MB
-
-
 _BUFFER_BYTES = 256 * 1024
 _HEAD_BYTES = 64  # enough to tell the encoding and the layout
 _DOCUMENT_START = re.compile(r"\s*(\[\s*[{\]]|\{[ \t]*[\r\n])")  # of an array, or of an indented object
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]\x1a]*")
-
-
-def _object_with(keys: str, **nested: Any) -> Any:
-    """Return the type of a JSON object of which only these keys are decoded."""
-    return TypedDict("Event", dict.fromkeys(keys.split(), Any) | nested, total=False)  # type: ignore[operator]
-
-
-# For speed, only the keys that `fold` and `outcome` read are decoded. A key that they start to read belongs here.
+# For speed, only the keys that this module and records.py read are decoded. A new one belongs here.
 _KEYS = (
     "type subtype uuid session_id parent_tool_use_id error timestamp tool_result_meta rate_limit_info "
     "model claude_code_version tools mcp_servers plugins plugin_errors hook_event outcome exit_code stdout stderr "
@@ -56,77 +44,6 @@ _KEYS = (
     "api_error_status permission_denials skills agents slash_commands retry_delay_ms subagent_retry summary "
     "local_command"
 )
-_USAGE = _object_with("input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens cache_creation")
-_NESTED = {"usage": _USAGE, "message": _object_with("id model content", usage=_USAGE)}
-_TOTALS_DECODER = msgspec.json.Decoder(_object_with(_KEYS, **_NESTED))
-_FULL_DECODER = msgspec.json.Decoder(_object_with(f"{_KEYS} tool_use_result", **_NESTED))
-
-
-def read_events(path: Path, totals_only: bool) -> Iterator[Any]:
-    """Yield each JSON value in the file, and None for each line that is not JSON."""
-    decoder = _TOTALS_DECODER if totals_only else _FULL_DECODER
-    try:
-        with io.BufferedReader(io.FileIO(path), _BUFFER_BYTES) as file:
-            head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
-            encoding = json.detect_encoding(head)
-            if _DOCUMENT_START.match(head.decode(encoding, "ignore")):
-                yield from _values_in(_whole_text(file, encoding, path))
-            elif encoding.startswith("utf-8"):
-                yield from _values_by_line(file, decoder, path)
-            else:
-                as_utf8 = io.BytesIO(_whole_text(file, encoding, path).encode())
-                yield from _values_by_line(as_utf8, decoder, path)
-    except OSError as error:
-        raise AbkitError(f"{path}: cannot read it ({error.strerror}). Give the path of a transcript.") from None
-
-
-def _whole_text(file: BinaryIO, encoding: str, path: Path) -> str:
-    data = file.read(LINE_LIMIT + 1)
-    _check_size(data, path)
-    return data.decode(encoding, "replace")
-
-
-def _values_by_line(file: BinaryIO, decoder: "msgspec.json.Decoder[Any]", path: Path) -> Iterator[Any]:
-    while line := file.readline(LINE_LIMIT + 1):
-        try:
-            yield decoder.decode(line)
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            _check_size(line, path)
-            # Only the standard parser takes the half of a surrogate pair that Node writes when it cuts a string.
-            for piece in line.decode("utf-8-sig", "replace").split("\r"):
-                yield from _values_in(piece)
-
-
-def _values_in(text: str) -> Iterator[Any]:
-    """Yield the values in `text`. An array is read item by item, so that one that was cut off keeps its start."""
-    decoder = json.JSONDecoder()
-    start = _next_value(text, 0)
-    while start < len(text):
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError):
-            yield None
-            return
-        yield value
-        start = _next_value(text, end)
-
-
-def _next_value(text: str, start: int) -> int:
-    gap = _BETWEEN_VALUES.match(text, start)
-    return gap.end() if gap else start
-
-
-def _check_size(data: bytes, path: Path) -> None:
-    if len(data) > LINE_LIMIT:
-        raise AbkitError(
-            f"{path}: one line or document is over the limit of {LINE_LIMIT // MB} MB. "
-            "Save it as UTF-8 with one event per line (--output-format stream-json)."
-        )
-
-
-# Find the tool call that a hook changed. A hook's response names no call, so the results after it are searched.
-
-
 _MOST_PENDING = 20
 # The ways in which a filter says that it left something out, RTK's among them.
 _CUT = re.compile(
@@ -135,52 +52,6 @@ _CUT = re.compile(
     r"|\d+ truncated\)|omitted \d+ frame|(changes|output) truncated|details omitted",
     re.I,
 )
-
-
-def says_it_was_cut(result: str) -> bool:
-    """Return whether a tool's result says that a part of it was left out."""
-    return bool(_CUT.search(result))
-
-
-class PendingHooks:
-    """The latest hooks that asked for a change which no result has shown yet."""
-
-    def __init__(self) -> None:
-        self._hooks: deque[Hook] = deque(maxlen=_MOST_PENDING)
-
-    def add(self, hook: Hook) -> None:
-        """Remember a hook, if it asked to change a call's input or its output."""
-        if hook.rewrites_input or hook.new_output is not None:
-            self._hooks.append(hook)
-
-    def match_rewrite(self, call_id: str, result_metas: list[Event] | None) -> bool:
-        """Return whether a call ran with the input of a hook other than the project's, and mark it as applied."""
-        rewriting = [hook for hook in reversed(self._hooks) if hook.rewrites_input]
-        hook = next((hook for hook in rewriting if not hook.is_the_projects), None)
-        projects_hook = next((hook for hook in rewriting if hook.is_the_projects), None)
-        if result_metas is None:  # older CLIs do not say, so the hook's answer is trusted
-            is_rewritten = bool(rewriting)
-        else:
-            is_rewritten = any(meta.get("input_changed") and meta.get("id") == call_id for meta in result_metas)
-        if not is_rewritten:
-            return False
-        for applied in filter(None, (hook, projects_hook)):
-            self._mark_applied(applied)
-        return hook is not None or projects_hook is None
-
-    def match_output(self, text: str, structured: Any) -> bool:
-        """Return whether a result is the output of a hook other than the project's, and mark it as applied."""
-        for hook in reversed(self._hooks):
-            if hook.supplied(text, structured):
-                self._mark_applied(hook)
-                return not hook.is_the_projects
-        return False
-
-    def _mark_applied(self, hook: Hook) -> None:
-        self._hooks.remove(hook)
-        hook.was_applied = True
-
-
 # Each of a Transcript's counts, with its key in a result line's `modelUsage` and in its `usage`.
 _TOKEN_KEYS = {
     "input": ("inputTokens", "input_tokens"),
@@ -188,9 +59,7 @@ _TOKEN_KEYS = {
     "cache_read": ("cacheReadInputTokens", "cache_read_input_tokens"),
     "cache_create": ("cacheCreationInputTokens", "cache_creation_input_tokens"),
 }
-
 _EXTENSION_KEYS = {"skills": "skills", "agents": "agents", "commands": "slash_commands"}
-
 _Totals = dict[str, float]  # by the name of a Transcript's field
 
 
@@ -201,7 +70,7 @@ def parse(path: Path, *, keep_text: bool = False, totals_only: bool = False, pri
     and the hooks are, so that memory stays small. `prices` serve for requests that no result line covers.
     """
     reader = _Reader(keep_text, totals_only)
-    for event in read_events(path, totals_only):
+    for event in _read_events(path, totals_only):
         try:
             reader.take(event)
         except (TypeError, KeyError, AttributeError, ValueError, OverflowError):
@@ -220,7 +89,7 @@ class _Reader:
         self._latest: dict[tuple[str, str], Request] = {}  # by thread and message id
         self._subagent_failure: tuple[Event, str] | None = None
         self._calls: dict[str, Call] = {}
-        self._pending_hooks = PendingHooks()
+        self._pending_hooks = _PendingHooks()
         self._api_error = ""  # on the main agent's latest message
         self._result: Event | None = None  # the line that says how the run ended
         self._results_seen: set[str] = set()
@@ -321,7 +190,7 @@ class _Reader:
             call.failed = bool(block.get("is_error"))
             call.rewritten = self._pending_hooks.match_rewrite(block["tool_use_id"], event.get("tool_result_meta"))
             call.replaced = self._pending_hooks.match_output(text, event.get("tool_use_result"))
-            call.cut = call.filtered and says_it_was_cut(text)
+            call.cut = call.filtered and _says_it_was_cut(text)
 
     def _take_system(self, event: Event) -> None:
         subtype = event.get("subtype")
@@ -465,3 +334,126 @@ def _add_estimated_cost(run: Transcript, requests: list[Request], prices: Prices
     if estimate:
         run.price_guessed |= not all(is_priced(request.model, prices) for request in requests)
         run.cost_usd = round((run.cost_usd or 0) + estimate, 9)
+
+
+class _PendingHooks:
+    """The latest hooks that asked for a change which no result has shown yet. A hook's response names no call."""
+
+    def __init__(self) -> None:
+        self._hooks: deque[Hook] = deque(maxlen=_MOST_PENDING)
+
+    def add(self, hook: Hook) -> None:
+        """Remember a hook, if it asked to change a call's input or its output."""
+        if hook.rewrites_input or hook.new_output is not None:
+            self._hooks.append(hook)
+
+    def match_rewrite(self, call_id: str, result_metas: list[Event] | None) -> bool:
+        """Return whether a call ran with the input of a hook other than the project's, and mark it as applied."""
+        rewriting = [hook for hook in reversed(self._hooks) if hook.rewrites_input]
+        hook = next((hook for hook in rewriting if not hook.is_the_projects), None)
+        projects_hook = next((hook for hook in rewriting if hook.is_the_projects), None)
+        if result_metas is None:  # older CLIs do not say, so the hook's answer is trusted
+            is_rewritten = bool(rewriting)
+        else:
+            is_rewritten = any(meta.get("input_changed") and meta.get("id") == call_id for meta in result_metas)
+        if not is_rewritten:
+            return False
+        for applied in filter(None, (hook, projects_hook)):
+            self._mark_applied(applied)
+        return hook is not None or projects_hook is None
+
+    def match_output(self, text: str, structured: Any) -> bool:
+        """Return whether a result is the output of a hook other than the project's, and mark it as applied."""
+        for hook in reversed(self._hooks):
+            if hook.supplied(text, structured):
+                self._mark_applied(hook)
+                return not hook.is_the_projects
+        return False
+
+    def _mark_applied(self, hook: Hook) -> None:
+        self._hooks.remove(hook)
+        hook.was_applied = True
+
+
+def _object_with(keys: str, **nested: Any) -> Any:
+    """Return the type of a JSON object of which only these keys are decoded."""
+    return TypedDict("Event", dict.fromkeys(keys.split(), Any) | nested, total=False)  # type: ignore[operator]
+
+
+_USAGE = _object_with("input_tokens output_tokens cache_read_input_tokens cache_creation_input_tokens cache_creation")
+
+
+_NESTED = {"usage": _USAGE, "message": _object_with("id model content", usage=_USAGE)}
+
+
+_TOTALS_DECODER = msgspec.json.Decoder(_object_with(_KEYS, **_NESTED))
+
+
+_FULL_DECODER = msgspec.json.Decoder(_object_with(f"{_KEYS} tool_use_result", **_NESTED))
+
+
+def _read_events(path: Path, totals_only: bool) -> Iterator[Any]:
+    """Yield each JSON value in the file, and None for each line that is not JSON."""
+    decoder = _TOTALS_DECODER if totals_only else _FULL_DECODER
+    try:
+        with io.BufferedReader(io.FileIO(path), _BUFFER_BYTES) as file:
+            head = file.peek(_HEAD_BYTES)[:_HEAD_BYTES]
+            encoding = json.detect_encoding(head)
+            if _DOCUMENT_START.match(head.decode(encoding, "ignore")):
+                yield from _values_in(_whole_text(file, encoding, path))
+            elif encoding.startswith("utf-8"):
+                yield from _values_by_line(file, decoder, path)
+            else:
+                as_utf8 = io.BytesIO(_whole_text(file, encoding, path).encode())
+                yield from _values_by_line(as_utf8, decoder, path)
+    except OSError as error:
+        raise AbkitError(f"{path}: cannot read it ({error.strerror}). Give the path of a transcript.") from None
+
+
+def _whole_text(file: BinaryIO, encoding: str, path: Path) -> str:
+    data = file.read(LINE_LIMIT + 1)
+    _check_size(data, path)
+    return data.decode(encoding, "replace")
+
+
+def _values_by_line(file: BinaryIO, decoder: "msgspec.json.Decoder[Any]", path: Path) -> Iterator[Any]:
+    while line := file.readline(LINE_LIMIT + 1):
+        try:
+            yield decoder.decode(line)
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            _check_size(line, path)
+            # Only the standard parser takes the half of a surrogate pair that Node writes when it cuts a string.
+            for piece in line.decode("utf-8-sig", "replace").split("\r"):
+                yield from _values_in(piece)
+
+
+def _values_in(text: str) -> Iterator[Any]:
+    """Yield the values in `text`. An array is read item by item, so that one that was cut off keeps its start."""
+    decoder = json.JSONDecoder()
+    start = _next_value(text, 0)
+    while start < len(text):
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError):
+            yield None
+            return
+        yield value
+        start = _next_value(text, end)
+
+
+def _next_value(text: str, start: int) -> int:
+    gap = _BETWEEN_VALUES.match(text, start)
+    return gap.end() if gap else start
+
+
+def _check_size(data: bytes, path: Path) -> None:
+    if len(data) > LINE_LIMIT:
+        raise AbkitError(
+            f"{path}: one line or document is over the limit of {LINE_LIMIT // MB} MB. "
+            "Save it as UTF-8 with one event per line (--output-format stream-json)."
+        )
+
+
+def _says_it_was_cut(result: str) -> bool:
+    """Return whether a tool's result says that a part of it was left out."""
+    return bool(_CUT.search(result))

@@ -1,4 +1,4 @@
-"""Join the user's prices with the built-in ones."""
+"""Read prices.toml, which overrides the built-in prices for the results beside it."""
 
 from pathlib import Path
 from typing import Any
@@ -7,9 +7,6 @@ from pydantic import NonNegativeFloat, model_validator
 
 from abkit.claude.prices import PRICES, Price, Prices, names_fast_mode, plain_model
 from abkit.experiment.schema import Model, read_toml
-
-# Read prices.toml, which overrides the built-in prices for the results beside it.
-
 
 PRICES_FILE = "prices.toml"
 

@@ -20,15 +20,13 @@ from abkit.cluster.link import Link, RemoteWorker, connected
 from abkit.cluster.site import ALL_GONE, ClusterSite
 from abkit.display import dollars, duration
 from abkit.errors import AbkitError, Stopped
-from abkit.experiment.frozen_plan import PlannedArm
+from abkit.experiment.frozen_plan import Pair, PlannedArm
 from abkit.experiment.ledger import RUN, STAYED_AWAY, Attempt, disk_of, lane_of
 from abkit.harness.budget import OutOfBudget
 from abkit.harness.collection import collect_with, require_warm_regime
-from abkit.harness.design import Design
-from abkit.harness.order import Pair
-from abkit.harness.recording import AtUsageLimit, record_run
-from abkit.harness.runner import KeepsFailing, PairRunner
-from abkit.harness.session import Session, open_session, settle_open_attempt
+from abkit.harness.recovery import open_session, settle_open_attempt
+from abkit.harness.runner import AtUsageLimit, KeepsFailing, Runner, record
+from abkit.harness.session import Session
 from abkit.harness.store import Store, job_of
 from abkit.progress import Caution, Spend, say
 from abkit.worker.command import Away
@@ -46,10 +44,10 @@ def collect_on_cluster(experiment: str | Path, spend: Spend, cluster: Any, insec
     """Collect on the workers of a cluster, given as its address or a Dask Client. First fetch what they kept."""
     with open_session(experiment) as local:
         require_warm_regime(local)
-        lanes = local.design.site
+        lanes = local.site
         assert isinstance(lanes, LocalLanes)
         with connected(cluster, insecure) as client, closing(ClusterSite(client, local, lanes, insecure)) as site:
-            session = replace(local, design=Design(local.experiment, site), is_on_cluster=True)
+            session = replace(local, site=site, is_on_cluster=True)
             if any(attempt.place for attempt in local.store.attempts()) and site.has_workers():
                 local.require_unchanged(with_installation=False)
                 _fetch_all(session, site.first_lanes())
@@ -177,7 +175,7 @@ class _ClusterRunner:
     """Runs measured pairs, with one thread for each lane of the cluster."""
 
     def __init__(self, session: Session, check: Check, site: ClusterSite) -> None:
-        self._session, self._site, self._runner = session, site, PairRunner(session, check, RUN)
+        self._session, self._site, self._runner = session, site, Runner(session, check, RUN)
         self._grace_s = session.experiment.config.cluster.grace_s
         self._sitting_out: dict[str, tuple[float, str]] = {}  # by worker: until when, and why
         self._failures: Counter[tuple[str, int]] = Counter()  # by pair: the workers that gave up on it
@@ -240,7 +238,7 @@ class _ClusterRunner:
                     raise Away
                 if item := queue.take(lane.place, self._held_lanes, self._may_spend(lane)):
                     self._do(item, lane, queue)
-                    self._runner.pauses.stop_if_due()
+                    self._runner.pause_if_due()
         except Away:
             if lane.link not in self._missed:
                 self._missed.add(lane.link)
@@ -307,12 +305,12 @@ def _fetch(session: Session, arms: Mapping[str, PlannedArm], worker: RemoteWorke
     if not attempt.outcome:
         if not worker.is_over(attempt.place):
             return False
-        attempt = settle_open_attempt(session.design, store, worker, attempt)
+        attempt = settle_open_attempt(session, worker, attempt)
     if attempt.purpose == RUN and not attempt.void:
         if (regraded := worker.regrade_at(attempt.place, job)) is None:
             return False
         if graded := dict(regraded).get(job):
-            record_run(session.design, store, arms, attempt, graded)
+            record(session, arms, attempt, graded)
         else:
             say(Caution(f"{worker.name} no longer has the work of a run on {attempt.task}, so it is paid for again."))
             store.void(attempt, STAYED_AWAY)

@@ -26,7 +26,7 @@ from abkit.experiment.config import ID_FILE
 from abkit.experiment.frozen_plan import Fingerprint
 from abkit.experiment.schema import Stored, read_stored, write_stored
 from abkit.experiment.text import FORMAT
-from abkit.harness.design import CLI_VERSION, SANDBOX, TOOL_VERSION, of_installation, of_installed
+from abkit.harness.fingerprint import CLI_VERSION, SANDBOX, TOOL_VERSION, of_installation, of_installed
 from abkit.harness.session import Session
 from abkit.progress import Caution, say
 from abkit.worker.command import Away
@@ -283,14 +283,14 @@ def _required(local: Session, found: list[Fingerprint]) -> Fingerprint:
         wanted |= {key: frozen[key] for key in wanted if key in frozen}
     else:
         try:
-            known = frozen or of_installation(local.design.installation)
+            known = frozen or of_installation(local.installation)
         except AbkitError:  # this machine need not have Claude Code
             known = {}
-        versions = [CLI_VERSION, *(TOOL_VERSION.format(arm=arm) for arm in local.design.setups)]
+        versions = [CLI_VERSION, *(TOOL_VERSION.format(arm=arm) for arm in local.setups)]
         wanted |= {key: known[key] for key in versions if key in known}
         if any(each.get(SANDBOX) == "on" for each in (frozen, *found)):
             wanted[SANDBOX] = "on"
-    return wanted | {_MODELS: local.design.site.inputs().model_variables or ""}
+    return wanted | {_MODELS: local.site.inputs().model_variables or ""}
 
 
 def _require_alike(wanted: Fingerprint, own: Fingerprint) -> None:

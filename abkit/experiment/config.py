@@ -1,4 +1,4 @@
-"""Read experiment.toml, and find the files that it names."""
+"""Read experiment.toml, and find the files that it names and the dated copies beside it."""
 
 import re
 from collections.abc import Iterator
@@ -26,6 +26,10 @@ _COLD_PAUSE = 1.03  # times the TTL, so that the cache has surely expired
 LONGEST_ARM_NAME = 40
 # A run's files are named TASK-REP-ARM, so a number before a hyphen could be taken for the repetition.
 _UNFIT_FOR_FILE_NAME = re.compile(r"[/\\\x00-\x1f]|(^|-)\d+-")
+Positive = Annotated[float, Field(gt=0)]
+Between = Literal["/clear", "/compact"]  # what an arm does between two prompts of a conversation
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+_SUFFIX = re.compile(r"-(\d{4}-\d\d-\d\d)(?:-(\d+))?$")  # of a dated copy: NAME-2027-03-01, NAME-2027-03-01-2
 
 
 def _with_slashes(path: str) -> str:
@@ -62,13 +66,18 @@ def _as_list(value: Any) -> Any:
 
 
 PathText = Annotated[str, AfterValidator(_with_slashes)]
+
+
 Texts = Annotated[list[str], BeforeValidator(_as_list)]
+
+
 Paths = Annotated[list[PathText], BeforeValidator(_as_list)]
+
+
 RepoPaths = Annotated[list[Annotated[PathText, AfterValidator(_inside_repository)]], BeforeValidator(_as_list)]
-Positive = Annotated[float, Field(gt=0)]
+
+
 Command = Annotated[str, AfterValidator(_whole_command)]
-Between = Literal["/clear", "/compact"]  # what an arm does between two prompts of a conversation
-Effort = Literal["low", "medium", "high", "xhigh", "max"]
 
 
 class Table(Model):
@@ -234,6 +243,11 @@ class Experiment:
         return next(iter(self.config.arms))
 
     @cached_property
+    def names(self) -> list[str]:
+        """The names of the tasks."""
+        return [task.name for task in self.tasks]
+
+    @cached_property
     def conversations(self) -> dict[str, list[Task]]:
         """The tasks of each conversation, in order."""
         return conversations_of(self.tasks)
@@ -312,12 +326,6 @@ def _named_paths(config: Config) -> Iterator[tuple[str, str]]:
         yield "sandbox.writable", path
     for path in config.sandbox.readable:
         yield "sandbox.readable", path
-
-
-# Name and find an experiment's dated copies, which lie beside it as NAME-2027-03-01, NAME-2027-03-01-2 and so on.
-
-
-_SUFFIX = re.compile(r"-(\d{4}-\d\d-\d\d)(?:-(\d+))?$")
 
 
 def is_copy(folder: Path) -> bool:

@@ -1,22 +1,24 @@
-"""Read and write plan.json: what was decided before the first measured run."""
+"""Read and write plan.json: what was decided before the first measured run, and the order of the runs."""
 
 import re
+from collections.abc import Container, Iterable, Mapping
+from itertools import groupby
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from abkit.experiment.config import Between, Cache, Decision
+from abkit.experiment.ledger import Key
 from abkit.experiment.schema import Stored, read_stored, write_stored
+from abkit.experiment.tasks import Task
+from abkit.experiment.text import digest
+from abkit.experiment.upgrade import SET_UP_FILE, comparable_keys, plan_in_pairs
 
 NAME = "plan.json"
 FORMAT = 2
-
 Fingerprint = dict[str, str]
 SET_UP = "the project's set-up of Claude Code"
-# The starts of keys that not every stored plan has. Each kind is compared only if both fingerprints have some.
-ENV_VALUES, SET_UP_FILE = "a value in the env of ", "the set-up's file "
-
 # What shows in a paid run that a treatment acted: a hook's answer, a call of its tool, or just that it was set up.
 ActsBy = Literal["hook", "call", "setup", "unseen", "nothing"]
 HOOK_ACTS = "hook"  # among an arm's `calls`: a hook that acts is the tool's, and so is a use of it
@@ -65,9 +67,7 @@ class Plan(Stored):
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
     tasks: dict[str, str]  # name: start commit, in the order in which they run
-    conversations: dict[
-        str, str
-    ] = {}  # by task that is a step of one; a conversation's steps are neighbours in `tasks`
+    conversations: dict[str, str] = {}  # by task that is a step of one; its steps are neighbours in `tasks`
     continuing: list[str] = []  # the steps that go on from the agent's own work
     commit: str = ""  # what the experiment's `commit` resolved to
     project_config: bool = False
@@ -81,24 +81,8 @@ class Plan(Stored):
 
     @model_validator(mode="before")
     @classmethod
-    def _in_pairs(cls, stored: Any) -> Any:
-        """Read format 1, which counts in repetitions of all tasks."""
-        if not isinstance(stored, dict) or stored.get("format") != 1:
-            return stored
-        try:
-            tasks = len(stored["tasks"])
-            return stored | {
-                "format": FORMAT,
-                "frozen_tasks": tasks,
-                "stops_on_these_tasks": True,
-                "looks": [tasks * reps for reps in stored["looks"]],
-                "extensions": [
-                    {"tasks": tasks, "reps": reps, "pairs": tasks * reps} for reps in stored.get("extensions", ())
-                ],
-                "budget_stop": tasks * (stored.get("budget_stop") or 0) or None,
-            }
-        except (KeyError, TypeError):
-            raise ValueError("its tasks or looks are damaged. Restore the file as abkit wrote it") from None
+    def _upgraded(cls, stored: Any) -> Any:
+        return plan_in_pairs(stored) if isinstance(stored, dict) and stored.get("format") == 1 else stored
 
     @model_validator(mode="after")
     def _looks_rise(self) -> Self:
@@ -145,18 +129,44 @@ def write_plan(folder: Path, plan: Plan) -> None:
     write_stored(folder / NAME, plan)
 
 
-def without_added_tasks(plan: Plan, now: Fingerprint) -> Fingerprint:
-    """Return a fingerprint without the tasks that the plan does not have."""
-    return {key: value for key, value in now.items() if key in plan.fingerprint or not key.startswith("task ")}
+class PlannedRun(NamedTuple):
+    position: int  # in its pair, from 1
+    arm: str
+    task: str
+
+
+class Pair(NamedTuple):
+    """One repetition of one conversation: all its steps in one arm, then in the next. Most often it has one step."""
+
+    conversation: str
+    rep: int
+    runs: list[PlannedRun]  # those that are still to do
+
+
+def pairs_left(
+    order: Iterable[tuple[str, int]], conversations: Mapping[str, str], arms: list[str], done: Container[Key]
+) -> list[Pair]:
+    """Return the pairs that still lack a run. `order` has tasks and repetitions, and `conversations` is by task."""
+    pairs, places = [], {name: place for place, name in enumerate(dict.fromkeys(conversations.values()))}
+    for (name, rep), group in groupby(order, key=lambda each: (conversations[each[0]], each[1])):
+        steps, turns = [task for task, _ in group], enumerate(arm_order(arms, places[name], rep), 1)
+        planned = [PlannedRun(position, arm, task) for position, arm in turns for task in steps]
+        if runs := [run for run in planned if (run.task, rep, run.arm) not in done]:
+            pairs.append(Pair(name, rep, runs))
+    return pairs
+
+
+def arm_order(arms: list[str], place: int, rep: int) -> list[str]:
+    """Return AB, then BA, by conversation and by repetition. More arms also take turns to lead."""
+    lead = (place + (rep - 1) // 2) % len(arms) if len(arms) > 2 else 0
+    rotated = arms[lead:] + arms[:lead]
+    return rotated if (place + rep) % 2 else rotated[::-1]
 
 
 def changes(frozen: Fingerprint, now: Fingerprint, whole: bool = True) -> list[str]:
     """Return each difference in words. Unless `whole`, `now` is only a part of the fingerprint."""
     keys = {**now, **frozen} if whole else now
-    differing = [key for key in keys if frozen.get(key) != now.get(key)]
-    for kind in (ENV_VALUES, SET_UP_FILE):
-        if not all(any(key.startswith(kind) for key in each) for each in (frozen, now)):
-            differing = [key for key in differing if not key.startswith(kind)]
+    differing = comparable_keys([key for key in keys if frozen.get(key) != now.get(key)], frozen, now)
     if any(key.startswith(SET_UP_FILE) for key in differing):
         differing = [key for key in differing if key != SET_UP]
     return list(dict.fromkeys(_change(key, frozen.get(key), now.get(key)) for key in differing))
@@ -173,3 +183,22 @@ def _change(key: str, before: str | None, after: str | None) -> str:
     if re.fullmatch(r"[0-9a-f]{12}", after):
         return f"{key} changed"
     return f"{key} changed from {before or 'none'} to {after or 'none'}"
+
+
+def shuffled(tasks: list[Task]) -> list[str]:
+    """Return the tasks' names in an order that has nothing to do with their sense, so that the first few are a sample.
+
+    A conversation's steps stay together.
+    """
+    return [task.name for task in sorted(tasks, key=lambda task: digest(task.conversation))]
+
+
+def shuffled_conversations(tasks: list[Task]) -> list[list[str]]:
+    """Return the names of each conversation's tasks, in the order of `shuffled`."""
+    conversation = {task.name: task.conversation for task in tasks}
+    return [list(steps) for _, steps in groupby(shuffled(tasks), conversation.get)]
+
+
+def runs_in(pairs: list[Pair]) -> int:
+    """Return how many runs these pairs have still to do."""
+    return sum(len(pair.runs) for pair in pairs)

@@ -1,4 +1,4 @@
-"""Read and write results.csv, and name the files that each run leaves beside it."""
+"""Read a table of runs from CSV, JSON or Excel, write results.csv, and name the files of each run beside it."""
 
 import csv
 import io
@@ -19,127 +19,23 @@ from abkit.errors import AbkitError
 from abkit.experiment.table import COLUMNS, TRUTHS, Row, Where, checked, missing, plain_names, require
 from abkit.experiment.text import MB, read_bytes, read_text, write_text
 
-# Find the header and the records in the text of a table, whatever its delimiter.
-
-
 _DELIMITERS = ",;\t|"
 _LINES_SEARCHED = 30  # for the header
 _LONGEST_HEADER = 10_000  # characters
-
-
-@dataclass(frozen=True)
-class Header:
-    """The line that names the columns."""
-
-    delimiter: str
-    written: list[str]  # empty for a column with no name
-    line: int
-
-    @cached_property
-    def names(self) -> list[str]:
-        """The names as abkit spells them."""
-        return plain_names(self.written)
-
-    @cached_property
-    def missing(self) -> dict[str, str | None]:
-        """The required columns that it lacks, each with the column that may be meant."""
-        return missing(self.written)
-
-
-def likeliest_header(text: str) -> Header:
-    """Return the early line that names the most required columns. It may follow a title, or Excel's `sep=;`."""
-    early_lines = text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
-    candidates = []
-    for number, line in enumerate(early_lines, 1):
-        for delimiter in _DELIMITERS:
-            written = [name.strip().strip('"') for name in line[:_LONGEST_HEADER].split(delimiter)]
-            candidates.append(Header(delimiter, written, number))
-
-    def unlikeliness(header: Header) -> tuple[int, int, int]:
-        widest = -sum(map(bool, header.names)) if header.missing else 0
-        return list(header.missing.values()).count(None), len(header.missing), widest
-
-    return min(candidates, key=unlikeliness)
-
-
-def read_cells(text: str, path: Path) -> tuple[pd.DataFrame, str]:
-    """Return the table's cells as text, with each row's line as the index, and the delimiter between them."""
-    header = likeliest_header(text)
-    require(header.written, f"{path}, line {header.line}")
-    names = [name for name in header.names if name]
-    if twice := [name for name, times in Counter(names).items() if times > 1]:
-        raise AbkitError(f"{path}, line {header.line}: the column {twice[0]} is there twice. Keep one.")
-    records = _records(text, header, path)
-    return pd.DataFrame(list(records.values()), list(records), names, dtype=object), header.delimiter
-
-
-def _records(text: str, header: Header, path: Path) -> dict[int, list[str]]:
-    """Return the rows by their lines, without blank lines, notes, and any repeat of the title or the header."""
-    lines = text.split("\n")
-    title_lines = set(lines[: header.line - 1])
-    width = max(index for index, name in enumerate(header.names) if name) + 1
-    body = (line + "\n" for line in lines[header.line :])
-    reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=header.delimiter != "\t")
-    records = {}
-    number = header.line + 1
-    try:
-        for fields in reader:
-            if any("\n" in field and field.count(header.delimiter) >= width - 1 for field in fields):
-                raise csv.Error("a quoted cell swallows whole rows")
-            fields = [field.strip() for field in fields]
-            line = lines[number - 1]
-            is_note = line in title_lines or (line.startswith(("#", "```")) and not any(fields[1:]))
-            is_header = plain_names(fields[:width]) == header.names[:width]
-            if any(fields) and not is_note and not is_header:
-                records[number] = _named_cells(fields, header, width, f"{path}, line {number}")
-            number = header.line + reader.line_num + 1
-    except csv.Error as error:
-        raise AbkitError(
-            f"{path}, line {number}: not valid CSV ({error}). Look for a quote that is never closed."
-        ) from None
-    return records
-
-
-def _named_cells(fields: list[str], header: Header, width: int, place: str) -> list[str]:
-    """Return a row's cells in the columns that have a name. `width` counts the columns up to the last of those."""
-    if len(fields) < width or any(fields[len(header.names) :]):
-        raise AbkitError(
-            f"{place}: the header has {width} cells, and this line {len(fields)}. "
-            f"Complete or remove the line, and put any value that holds {header.delimiter!r} in quotes."
-        )
-    return [field for name, field in zip(header.names, fields, strict=False) if name]
-
-
-# Read the sheets of an Excel workbook as CSV text.
-
-
-def read_sheets(path: Path, limit: int) -> dict[str, str]:
-    """Return each sheet by its name, with one line for each of its rows. `limit` also holds for the unpacked size."""
-    content = io.BytesIO(read_bytes(path, limit))
-    try:
-        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > limit:
-            raise AbkitError(f"{path}: unpacked, it is larger than the limit of {limit // MB} MB. Save it as CSV.")
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of styles that openpyxl does not know
-            sheets = pd.read_excel(content, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
-    except AbkitError:
-        raise
-    except Exception as error:  # a damaged workbook can raise nearly anything
-        raise AbkitError(
-            f"{path}: cannot read it as a workbook ({error}). Save it again with no password, as .xlsx or CSV."
-        ) from None
-    return {
-        name: sheet.replace(r"[\r\n]+", " ", regex=True).to_csv(header=False, index=False, lineterminator="\n")
-        for name, sheet in sheets.items()
-    }
-
-
 NAME = "results.csv"
 SIZE_LIMIT = 50 * MB
-
 # Text that a spreadsheet would run as a formula. It is stored behind an apostrophe, which is removed on reading.
 _FORMULA = re.compile(r"'*[=+\-@\t]")
 _JSON = re.compile(r'\s*(\[\s*[\[{\]]|\{\s*["}])')  # a table's title may start with a bracket too
 _NOT_SPACE = re.compile(r"\S")
+
+
+class Written(NamedTuple):
+    """A results file as abkit left it."""
+
+    names: list[str]
+    size: int
+    modified_ns: int
 
 
 def transcript_path(folder: Path, task: str, rep: int, arm: str) -> Path:
@@ -161,19 +57,11 @@ def read_results(path: Path) -> tuple[list[Row], list[str]]:
     if _JSON.match(text):
         runs, warnings = checked(_json_cells(text, path), Where(str(path), "run"))
     else:
-        table, delimiter = read_cells(text, path)
+        table, delimiter = _read_cells(text, path)
         table = table.map(lambda cell: cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell)
         runs, warnings = checked(table, Where(str(path), "line"), "," if delimiter == ";" else ".")
     runs = runs.astype({name: "boolean" for name in TRUTHS if name in runs}).astype(object)
     return runs.where(runs.notna(), None).to_dict("records"), warnings
-
-
-class Written(NamedTuple):
-    """A results file as abkit left it."""
-
-    names: list[str]
-    size: int
-    modified_ns: int
 
 
 def write_results(path: Path, rows: Sequence[Row]) -> Written:
@@ -213,21 +101,6 @@ def _cell(name: str, value: Any) -> Any:
     return value
 
 
-def _sheet_of_runs(path: Path) -> str:
-    """Return the workbook's one sheet of runs as CSV. If it has none, return the sheet that comes nearest."""
-    sheets = read_sheets(path, SIZE_LIMIT)
-    if not sheets:
-        return ""
-    missing = {name: likeliest_header(text).missing for name, text in sheets.items()}
-    complete = [name for name in sheets if not missing[name]]
-    if len(complete) > 1:
-        raise AbkitError(
-            f"{path}: the sheets {', '.join(map(repr, complete))} all hold runs. "
-            "Put all the runs on one sheet and remove the others, or save one as CSV."
-        )
-    return sheets[min(sheets, key=lambda name: len(missing[name]))]
-
-
 def _json_cells(text: str, path: Path) -> pd.DataFrame:
     """Return the runs in a list of objects, in one object a line, or in an object of columns, numbered from 1."""
     decoder, values, end = json.JSONDecoder(), [], 0
@@ -245,3 +118,121 @@ def _json_cells(text: str, path: Path) -> pd.DataFrame:
     except (ValueError, TypeError, AttributeError, RecursionError):
         raise AbkitError(f"{path}: this JSON is not a table. Write a list with one object for each run.") from None
     return table.set_axis(range(1, len(table) + 1))
+
+
+def _sheet_of_runs(path: Path) -> str:
+    """Return the workbook's one sheet of runs as CSV. If it has none, return the sheet that comes nearest."""
+    sheets = _read_sheets(path, SIZE_LIMIT)
+    if not sheets:
+        return ""
+    missing = {name: _likeliest_header(text).missing for name, text in sheets.items()}
+    complete = [name for name in sheets if not missing[name]]
+    if len(complete) > 1:
+        raise AbkitError(
+            f"{path}: the sheets {', '.join(map(repr, complete))} all hold runs. "
+            "Put all the runs on one sheet and remove the others, or save one as CSV."
+        )
+    return sheets[min(sheets, key=lambda name: len(missing[name]))]
+
+
+def _read_sheets(path: Path, limit: int) -> dict[str, str]:
+    """Return each sheet by its name, with one line for each of its rows. `limit` also holds for the unpacked size."""
+    content = io.BytesIO(read_bytes(path, limit))
+    try:
+        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > limit:
+            raise AbkitError(f"{path}: unpacked, it is larger than the limit of {limit // MB} MB. Save it as CSV.")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of styles that openpyxl does not know
+            sheets = pd.read_excel(content, None, header=None, dtype=object, keep_default_na=False, engine="openpyxl")
+    except AbkitError:
+        raise
+    except Exception as error:  # a damaged workbook can raise nearly anything
+        raise AbkitError(
+            f"{path}: cannot read it as a workbook ({error}). Save it again with no password, as .xlsx or CSV."
+        ) from None
+    return {
+        name: sheet.replace(r"[\r\n]+", " ", regex=True).to_csv(header=False, index=False, lineterminator="\n")
+        for name, sheet in sheets.items()
+    }
+
+
+@dataclass(frozen=True)
+class _Header:
+    """The line that names the columns."""
+
+    delimiter: str
+    written: list[str]  # empty for a column with no name
+    line: int
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names as abkit spells them."""
+        return plain_names(self.written)
+
+    @cached_property
+    def missing(self) -> dict[str, str | None]:
+        """The required columns that it lacks, each with the column that may be meant."""
+        return missing(self.written)
+
+
+def _likeliest_header(text: str) -> _Header:
+    """Return the early line that names the most required columns. It may follow a title, or Excel's `sep=;`."""
+    early_lines = text.split("\n", _LINES_SEARCHED)[:_LINES_SEARCHED]
+    candidates = []
+    for number, line in enumerate(early_lines, 1):
+        for delimiter in _DELIMITERS:
+            written = [name.strip().strip('"') for name in line[:_LONGEST_HEADER].split(delimiter)]
+            candidates.append(_Header(delimiter, written, number))
+
+    def unlikeliness(header: _Header) -> tuple[int, int, int]:
+        widest = -sum(map(bool, header.names)) if header.missing else 0
+        return list(header.missing.values()).count(None), len(header.missing), widest
+
+    return min(candidates, key=unlikeliness)
+
+
+def _read_cells(text: str, path: Path) -> tuple[pd.DataFrame, str]:
+    """Return the table's cells as text, with each row's line as the index, and the delimiter between them."""
+    header = _likeliest_header(text)
+    require(header.written, f"{path}, line {header.line}")
+    names = [name for name in header.names if name]
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
+        raise AbkitError(f"{path}, line {header.line}: the column {twice[0]} is there twice. Keep one.")
+    records = _records(text, header, path)
+    return pd.DataFrame(list(records.values()), list(records), names, dtype=object), header.delimiter
+
+
+def _records(text: str, header: _Header, path: Path) -> dict[int, list[str]]:
+    """Return the rows by their lines, without blank lines, notes, and any repeat of the title or the header."""
+    lines = text.split("\n")
+    title_lines = set(lines[: header.line - 1])
+    width = max(index for index, name in enumerate(header.names) if name) + 1
+    body = (line + "\n" for line in lines[header.line :])
+    reader = csv.reader(body, delimiter=header.delimiter, skipinitialspace=header.delimiter != "\t")
+    records = {}
+    number = header.line + 1
+    try:
+        for fields in reader:
+            if any("\n" in field and field.count(header.delimiter) >= width - 1 for field in fields):
+                raise csv.Error("a quoted cell swallows whole rows")
+            fields = [field.strip() for field in fields]
+            line = lines[number - 1]
+            is_note = line in title_lines or (line.startswith(("#", "```")) and not any(fields[1:]))
+            is_header = plain_names(fields[:width]) == header.names[:width]
+            if any(fields) and not is_note and not is_header:
+                records[number] = _named_cells(fields, header, width, f"{path}, line {number}")
+            number = header.line + reader.line_num + 1
+    except csv.Error as error:
+        raise AbkitError(
+            f"{path}, line {number}: not valid CSV ({error}). Look for a quote that is never closed."
+        ) from None
+    return records
+
+
+def _named_cells(fields: list[str], header: _Header, width: int, place: str) -> list[str]:
+    """Return a row's cells in the columns that have a name. `width` counts the columns up to the last of those."""
+    if len(fields) < width or any(fields[len(header.names) :]):
+        raise AbkitError(
+            f"{place}: the header has {width} cells, and this line {len(fields)}. "
+            f"Complete or remove the line, and put any value that holds {header.delimiter!r} in quotes."
+        )
+    return [field for name, field in zip(header.names, fields, strict=False) if name]

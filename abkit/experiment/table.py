@@ -17,104 +17,19 @@ import pandas as pd
 
 from abkit.display import listing
 from abkit.errors import AbkitError
-
-# Read one spreadsheet cell as a number or a truth value, in any locale, and never by guessing.
-
-
-LARGEST = 1e15
-TRUTH_RULE = "Write 1 or 0, or true or false"
-AMOUNT_RULE = "Write a cost in dollars, 0 or more, such as 0.68"
-COUNT_RULE = "Write a whole number, 0 or more"
-
-_EMPTY = {"", "null", "none", "nan", "na", "n/a", "#n/a", "-", "–", "—"}
-_TRUE = (
-    "true yes y t pass passed ok success vrai oui wahr ja verdadero verdadeiro vero sí waar sant sand sann tosi igaz "
-    "prawda pravda истина doğru"
+from abkit.experiment.cells import (
+    AMOUNT_RULE,
+    COUNT_RULE,
+    LARGEST,
+    TRUTH_RULE,
+    amount,
+    count,
+    decimal_mark_of,
+    is_empty,
+    truth,
 )
-_FALSE = (
-    "false no n f fail failed failure faux non falsch nein falso onwaar falskt falsk usann epätosi hamis "
-    "fałsz nepravda ложь yanlış yanliş"
-)
-_TRUTHS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
-
-_THOUSANDS_MARK = {".": ",", ",": "."}  # for each decimal mark
-_DECORATION = re.compile(r"US\$|USD|\$|[\s'’]", re.I)
-# A number with its thousands grouped, for each decimal mark.
-_GROUPED = {
-    ".": re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?"),
-    ",": re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
-}
-_PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-
-
-def is_empty(cell: str) -> bool:
-    """Return whether the cell is blank, or holds a word for a missing value."""
-    return cell.lower() in _EMPTY
-
-
-def truth(cell: str) -> bool | None:
-    """Return the cell as true or false, or None if it is empty. A ValueError says how to write it."""
-    word = cell.lower()
-    if word in _EMPTY:
-        return None
-    if re.fullmatch(r"[01]([.,]0*)?", word):
-        return word[0] == "1"
-    if word not in _TRUTHS:
-        advice = "" if word.isascii() else ", or save the file as CSV UTF-8"
-        raise ValueError(TRUTH_RULE + advice)
-    return _TRUTHS[word]
-
-
-def decimal_mark_of(amounts: Iterable[str], usual: str) -> str:
-    """Return the mark that a column's first unambiguous cell uses, or else the usual one."""
-    for cell in amounts:
-        digits = _DECORATION.sub("", cell)
-        marks = re.findall(r"[.,]", digits)
-        if marks and not _AMBIGUOUS.fullmatch(digits):
-            return str(marks[-1])
-    return usual
-
-
-def amount(cell: str, mark: str) -> float | None:
-    """Return the cell as dollars, or None if it is empty. A ValueError says how to write it.
-
-    No run costs a thousand dollars, so 1,234 in a column whose decimal mark is a point is refused.
-    """
-    if is_empty(cell):
-        return None
-    digits = _DECORATION.sub("", cell)
-    thousands_mark = _THOUSANDS_MARK[mark]
-    is_surely_grouped = mark in digits and _GROUPED[mark].fullmatch(digits)
-    if thousands_mark in digits and not is_surely_grouped:
-        raise ValueError(f"Write it with {mark!r} as the decimal mark, like the rest of the file")
-    plain = digits.replace(thousands_mark, "").replace(mark, ".")
-    return _number(plain, AMOUNT_RULE)
-
-
-def count(cell: str) -> float | None:
-    """Return the cell as a count, or None if it is empty. In a count, 1.234 and 1,234 can only be thousands."""
-    if is_empty(cell):
-        return None
-    digits = _DECORATION.sub("", cell)
-    for mark, grouped in _GROUPED.items():
-        if grouped.fullmatch(digits):
-            digits = digits.replace(_THOUSANDS_MARK[mark], "")
-            break
-    return _number(digits.replace(",", "."), COUNT_RULE)
-
-
-def _number(digits: str, rule: str) -> float:
-    if not _PLAIN.fullmatch(digits):
-        raise ValueError(rule)
-    return float(digits)
-
-
-# Name the columns of a table of runs, and tell them from the user's own.
-
 
 Row = dict[str, Any]  # one run, by the names of its columns
-
 TOKENS = ("input", "output", "cache_read", "cache_create")
 COUNTS = (*TOKENS, "turns", "tools", "duration_ms")
 COLUMNS = ("task", "rep", "cond", "cost_usd", *COUNTS, "is_error", "ok")
@@ -131,68 +46,6 @@ _OTHER_NAMES = {
     "cost_usd": "cost usd dollar spend price",
     "ok": "resolved success solved pass correct reward ok",
 }
-
-
-def plain_names(header: Sequence[str]) -> list[str]:
-    """Return the names as abkit spells them: `Cost USD` is `cost_usd`, and `arm` stands for a missing `cond`."""
-    names = [re.sub(r"[\s-]+", "_", name.strip().strip('"').lower()) for name in header]
-    if "cond" in names:
-        return names
-    return ["cond" if name == "arm" else name for name in names]
-
-
-def missing(header: Sequence[str]) -> dict[str, str | None]:
-    """Return each required column that the header lacks, with the column that looks as if it is meant, if any does."""
-    plain = plain_names(header)
-    spare = {name: own for name, own in zip(plain, header, strict=True) if name not in COLUMNS}
-    found = {}
-    for required in REQUIRED:
-        if required not in plain:
-            words = _OTHER_NAMES[required].split()
-            guess = next((name for word in words for name in spare if f"_{word}" in f"_{name}"), None)
-            found[required] = spare.pop(guess) if guess else None
-    return found
-
-
-def require(header: Sequence[str], place: str) -> None:
-    """Raise an error, which says how to rename the columns, unless the header has all the required ones."""
-    if lacking := missing(header):
-        renames = {own or f"YOUR_{name.upper()}_COLUMN": name for name, own in lacking.items()}
-        raise AbkitError(
-            f"{place}: no column named {', '.join(lacking)}. "
-            f"Found: {listing([f'{name:.40}' for name in header if name], 30) or 'no column'}. "
-            f"A table of runs needs task, cond (the arm), cost_usd and ok. Rename your own, in the file or in pandas:\n"
-            f"    runs = runs.rename(columns={json.dumps(renames, ensure_ascii=False)})"
-        )
-
-
-def holds_own_text(name: str, column: Iterable[str]) -> bool:
-    """Return whether most of an optional column is words, so that it only shares its name with one of abkit's."""
-    filled = [cell for cell in column if not is_empty(cell)]
-    if name == "conversation":
-        return sum(len(cell) > _LONGEST_NAME and " " in cell for cell in filled) > len(filled) / 2
-    read = truth if name in TRUTHS else count
-    unreadable = set()
-    for cell in set(filled):
-        try:
-            read(cell)
-        except ValueError:
-            unreadable.add(cell)
-    return sum(cell in unreadable for cell in filled) > len(filled) / 2
-
-
-def own_name(name: str, taken: Iterable[object]) -> str:
-    """Return a free name for the user's column of text."""
-    taken = set(taken)
-    new_name = f"{name}_text"
-    while new_name in taken:
-        new_name += "_"
-    return new_name
-
-
-# Find the rows of a table that are not runs: totals and averages, and copies of other rows.
-
-
 _SUMMARY_WORD = re.compile(
     r"\b((grand |sub-?|overall )?(totals?|sums?|averages?|avg|means?|medians?)|overall|all( tasks| runs)?"
     r"|min(imum)?|max(imum)?|count|std ?dev|gesamt(ergebnis)?|summe|mittelwert|durchschnitt|somme|moyenne|promedio"
@@ -200,85 +53,6 @@ _SUMMARY_WORD = re.compile(
     re.I,
 )
 _DISTINCT_ROWS_BEYOND_CHANCE = 10  # so many different runs do not all happen an even number of times
-
-
-def has_summary_word(name: str) -> bool:
-    """Return whether a task's name holds a word such as Total or Average."""
-    return bool(_SUMMARY_WORD.search(name))
-
-
-def summary_rows(rows: Sequence[dict[str, str]]) -> list[int]:
-    """Return the places of rows that sum up others, in a table whose cells are all text.
-
-    Such a row's task is a word like Total or Average, perhaps beside the name of an arm or a task. A real task of that
-    name differs: it has repetitions, or a record of how it ran, or a `rep` in a table of single runs.
-    """
-    tasks = {row["task"] for row in rows}
-    other_names = {"", *(row[column].casefold() for row in rows for column in ("task", "cond"))}
-    suspects = {task for task in tasks if has_summary_word(task) and _without_summary_word(task) in other_names}
-    if not suspects or suspects == tasks:
-        return []
-    runs_of = Counter((row["task"], row["cond"]) for row in rows)
-    usual_runs = median(runs for (task, _), runs in runs_of.items() if task not in suspects)
-    repeated = _repeated_tasks([row for row in rows if row["task"] in suspects], usual_runs)
-
-    def is_run(row: dict[str, str]) -> bool:
-        has_record = bool(row.get("outcome") or row.get("started"))
-        is_numbered_single_run = usual_runs == 1 and not is_empty(row.get("rep", ""))
-        return row["task"] in repeated or has_record or is_numbered_single_run
-
-    return [place for place, row in enumerate(rows) if row["task"] in suspects and not is_run(row)]
-
-
-def without_copies(rows: Sequence[Row]) -> list[int]:
-    """Return the places of the rows that are runs, in a table with no `rep`.
-
-    Runs with round costs are often equal by chance. So an equal row is a copy only if it is too detailed for chance, or
-    if the whole table is there several times.
-    """
-    keys = [tuple(map(str, row.values())) for row in rows]
-    times = Counter(keys)
-    copies = _copies_of_table(keys)
-    seen: Counter[Hashable] = Counter()
-    kept = []
-    for place, (row, key) in enumerate(zip(rows, keys, strict=True)):
-        seen[key] += 1
-        times_in_one_copy = times[key] // copies
-        if seen[key] == 1 or (seen[key] <= times_in_one_copy and not _is_detailed(row)):
-            kept.append(place)
-    return kept
-
-
-def _repeated_tasks(rows: list[dict[str, str]], usual_runs: float) -> set[str]:
-    """Return the tasks that have repetitions in some arm: rows that differ, or as many rows as other tasks have."""
-    groups = defaultdict(list)
-    for row in rows:
-        if row["cond"]:
-            groups[row["task"], row["cond"]].append(tuple(row.values()))
-    return {task for (task, _), runs in groups.items() if len(set(runs)) > 1 or len(runs) >= usual_runs > 1}
-
-
-def _without_summary_word(task: str) -> str:
-    return _SUMMARY_WORD.sub("", task).strip(" :.()*=").casefold()
-
-
-def _copies_of_table(keys: Sequence[Hashable]) -> int:
-    """Return how many times the whole table is there, whether appended to itself or in any order."""
-    times = Counter(keys)
-    copies = math.gcd(*times.values()) or 1
-    first = list(keys[: len(keys) // copies])
-    is_appended = len(set(first)) > 2 and first * copies == list(keys)
-    return copies if is_appended or len(times) >= _DISTINCT_ROWS_BEYOND_CHANCE else 1
-
-
-def _is_detailed(row: Row) -> bool:
-    """Return whether another run is unlikely to equal this one."""
-    cost = round(row["cost_usd"] or 0, 9)
-    digits = f"{cost:.9f}".replace(".", "").strip("0")
-    has_precise_cost = round(cost, 3) != cost and len(digits) >= 4
-    return bool(has_precise_cost or row.get("duration_ms") or row.get("output"))
-
-
 _TEXTS = ("kind", "conversation", "outcome", "model", "cli_version", "flags")
 _NUMBERS = ("cost_usd", "void_usd", *COUNTS, *MORE_COUNTS, *TRUTHS)
 _KEY = ["task", "rep", "cond"]
@@ -330,8 +104,10 @@ def checked(table: pd.DataFrame, where: Where, decimal_mark: str = ".") -> tuple
     table = table.assign(task=_text(table["task"]), cond=_text(table["cond"]))
     table, warnings = _without_summaries(table)
     for name in (*OPTIONAL_NUMBERS, "conversation"):
-        if name in table and not _is_numeric(table[name]) and holds_own_text(name, _text(table[name])):
-            new_name = own_name(name, table.columns)
+        if name in table and not _is_numeric(table[name]) and _holds_own_text(name, _text(table[name])):
+            new_name = f"{name}_text"
+            while new_name in table:
+                new_name += "_"
             table = table.rename(columns={name: new_name})
             warnings.append(
                 f"The column {name} holds text, so it is kept as {new_name} and plays no part in the comparison."
@@ -343,7 +119,7 @@ def checked(table: pd.DataFrame, where: Where, decimal_mark: str = ".") -> tuple
     if "rep" in table and table["rep"].notna().any():
         runs = _without_repeats(table, where)
     else:
-        runs = table.iloc[without_copies(table.astype(object).fillna("").to_dict("records"))]
+        runs = table.iloc[_without_copies(table.astype(object).fillna("").to_dict("records"))]
         runs = runs.assign(rep=runs.groupby(["task", "cond"]).cumcount() + 1)
     if dropped := len(table) - len(runs):
         warnings.append("1 repeated row was dropped." if dropped == 1 else f"{dropped} repeated rows were dropped.")
@@ -354,6 +130,39 @@ def conversation_names(runs: pd.DataFrame) -> pd.Series:
     """Return the conversation of each run in a tidy table: empty for none, and the same for 1 and 1.0."""
     names = runs["conversation"]
     return names.mask(names.map(is_empty).astype(bool), "").str.replace(r"^(\d+)\.0$", r"\1", regex=True)
+
+
+def plain_names(header: Sequence[str]) -> list[str]:
+    """Return the names as abkit spells them: `Cost USD` is `cost_usd`, and `arm` stands for a missing `cond`."""
+    names = [re.sub(r"[\s-]+", "_", name.strip().strip('"').lower()) for name in header]
+    if "cond" in names:
+        return names
+    return ["cond" if name == "arm" else name for name in names]
+
+
+def missing(header: Sequence[str]) -> dict[str, str | None]:
+    """Return each required column that the header lacks, with the column that looks as if it is meant, if any does."""
+    plain = plain_names(header)
+    spare = {name: own for name, own in zip(plain, header, strict=True) if name not in COLUMNS}
+    found = {}
+    for required in REQUIRED:
+        if required not in plain:
+            words = _OTHER_NAMES[required].split()
+            guess = next((name for word in words for name in spare if f"_{word}" in f"_{name}"), None)
+            found[required] = spare.pop(guess) if guess else None
+    return found
+
+
+def require(header: Sequence[str], place: str) -> None:
+    """Raise an error, which says how to rename the columns, unless the header has all the required ones."""
+    if lacking := missing(header):
+        renames = {own or f"YOUR_{name.upper()}_COLUMN": name for name, own in lacking.items()}
+        raise AbkitError(
+            f"{place}: no column named {', '.join(lacking)}. "
+            f"Found: {listing([f'{name:.40}' for name in header if name], 30) or 'no column'}. "
+            f"A table of runs needs task, cond (the arm), cost_usd and ok. Rename your own, in the file or in pandas:\n"
+            f"    runs = runs.rename(columns={json.dumps(renames, ensure_ascii=False)})"
+        )
 
 
 def _with_plain_names(table: pd.DataFrame, where: Where) -> pd.DataFrame:
@@ -368,6 +177,21 @@ def _with_plain_names(table: pd.DataFrame, where: Where) -> pd.DataFrame:
     return table.drop(columns=nameless) if nameless else table
 
 
+def _holds_own_text(name: str, column: Iterable[str]) -> bool:
+    """Return whether most of an optional column is words, so that it only shares its name with one of abkit's."""
+    filled = [cell for cell in column if not is_empty(cell)]
+    if name == "conversation":
+        return sum(len(cell) > _LONGEST_NAME and " " in cell for cell in filled) > len(filled) / 2
+    read = truth if name in TRUTHS else count
+    unreadable = set()
+    for cell in set(filled):
+        try:
+            read(cell)
+        except ValueError:
+            unreadable.add(cell)
+    return sum(cell in unreadable for cell in filled) > len(filled) / 2
+
+
 def _text(column: pd.Series) -> pd.Series:
     """Return a column as text with no space around it, which is empty for a missing value."""
     return column.astype(str).fillna("").str.strip()
@@ -375,17 +199,6 @@ def _text(column: pd.Series) -> pd.Series:
 
 def _is_numeric(column: pd.Series) -> bool:
     return pd.api.types.is_numeric_dtype(column)
-
-
-def _without_summaries(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    if not any(map(has_summary_word, table["task"].unique())):
-        return table, []
-    summaries = table.iloc[summary_rows(table.apply(_text).to_dict("records"))]
-    if summaries.empty:
-        return table, []
-    names = ", ".join(map(repr, summaries["task"].unique()[:5]))
-    warning = f"Left out, because they look like totals or averages: the rows of {names}. If one is a task, rename it."
-    return table.drop(index=summaries.index), [warning]
 
 
 def _require_names(column: pd.Series, where: Where) -> None:
@@ -445,3 +258,86 @@ def _without_repeats(table: pd.DataFrame, where: Where) -> pd.DataFrame:
             *rows.index[:2],
         )
     return table
+
+
+def _without_copies(rows: Sequence[Row]) -> list[int]:
+    """Return the places of the rows that are runs, in a table with no `rep`.
+
+    Runs with round costs are often equal by chance. So an equal row is a copy only if it is too detailed for chance, or
+    if the whole table is there several times.
+    """
+    keys = [tuple(map(str, row.values())) for row in rows]
+    times = Counter(keys)
+    copies = _copies_of_table(keys)
+    seen: Counter[Hashable] = Counter()
+    kept = []
+    for place, (row, key) in enumerate(zip(rows, keys, strict=True)):
+        seen[key] += 1
+        times_in_one_copy = times[key] // copies
+        if seen[key] == 1 or (seen[key] <= times_in_one_copy and not _is_detailed(row)):
+            kept.append(place)
+    return kept
+
+
+def _copies_of_table(keys: Sequence[Hashable]) -> int:
+    """Return how many times the whole table is there, whether appended to itself or in any order."""
+    times = Counter(keys)
+    copies = math.gcd(*times.values()) or 1
+    first = list(keys[: len(keys) // copies])
+    is_appended = len(set(first)) > 2 and first * copies == list(keys)
+    return copies if is_appended or len(times) >= _DISTINCT_ROWS_BEYOND_CHANCE else 1
+
+
+def _is_detailed(row: Row) -> bool:
+    """Return whether another run is unlikely to equal this one."""
+    cost = round(row["cost_usd"] or 0, 9)
+    digits = f"{cost:.9f}".replace(".", "").strip("0")
+    has_precise_cost = round(cost, 3) != cost and len(digits) >= 4
+    return bool(has_precise_cost or row.get("duration_ms") or row.get("output"))
+
+
+def _without_summaries(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+    if not any(map(_SUMMARY_WORD.search, table["task"].unique())):
+        return table, []
+    summaries = table.iloc[_summary_rows(table.apply(_text).to_dict("records"))]
+    if summaries.empty:
+        return table, []
+    names = ", ".join(map(repr, summaries["task"].unique()[:5]))
+    warning = f"Left out, because they look like totals or averages: the rows of {names}. If one is a task, rename it."
+    return table.drop(index=summaries.index), [warning]
+
+
+def _summary_rows(rows: Sequence[dict[str, str]]) -> list[int]:
+    """Return the places of rows that sum up others, in a table whose cells are all text.
+
+    Such a row's task is a word like Total or Average, perhaps beside the name of an arm or a task. A real task of that
+    name differs: it has repetitions, or a record of how it ran, or a `rep` in a table of single runs.
+    """
+    tasks = {row["task"] for row in rows}
+    other_names = {"", *(row[column].casefold() for row in rows for column in ("task", "cond"))}
+    suspects = {task for task in tasks if _SUMMARY_WORD.search(task) and _without_summary_word(task) in other_names}
+    if not suspects or suspects == tasks:
+        return []
+    runs_of = Counter((row["task"], row["cond"]) for row in rows)
+    usual_runs = median(runs for (task, _), runs in runs_of.items() if task not in suspects)
+    repeated = _repeated_tasks([row for row in rows if row["task"] in suspects], usual_runs)
+
+    def is_run(row: dict[str, str]) -> bool:
+        has_record = bool(row.get("outcome") or row.get("started"))
+        is_numbered_single_run = usual_runs == 1 and not is_empty(row.get("rep", ""))
+        return row["task"] in repeated or has_record or is_numbered_single_run
+
+    return [place for place, row in enumerate(rows) if row["task"] in suspects and not is_run(row)]
+
+
+def _repeated_tasks(rows: list[dict[str, str]], usual_runs: float) -> set[str]:
+    """Return the tasks that have repetitions in some arm: rows that differ, or as many rows as other tasks have."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row["cond"]:
+            groups[row["task"], row["cond"]].append(tuple(row.values()))
+    return {task for (task, _), runs in groups.items() if len(set(runs)) > 1 or len(runs) >= usual_runs > 1}
+
+
+def _without_summary_word(task: str) -> str:
+    return _SUMMARY_WORD.sub("", task).strip(" :.()*=").casefold()

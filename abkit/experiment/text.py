@@ -1,4 +1,4 @@
-"""Read text as people save it, and write it so that a crash never leaves half a file."""
+"""Read text as people save it, write it so that a crash never leaves half a file, and hash it."""
 
 import hashlib
 import json
@@ -14,6 +14,7 @@ FORMAT = 1  # of every file that abkit stores
 _UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WINDOWS = ("cp1250", "cp1251", "cp1252", "cp1254")
 _OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of zip files, and of the older .doc and .xls
+_SKIPPED_FOLDERS = {".git", "__pycache__"}
 
 
 def decode(data: bytes) -> str:
@@ -67,14 +68,8 @@ def write_bytes(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-# Hash what a plan freezes. Stored plans hold these hashes, so the method must not change.
-
-
-_SKIPPED_FOLDERS = {".git", "__pycache__"}
-
-
 def digest(*parts: Any) -> str:
-    """Return a short hash of JSON values, files and folders."""
+    """Return a short hash of JSON values, files and folders. Stored plans hold these, so the method must not change."""
     hashed = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):

@@ -11,15 +11,15 @@ from abkit.analysis.verdict import final_rulings, undecided_treatments
 from abkit.display import count, dollars
 from abkit.errors import AbkitError
 from abkit.experiment import results
-from abkit.experiment.frozen_plan import Extension, Plan, write_plan
+from abkit.experiment.frozen_plan import Extension, Pair, Plan, pairs_left, runs_in, shuffled, write_plan
 from abkit.experiment.ledger import RUN
 from abkit.harness.budget import OutOfBudget
-from abkit.harness.design import of_installed
+from abkit.harness.fingerprint import of_installed
 from abkit.harness.free_check import known_context, passed_check, require_able_to_act
-from abkit.harness.order import Pair, pairs_left, runs_in, shuffled
 from abkit.harness.quote import agrees_to_pay, cautions, quote
+from abkit.harness.recovery import open_session
 from abkit.harness.runner import Runner
-from abkit.harness.session import Session, open_session
+from abkit.harness.session import Session
 from abkit.progress import Spend, say
 from abkit.stats.estimate import ALPHA, MIN_PAIRS
 from abkit.stats.sequential import schedule
@@ -42,8 +42,8 @@ def collect(experiment: str | Path, spend: Spend = False, jobs: int = 1) -> None
     with open_session(experiment) as session:
         if jobs > 1:
             require_warm_regime(session)
-        site = session.design.site
-        collect_with(session, spend, lambda check: Runner(session, check, site.start_workers(jobs), RUN), jobs)
+        site = session.site
+        collect_with(session, spend, lambda check: Runner(session, check, RUN, site.start_workers(jobs)), jobs)
 
 
 def require_warm_regime(session: Session) -> None:
@@ -66,16 +66,16 @@ def collect_with(session: Session, spend: Spend, make_runner: Callable[[Check], 
             runs = count(len(store.rows[RUN]), "run")
             say(f"Collection is complete: {runs}, {dollars(store.spent_usd())} spent in all.")
             if session.is_on_cluster:
-                session.design.site.clear()
+                session.site.clear()
             return
     require_able_to_act(session, known_context(session))
     check = passed_check(session, jobs=jobs)
     if plan is None:
-        config, tasks = session.experiment.config, len(session.design.tasks)
+        config, tasks = session.experiment.config, len(session.experiment.names)
         reps = config.reps or min(math.ceil(USUAL_PAIRS / tasks), MOST_USUAL_REPS)
-        plan = session.design.freeze(check, reps, reps * tasks)
+        plan = session.freeze(check, reps, reps * tasks)
     elif takes_workers_word:
-        frozen = session.design.freeze(check, plan.reps, plan.target, plan.effect)
+        frozen = session.freeze(check, plan.reps, plan.target, plan.effect)
         plan = frozen.model_copy(
             update={
                 "decision": plan.decision,
@@ -100,7 +100,7 @@ def _plan_in_force(session: Session) -> Plan | None:
         return None
     reps = experiment.config.reps
     if not session.has_begun:
-        return session.design.resized(plan, reps, reps * len(plan.tasks)) if reps else plan
+        return session.resized(plan, reps, reps * len(plan.tasks)) if reps else plan
     if reps and reps < plan.most_reps:
         raise AbkitError(
             f"{experiment.file}: reps is {reps}, but the plan froze {plan.most_reps}, and stopping by choice would "
@@ -131,13 +131,13 @@ def _extended(session: Session, plan: Plan, reps: int | None) -> Plan:
     decided = {arm: tuple(look) for arm, (look, ruling) in rulings.items() if ruling.decisive}
     plan = plan.model_copy(update={"decided": decided if len(decided) < len(plan.arms) - 1 else {}})
     if added:
-        starts, now = session.design.site.inputs().starts, session.design.fingerprint(with_installation=False)
+        starts, now = session.site.inputs().starts, session.fingerprint(with_installation=False)
         tasks = plan.tasks | {task: starts[task] for task in added}
         own_keys = {
             key: value for key, value in now.items() if key.startswith(tuple(f"task {task}: " for task in added))
         }
-        own_keys |= of_installed(session.design.installed)
-        update = {"tasks": tasks, "fingerprint": plan.fingerprint | own_keys} | session.design.steps_among(tasks)
+        own_keys |= of_installed(session.installed)
+        update = {"tasks": tasks, "fingerprint": plan.fingerprint | own_keys} | session.steps_among(tasks)
         plan = plan.model_copy(update=update)
     step = Extension(tasks=len(plan.tasks), reps=reps if reps and is_raised else 1, pairs=plan.target)
     extended = plan.model_copy(update={"extensions": [*plan.extensions, step], "budget_stop": None})
@@ -159,7 +159,7 @@ def _show_price(session: Session, check: Check, plan: Plan) -> None:
 
 
 def _run_looks(session: Session, runner: RunsPairs, plan: Plan) -> None:
-    site, store = session.design.site, session.store
+    site, store = session.site, session.store
     write_plan(store.folder, plan)
     try:
         for look in schedule(plan):

@@ -11,18 +11,17 @@ from abkit.claude.arm_setup import compaction_threshold
 from abkit.display import count, listing, tasks_in
 from abkit.errors import AbkitError, Stale
 from abkit.experiment.config import Experiment, later_copy
-from abkit.experiment.frozen_plan import Fingerprint, Plan, changes
 from abkit.experiment.ledger import PILOT
-from abkit.harness.design import newer_set_up
-from abkit.harness.pilot import fitting_runs
-from abkit.harness.session import Session, open_session
+from abkit.harness.fingerprint import stale_changes
+from abkit.harness.recovery import open_session
+from abkit.harness.session import Session
 from abkit.progress import Caution, Facts, Message, say
 from abkit.worker.protocol import Check, require_jobs
 
 
 def passed_check(session: Session, show: Callable[[Message], None] = say, jobs: int = 1) -> Check:
     """Show what each arm does, and return the check. Raises an error if an arm or a task is unsound."""
-    site = session.design.site
+    site = session.site
     check = site.check_arms()
     faults = []
     for name, arm in check.arms.items():
@@ -39,7 +38,7 @@ def passed_check(session: Session, show: Callable[[Message], None] = say, jobs: 
 
 def known_context(session: Session, source: Source | None = None) -> int:
     """Return the largest request of the baseline's runs in the pilot, the plan and `source`, or 0 if none is known."""
-    fitting = fitting_runs(session)
+    fitting = session.fitting_pilot_runs
     piloted = [each for each in session.store.attempts() if each.purpose == PILOT and not each.void]
     sizes = [each.context for each in piloted if each.key in fitting]
     if source and len(runs := source.runs) and "context" in runs:
@@ -56,7 +55,7 @@ def require_able_to_act(session: Session, context: int | None) -> None:
     """
     if session.has_begun:
         return
-    experiment, setups = session.experiment, session.design.setups
+    experiment, setups = session.experiment, session.setups
     (baseline, first), *treatments = experiment.config.arms.items()
     longest = max(map(len, experiment.conversations.values()))
     plan = f"`abkit plan {shlex.quote(os.path.relpath(experiment.folder))}`"
@@ -92,17 +91,18 @@ def _how_to_mine(experiment: Experiment, prompts: int) -> str:
 def check(place: str | Path, fail_if_stale: bool = False) -> None:
     """Check the arms and the tasks, and say whether the stored results still describe them."""
     with open_session(place) as session:
-        design, plan = session.design, session.plan if session.has_begun else None
-        stale = stale_changes(plan, design.experiment, design.fingerprint()) if plan else []
+        plan = session.plan if session.has_begun else None
+        stale = stale_changes(plan, session.experiment, session.fingerprint()) if plan else []
         for change in stale:
             print(f"STALE: since these results were measured, {change}. They may no longer hold: measure again.")
         require_able_to_act(session, known_context(session) or None)
         found = passed_check(session, show=print)
-        print(f"Tasks: all {len(design.tasks)} fail at the start, and pass with their solution where they have one.")
+        tasks = len(session.experiment.names)
+        print(f"Tasks: all {tasks} fail at the start, and pass with their solution where they have one.")
         if session.experiment.has_conversations:
-            grouped = tasks_in(len(design.tasks), len(session.experiment.conversations))
+            grouped = tasks_in(len(session.experiment.names), len(session.experiment.conversations))
             print(f"Conversations: {grouped}, with {count(len(session.experiment.follow_ups), 'follow-up')}.")
-        sandbox = "on" if design.installation.sandboxed else "off, so the agent runs with your rights"
+        sandbox = "on" if session.installation.sandboxed else "off, so the agent runs with your rights"
         print(f"Sandbox: {sandbox}. Who pays: {found.payer}")
         if found.sandbox_problem:
             print(found.sandbox_problem)
@@ -116,17 +116,8 @@ def check(place: str | Path, fail_if_stale: bool = False) -> None:
         print("The check passed, and nothing was spent.")
 
 
-def stale_changes(plan: Plan, experiment: Experiment, now: Fingerprint) -> list[str]:
-    """Return what has changed since a plan's runs. A task that was written or removed since is no change to them."""
-    frozen = plan.fingerprint
-    other_tasks = {key for key in frozen.keys() ^ now.keys() if key.startswith("task ")}
-    frozen, now = ({key: value for key, value in each.items() if key not in other_tasks} for each in (frozen, now))
-    _, files = newer_set_up(experiment, plan)
-    return changes(frozen, now) + ([f"the project's set-up changed in {listing(files)}"] if files else [])
-
-
 def prove_tasks(place: str | Path, jobs: int = 1) -> None:
     """Prove each task that has no proof yet, this many at once."""
     require_jobs(jobs)
     with open_session(place) as session:
-        session.design.site.prove_tasks(jobs)
+        session.site.prove_tasks(jobs)

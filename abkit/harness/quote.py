@@ -8,10 +8,9 @@ from statistics import fmean
 from abkit.display import count, dollars, duration, listing
 from abkit.errors import AbkitError, Stopped
 from abkit.experiment.config import Experiment
-from abkit.experiment.frozen_plan import Plan
+from abkit.experiment.frozen_plan import Pair, Plan
 from abkit.experiment.ledger import RUN, STAYED_AWAY, Attempt
 from abkit.harness.budget import OutOfBudget
-from abkit.harness.order import Pair
 from abkit.harness.session import Session, keep_out_of_git
 from abkit.harness.store import job_of
 from abkit.progress import Caution, Labelled, Message, Spend, agrees, say
@@ -47,7 +46,7 @@ def quote(session: Session, check: Check, pairs: list[Pair]) -> list[str | Messa
         lines.append(f"A cold cache means {duration(config.cache.pause_s * starts)} of waiting.")
     if expected + next_pair > left:
         lines.append(Caution("the budget is likely to run out first."))
-    if not session.design.installation.sandboxed:
+    if not session.installation.sandboxed:
         lines.append(
             Caution(
                 "there is no sandbox. The agent runs with your rights: it can read the tasks' answers and change "
@@ -94,7 +93,7 @@ def agrees_to_pay(session: Session, purpose: str, pairs: list[Pair], spend: Spen
     for attempt in lost:
         store.void(attempt, STAYED_AWAY if attempt in away else "its files are gone")
         if not attempt.place:
-            session.design.site.worker(attempt.lane).forget(job_of(attempt))
+            session.site.worker(attempt.lane).forget(job_of(attempt))
     return True
 
 
@@ -110,7 +109,7 @@ def _stranded(session: Session, purpose: str, pairs: list[Pair]) -> list[Attempt
                 continue
             left = store.handover(done[-1])
             # A pilot's commit is not frozen, and work that was done on another cannot be laid on it.
-            if not left or (left.commit and left.commit != session.design.site.inputs().starts[next_step]):
+            if not left or (left.commit and left.commit != session.site.inputs().starts[next_step]):
                 stranded += done
     return stranded
 

@@ -14,7 +14,7 @@ from abkit.claude.records import Transcript
 from abkit.claude.stream import parse
 from abkit.claude.user_prices import read_prices
 from abkit.experiment import results
-from abkit.experiment.frozen_plan import read_plan
+from abkit.experiment.frozen_plan import Pair, PlannedRun, read_plan
 from abkit.experiment.ledger import (
     PILOT,
     RUN,
@@ -30,7 +30,6 @@ from abkit.experiment.ledger import (
 )
 from abkit.experiment.table import Row
 from abkit.experiment.text import digest, write_bytes, write_text
-from abkit.harness.order import Pair, PlannedRun
 from abkit.worker.folders import Outbox
 from abkit.worker.protocol import Finished, Graded, Handover, Job, Worker
 
@@ -59,6 +58,11 @@ class Store:
         """Return the attempts at runs, or at pilot runs, that are neither void nor graded."""
         counting = [attempt for attempt in self.attempts() if attempt.purpose == purpose and not attempt.void]
         return [attempt for attempt in counting if attempt.key not in self.rows[purpose]]
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether any measured run has been paid for."""
+        return bool(self.rows[RUN] or self.ungraded(RUN))
 
     def now(self, attempt: Attempt) -> Attempt:
         """Return an attempt's latest state."""

@@ -1,4 +1,8 @@
-"""Write a dated copy of an experiment, to learn whether its answer still holds with today's CLI, tools and set-up."""
+"""Write a copy of an experiment beside it: `abkit again` and `abkit followup`.
+
+The first learns whether an answer still holds with today's CLI, tools and set-up. The second tests a "restrict": the
+tool with some commands excluded, or on its scope alone.
+"""
 
 import json
 import os
@@ -23,24 +27,15 @@ from abkit.experiment.config import LONGEST_ARM_NAME, NAME, Experiment, later_co
 from abkit.experiment.frozen_plan import Plan, read_plan
 from abkit.experiment.text import read_text, write_text
 from abkit.harness import planning
-from abkit.harness.design import newer_set_up, pinned_commit
+from abkit.harness.fingerprint import newer_set_up, pinned_commit
 from abkit.kit.presets import TEMPLATES
 from abkit.progress import Caution, say
 from abkit.worker import folders, rtk
 from abkit.worker.starts import NOT_THE_USERS
 
-# Copy what the user wrote for an experiment to a folder beside it.
-
-
-def copy_without_results(experiment: Experiment, folder: Path) -> None:
-    """Make the folder, with all of the experiment's files but experiment.toml and those that abkit stores."""
-    if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
-        raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
-
-    def stored_in(parent: str, _names: list[str]) -> tuple[str, ...]:
-        return (*NOT_THE_USERS, ".gitignore") if Path(parent) == experiment.folder else ()
-
-    shutil.copytree(experiment.folder, folder, ignore=stored_in)
+SETTINGS = "restricted/settings.json"
+_SUFFIX = "-restricted"
+_MOST_PROBES = 3
 
 
 def again(place: Path) -> None:
@@ -102,14 +97,6 @@ def _pinned(experiment: Experiment, plan: Plan) -> str:
     elif plan.most_reps > 1:
         document["reps"] = plan.most_reps  # the copy cannot take more tasks, which a new plan would ask for
     return tomlkit.dumps(document)
-
-
-# Write the experiment that tests a "restrict": the tool with some commands excluded, or on its scope alone.
-
-
-SETTINGS = "restricted/settings.json"
-_SUFFIX = "-restricted"
-_MOST_PROBES = 3
 
 
 def followup(place: Path, treatment: str | None) -> None:
@@ -183,3 +170,14 @@ def _write_restricted_hooks(folder: Path, setup: arm_setup.Setup, prefixes: list
     # The JSON parser calls `restrict` on every object in the settings, however deep.
     settings = json.loads(json.dumps(setup.settings), object_hook=restrict)
     write_text(folder / SETTINGS, json.dumps(settings, indent=2) + "\n")
+
+
+def copy_without_results(experiment: Experiment, folder: Path) -> None:
+    """Make the folder, with all of the experiment's files but experiment.toml and those that abkit stores."""
+    if folder.exists() or experiment.repo.is_relative_to(experiment.folder):
+        raise AbkitError(f"{folder}: cannot be made. It must not exist, and {NAME} must have a folder of its own.")
+
+    def stored_in(parent: str, _names: list[str]) -> tuple[str, ...]:
+        return (*NOT_THE_USERS, ".gitignore") if Path(parent) == experiment.folder else ()
+
+    shutil.copytree(experiment.folder, folder, ignore=stored_in)

@@ -25,34 +25,7 @@ from abkit.worker.detect import Project, detect
 from abkit.worker.git import top_level
 from abkit.worker.starts import NOT_THE_USERS
 
-# Write the GitHub Actions workflow that measures an experiment again when its results are stale.
-
-
 _RECORD = ("plan.json", "ledger.jsonl", "results.csv", "review.json", "pilot/results.csv")  # all that a resume needs
-
-
-def workflow(repo: Path, experiment: Path, abkit_source: str) -> tuple[Path, str]:
-    """Return the path and the text of the workflow for the experiment in this folder of a kit."""
-    if not experiment.resolve().is_relative_to(repo):
-        raise AbkitError(f"{experiment}: a workflow sees only the repository. Lay the kit inside {repo}.")
-    inside = experiment.resolve().relative_to(repo)
-    if not re.fullmatch(r"[\w+./ -]+", str(inside)):
-        raise AbkitError(f"{experiment}: a workflow cannot name this folder. Use letters, digits, spaces, - and _.")
-    name = "abkit-" + re.sub(r"[. ]", "-", inside.name)
-    values = {
-        "TITLE": name,
-        "EXPERIMENT": str(inside),
-        "PAGE": str(inside.parent.parent / "reports" / f"{inside.name}.html"),
-        "BRANCH": f"{name}-results",
-        "SOURCE": abkit_source,
-    }
-    text = (TEMPLATES / "workflow.yml").read_text(encoding="utf-8")
-    for key, value in values.items():
-        text = text.replace(f"@{key}@", json.dumps(value, ensure_ascii=False))
-    text = text.replace("@STORED@", ",".join(NOT_THE_USERS)).replace("@RECORD@", ",".join(_RECORD))
-    return repo / ".github" / "workflows" / f"{name}.yml", text
-
-
 NOTEBOOKS = ("screen", "plan", "collect", "explore", "review", "report")
 _RTK_INSTRUCTIONS = ("RTK.md", ".claude/RTK.md")
 
@@ -157,6 +130,28 @@ def _write_workflows(repo: Path, experiments: list[Path]) -> None:
         "Commit any results that you have with it, or its first job pays for them again.",
         file=sys.stderr,
     )
+
+
+def workflow(repo: Path, experiment: Path, abkit_source: str) -> tuple[Path, str]:
+    """Return the path and the text of the GitHub workflow that measures an experiment again when it is stale."""
+    if not experiment.resolve().is_relative_to(repo):
+        raise AbkitError(f"{experiment}: a workflow sees only the repository. Lay the kit inside {repo}.")
+    inside = experiment.resolve().relative_to(repo)
+    if not re.fullmatch(r"[\w+./ -]+", str(inside)):
+        raise AbkitError(f"{experiment}: a workflow cannot name this folder. Use letters, digits, spaces, - and _.")
+    name = "abkit-" + re.sub(r"[. ]", "-", inside.name)
+    values = {
+        "TITLE": name,
+        "EXPERIMENT": str(inside),
+        "PAGE": str(inside.parent.parent / "reports" / f"{inside.name}.html"),
+        "BRANCH": f"{name}-results",
+        "SOURCE": abkit_source,
+    }
+    text = (TEMPLATES / "workflow.yml").read_text(encoding="utf-8")
+    for key, value in values.items():
+        text = text.replace(f"@{key}@", json.dumps(value, ensure_ascii=False))
+    text = text.replace("@STORED@", ",".join(NOT_THE_USERS)).replace("@RECORD@", ",".join(_RECORD))
+    return repo / ".github" / "workflows" / f"{name}.yml", text
 
 
 def _repository_of(folder: Path) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomlkit
 
@@ -38,6 +38,111 @@ class Preset:
     baseline_model: str | None = None
 
 
+class Team(NamedTuple):
+    """What a preset may depend on."""
+
+    repo: Path
+    model: str | None  # the one that the team uses today, if that is known
+
+
+def _rtk(team: Team) -> Preset:
+    hook = {"matcher": "Bash", "hooks": [{"type": "command", "command": "rtk hook claude"}]}
+    settings = {"hooks": {"PreToolUse": [hook]}}
+    return Preset(
+        toml=[CONCISE, 'settings = "rtk-hook.json"', 'version_command = "rtk --version"', 'probe = ["git status"]'],
+        files={"rtk-hook.json": json.dumps(settings, indent=2) + "\n"},
+        todo=None if shutil.which("rtk") else "rtk is not on the PATH. Install it; there is no need for `rtk init`.",
+    )
+
+
+def _caveman(team: Team) -> Preset:
+    plugin = _installed_plugin("caveman")
+    lines = [
+        'plugin_dir = "caveman"  # a copy, so that an update cannot change the experiment',
+        'env = { CAVEMAN_DEFAULT_MODE = "full" }',
+        'expect = ["CAVEMAN MODE ACTIVE"]',
+    ]
+    if "version" in read_json(plugin / _MANIFEST):
+        lines.append("""version_command = '''grep -o '"version": *"[^"]*"' caveman/.claude-plugin/plugin.json'''""")
+    return Preset(toml=lines, files={"caveman": plugin})
+
+
+def _rules(team: Team) -> Preset:
+    return Preset(
+        toml=['append_system_prompt_file = "rules.md"'],
+        files={"rules.md": ""},
+        todo="Put the rules to test in {folder}/rules.md.",
+    )
+
+
+def _placebo(team: Team) -> Preset:
+    return Preset(toml=[CONCISE, "placebo = true  # the same as the baseline, so any difference is your noise"])
+
+
+def _given_rules(lever: str, *lines: str) -> Preset:
+    rules = (TEMPLATES / f"{lever}.md").read_text(encoding="utf-8")
+    return Preset([*lines, f'append_system_prompt_file = "{lever}.md"  # edit it as you like'], {f"{lever}.md": rules})
+
+
+def _smaller_prompt(team: Team) -> Preset:
+    repo = team.repo
+    found = next((name for name in ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md") if (repo / name).is_file()), None)
+    if found is None:
+        raise AbkitError(
+            f"{repo}: there is no CLAUDE.md to shorten. To test the set-up without a skill or an MCP server, "
+            "remove it in the treatment: abkit init --install 'rm .mcp.json'"
+        )
+    return Preset(
+        toml=[CONCISE, f"""install = 'cp "$ABKIT_EXPERIMENT/shorter.md" {found}'"""],
+        files={"shorter.md": read_text(repo / found)},
+        todo=f"{{folder}}/shorter.md is a copy of {found}. Cut it down to the version that you want to test.",
+    )
+
+
+def _lower_effort(team: Team) -> Preset:
+    return Preset([CONCISE, 'effort = "low"'], todo="Set agent.effort to the effort that your team uses today.")
+
+
+def _cheaper_model(team: Team) -> Preset:
+    model = team.model
+    if model and plain_model(model) == CHEAPER_MODEL:
+        raise AbkitError(f"--model is {model}, which is the cheaper model itself. Give the one that it would replace.")
+    return Preset(
+        [CONCISE, f'model = "{CHEAPER_MODEL}"'],
+        todo=None if model else "Set agent.model to the model that your team uses today.",
+        baseline_model=model or "claude-opus-5-6",
+    )
+
+
+def _shorter_context(team: Team) -> Preset:
+    window = SHORT_CONTEXT + COMPACT_MARGIN
+    return Preset(
+        [CONCISE, f'env = {{ {COMPACT_WINDOW} = "{window}" }}  # it compacts at {SHORT_CONTEXT:,} tokens'],
+        todo=f"Only conversations that outgrow {SHORT_CONTEXT:,} tokens can show an effect. Mine long ones, with "
+        "`abkit tasks mine --prompts 6 --limit 48`, and raise the caps in [agent].",
+    )
+
+
+def _fresh_conversation(team: Team) -> Preset:
+    return Preset([CONCISE, 'between = "/clear"  # before each prompt but the first'])
+
+
+# The values of `abkit init --tool`. To add one, write a function like those above and name it here.
+PRESETS: dict[str, Callable[[Team], Preset]] = {
+    "rtk": _rtk,
+    "caveman": _caveman,
+    "rules": _rules,
+    "placebo": _placebo,
+    "terse_prose": lambda team: _given_rules("terse_prose"),
+    "read_reducer": lambda team: _given_rules("read_reducer", CONCISE),
+    "smaller_prompt": _smaller_prompt,
+    "lower_effort": _lower_effort,
+    "cheaper_model": _cheaper_model,
+    "shorter_context": _shorter_context,
+    "fresh_conversation": _fresh_conversation,
+}
+
+
 def preset(tool: str, repo: Path, model: str | None = None) -> Preset:
     """Return the arm for a value of `--tool`. `model` is the one that the team uses today, if that is known."""
     if "+" in tool:
@@ -49,22 +154,24 @@ def preset(tool: str, repo: Path, model: str | None = None) -> Preset:
         baseline_model = next((part.baseline_model for part in parts.values() if part.baseline_model), None)
         lines = [f"{key} = {_inline(value)}" for key, value in table.items()]
         return Preset(lines, files | joined_files, todo or None, baseline_model)
-    builders = {
-        "rtk": _rtk,
-        "caveman": _caveman,
-        "rules": _rules,
-        "placebo": _placebo,
-        "terse_prose": lambda: _given_rules("terse_prose"),
-        "read_reducer": lambda: _given_rules("read_reducer", CONCISE),
-        "smaller_prompt": lambda: _smaller_prompt(repo),
-        "lower_effort": _lower_effort,
-        "shorter_context": _shorter_context,
-        "fresh_conversation": lambda: Preset([CONCISE, 'between = "/clear"  # before each prompt but the first']),
-        "cheaper_model": lambda: _cheaper_model(model),
-    }
-    if tool not in builders:
-        raise AbkitError(f"--tool: there is no preset named {tool!r}. {nearest(tool, builders)}")
-    return builders[tool]()
+    if tool not in PRESETS:
+        raise AbkitError(f"--tool: there is no preset named {tool!r}. {nearest(tool, PRESETS)}")
+    return PRESETS[tool](Team(repo, model))
+
+
+def installing(command: str) -> tuple[str, Preset]:
+    """Return the name and the arm for a value of `--install`."""
+    if not command.strip():
+        raise AbkitError("--install is empty. Give the command with which the tool's README sets it up.")
+    tools = [PurePath(name).name for name in shell.installed_tools(command, {})]
+    name = re.sub(r"[^A-Za-z_-]", "", PurePath(tools[0]).stem).strip("-")[:30] if tools else ""
+    todo = None
+    if not any(os.environ.get(variable) for variable in (*KEYS, "CLAUDE_CODE_OAUTH_TOKEN", *PROVIDERS)):
+        todo = (
+            "A login cannot be used with a tool that configures Claude Code's home folder. On a subscription, run "
+            "`claude setup-token` and export the token as CLAUDE_CODE_OAUTH_TOKEN."
+        )
+    return name or "tool", Preset([CONCISE, f"install = {tomlkit.item(command).as_string()}"], todo=todo)
 
 
 def parts_of(tool: str) -> list[str]:
@@ -132,97 +239,6 @@ def _inline(value: Any) -> str:
     table = tomlkit.inline_table()
     table.update(value)
     return table.as_string()
-
-
-def installing(command: str) -> tuple[str, Preset]:
-    """Return the name and the arm for a value of `--install`."""
-    if not command.strip():
-        raise AbkitError("--install is empty. Give the command with which the tool's README sets it up.")
-    tools = [PurePath(name).name for name in shell.installed_tools(command, {})]
-    name = re.sub(r"[^A-Za-z_-]", "", PurePath(tools[0]).stem).strip("-")[:30] if tools else ""
-    todo = None
-    if not any(os.environ.get(variable) for variable in (*KEYS, "CLAUDE_CODE_OAUTH_TOKEN", *PROVIDERS)):
-        todo = (
-            "A login cannot be used with a tool that configures Claude Code's home folder. On a subscription, run "
-            "`claude setup-token` and export the token as CLAUDE_CODE_OAUTH_TOKEN."
-        )
-    return name or "tool", Preset([CONCISE, f"install = {tomlkit.item(command).as_string()}"], todo=todo)
-
-
-def _rtk() -> Preset:
-    hook = {"matcher": "Bash", "hooks": [{"type": "command", "command": "rtk hook claude"}]}
-    settings = {"hooks": {"PreToolUse": [hook]}}
-    return Preset(
-        toml=[CONCISE, 'settings = "rtk-hook.json"', 'version_command = "rtk --version"', 'probe = ["git status"]'],
-        files={"rtk-hook.json": json.dumps(settings, indent=2) + "\n"},
-        todo=None if shutil.which("rtk") else "rtk is not on the PATH. Install it; there is no need for `rtk init`.",
-    )
-
-
-def _caveman() -> Preset:
-    plugin = _installed_plugin("caveman")
-    lines = [
-        'plugin_dir = "caveman"  # a copy, so that an update cannot change the experiment',
-        'env = { CAVEMAN_DEFAULT_MODE = "full" }',
-        'expect = ["CAVEMAN MODE ACTIVE"]',
-    ]
-    if "version" in read_json(plugin / _MANIFEST):
-        lines.append("""version_command = '''grep -o '"version": *"[^"]*"' caveman/.claude-plugin/plugin.json'''""")
-    return Preset(toml=lines, files={"caveman": plugin})
-
-
-def _rules() -> Preset:
-    return Preset(
-        toml=['append_system_prompt_file = "rules.md"'],
-        files={"rules.md": ""},
-        todo="Put the rules to test in {folder}/rules.md.",
-    )
-
-
-def _placebo() -> Preset:
-    return Preset(toml=[CONCISE, "placebo = true  # the same as the baseline, so any difference is your noise"])
-
-
-def _given_rules(lever: str, *lines: str) -> Preset:
-    rules = (TEMPLATES / f"{lever}.md").read_text(encoding="utf-8")
-    return Preset([*lines, f'append_system_prompt_file = "{lever}.md"  # edit it as you like'], {f"{lever}.md": rules})
-
-
-def _smaller_prompt(repo: Path) -> Preset:
-    found = next((name for name in ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md") if (repo / name).is_file()), None)
-    if found is None:
-        raise AbkitError(
-            f"{repo}: there is no CLAUDE.md to shorten. To test the set-up without a skill or an MCP server, "
-            "remove it in the treatment: abkit init --install 'rm .mcp.json'"
-        )
-    return Preset(
-        toml=[CONCISE, f"""install = 'cp "$ABKIT_EXPERIMENT/shorter.md" {found}'"""],
-        files={"shorter.md": read_text(repo / found)},
-        todo=f"{{folder}}/shorter.md is a copy of {found}. Cut it down to the version that you want to test.",
-    )
-
-
-def _lower_effort() -> Preset:
-    return Preset([CONCISE, 'effort = "low"'], todo="Set agent.effort to the effort that your team uses today.")
-
-
-def _shorter_context() -> Preset:
-    window = SHORT_CONTEXT + COMPACT_MARGIN
-    return Preset(
-        [CONCISE, f'env = {{ {COMPACT_WINDOW} = "{window}" }}  # it compacts at {SHORT_CONTEXT:,} tokens'],
-        todo=f"Only conversations that outgrow {SHORT_CONTEXT:,} tokens can show an effect. Mine long ones, with "
-        "`abkit tasks mine --prompts 6 --limit 48`, and raise the caps in [agent].",
-    )
-
-
-def _cheaper_model(model: str | None) -> Preset:
-    if model and plain_model(model) == CHEAPER_MODEL:
-        raise AbkitError(f"--model is {model}, which is the cheaper model itself. Give the one that it would replace.")
-    return Preset(
-        [CONCISE, f'model = "{CHEAPER_MODEL}"'],
-        todo=None if model else "Set agent.model to the model that your team uses today.",
-        baseline_model=model or "claude-opus-5-6",
-    )
 
 
 def _installed_plugin(name: str) -> Path:

@@ -7,9 +7,7 @@ import json
 import os
 import re
 import shlex
-import stat
 import sys
-import tempfile
 from collections.abc import Iterator
 from datetime import date
 from itertools import pairwise
@@ -28,23 +26,28 @@ from abkit.display import listing
 from abkit.errors import AbkitError
 from abkit.experiment.config import Experiment, later_copy, read_experiment
 from abkit.experiment.frozen_plan import Plan, changes
-from abkit.experiment.schema import read_json
-from abkit.experiment.text import decode, digest
-from abkit.harness.design import INSTALLED, PROGRAMS, RTK_CONFIG, TOOL_VERSION, Design, of_installation, pinned_commit
-from abkit.harness.free_check import stale_changes
+from abkit.experiment.text import digest
+from abkit.harness.fingerprint import (
+    INSTALLED,
+    PROGRAMS,
+    RTK_CONFIG,
+    TOOL_VERSION,
+    Design,
+    of_installation,
+    pinned_commit,
+    stale_changes,
+)
+from abkit.kit.patch import SECRET_OPTION, Patch
 from abkit.progress import Caution, Facts, say
-from abkit.scrub import REDACTED
 from abkit.stats.verdict_rule import LEAVE_OFF
 from abkit.worker import rtk, tree
-from abkit.worker.git import git, git_text, top_level
+from abkit.worker.git import git_text, top_level
 from abkit.worker.local import LocalLanes, open_lanes
 
 SETTINGS, SERVERS = ".claude/settings.json", ".mcp.json"
 _INSTRUCTIONS = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")  # a new CLAUDE.md would hide an AGENTS.md
 _IN_DAILY_USE = {environment.PORT: "8787", environment.UPSTREAM: "https://api.anthropic.com", environment.LANE: "1"}
 _AS_TYPED = {"GIT_LITERAL_PATHSPECS": "0"}  # `git check-ignore` refuses literal paths
-_SECRET_OPTION = re.compile(r"""((?<![\w-])--[\w-]*(?:key|token|secret|password)[= ]["']?)(?=\S*\d)[\w+/.~-]{12,}""")
-_PLAIN_FILE = stat.S_IFREG | 0o644
 
 
 def rollout(place: Path, treatment: str | None) -> None:
@@ -62,7 +65,7 @@ def rollout(place: Path, treatment: str | None) -> None:
             say(*change.for_a_scope())
             return
         change.for_all_work()
-    patch = change.patch()
+    patch = change.patch.diff()
     sys.stdout.buffer.write(patch)
     sys.stdout.flush()
     say(*change.instructions(has_patch=bool(patch)))
@@ -101,10 +104,8 @@ def _require_unchanged(site: LocalLanes, plan: Plan, arm: str) -> None:
     if (frozen_files := plan.arms[arm].files) is not None:
         files = design.files_of(arm)
         for name in frozen_files | files:
-            frozen[f"arm {arm}: {name}"], now[f"arm {arm}: {name}"] = (
-                digest(frozen_files.get(name)),
-                digest(files.get(name)),
-            )
+            key = f"arm {arm}: {name}"
+            frozen[key], now[key] = digest(frozen_files.get(name)), digest(files.get(name))
     elif design.files_of(arm):  # this plan has one hash of the arm's files and programs together
         frozen[programs], now[programs] = plan.fingerprint.get(programs, ""), machine.programs_digest(arm)
     is_own = re.compile(rf"(^| of )arm {re.escape(arm)}(: |$)").search
@@ -139,7 +140,8 @@ class _Change:
         self._arm, self._repo = self._experiment.config.arms[self._name], self._experiment.repo
         self._model, self._effort = self._experiment.model_of(self._name), self._experiment.effort_of(self._name)
         self._scripts = ".claude/hooks/" + re.sub(r"[^\w.+-]", "_", self._name)  # for the experiment's own files
-        self._files: dict[str, tree.Blob | None] = {}  # as they will be, by their path in the repository
+        self._place = f"{self._experiment.file}, arm {self._name}"
+        self.patch = Patch(self._repo, site.machine.scrubber.text)
         self._variable = ""  # that names their folder in place of ABKIT_EXPERIMENT, if any of them uses that
         self._steps: list[str] = []
         self._undoing: list[str] = []
@@ -159,7 +161,9 @@ class _Change:
             for path in files_in(plugin):
                 self._copy(path, f".claude/skills/{plugin.name}/{path.relative_to(plugin)}")
         self._add_settings()
-        self._add_rules()
+        self.patch.require_fit_to_share(self._setup.rules, f"{self._place}, its rules")
+        instructions = next(filter(self.patch.has, _INSTRUCTIONS), "CLAUDE.md")
+        self.patch.append(instructions, self._setup.rules)
         if self._variable and (needs_installer or self._has_own_route):
             self._steps.append(f'export {self._variable}="$PWD/{self._scripts}"')
         if self._setup.plugins or self._setup.mcp:
@@ -188,26 +192,6 @@ class _Change:
             f"This scope was chosen from the data. Confirm it with `abkit followup {shlex.quote(folder)}`.",
         ]
 
-    def patch(self) -> bytes:
-        """Return the patch. Raises an error if it would show a secret of the repository's own."""
-        top = top_level(self._repo) or self._repo  # git applies a patch from there
-        files = {str((self._repo / name).relative_to(top)): blob for name, blob in self._files.items()}
-        with tempfile.TemporaryDirectory() as folder:
-            scratch, trees = Path(folder), []
-            git(scratch, "init", "-q")
-            for version in (tree.read(top, list(files)), files):
-                tree.overlay(scratch, version)
-                git(scratch, "add", "--all", "--force")
-                trees.append(git_text(scratch, "write-tree"))
-            return b"".join(self._diff_of(name, scratch, trees) for name in files)
-
-    def _diff_of(self, name: str, scratch: Path, trees: list[str]) -> bytes:
-        for lines in (3, 1):  # those around a change may hold a secret of the repository's own
-            diff = git(scratch, "diff", "--binary", f"-U{lines}", *trees, "--", name)
-            if not self._has_secret(diff.decode(errors="replace")):
-                return diff
-        raise AbkitError(f"{name}: a secret stands where the patch changes this file. Take it from a variable instead.")
-
     def instructions(self, has_patch: bool) -> list[str | Facts]:
         """Return what to do with the patch, what each person does, and how to undo both."""
         said: list[str | Facts] = ["The repository has nothing to change."]
@@ -219,7 +203,8 @@ class _Change:
                 f"The patch makes daily use equal {self._name}, with {self._model} at {self._effort} effort.",
                 Facts("At the repository's root, apply it and commit", [f"{command} > {file}", f"git apply {file}"]),
             ]
-            if ignored := git_text(self._repo, "check-ignore", *self._files, check=False, env=_AS_TYPED).splitlines():
+            ignored = git_text(self._repo, "check-ignore", *self.patch.files, check=False, env=_AS_TYPED).splitlines()
+            if ignored:
                 said.append(f"Git ignores {listing(ignored, 3)}, so use `git add --force`.")
             undoing = [f"Revert that commit. Or keep {file}, and run `git apply -R {file}`.", *undoing]
         if dropped := self._only_in_baseline():
@@ -259,27 +244,8 @@ class _Change:
         lane.restore(start.before_install)
         for name in lane.install_record(start).config_files:
             old, new = (tree.read(lane.workspace.files_at(at), [name])[name] for at in (start.before_install, start))
-            self._carry_over(name, old, new)
+            self.patch.carry_over(name, old, new)
         return True
-
-    def _carry_over(self, name: str, old: tree.Blob | None, new: tree.Blob | None) -> None:
-        """Make the installer's change to a file in today's version of it, which may have gained lines since."""
-        self._require_fit_to_share(new.data.decode(errors="replace") if new and not old else "", name)
-        name = self._real_name(name)
-        today = self._current(name)
-        versions = [discovery.unmarked(blob.data) if blob else b"" for blob in (today, old, new)]
-        if versions[0] in versions[1:]:
-            self._files[name] = new and new._replace(data=versions[2])
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            tree.overlay(Path(folder), {str(at): tree.Blob(_PLAIN_FILE, data) for at, data in enumerate(versions)})
-            both = git(Path(folder), "merge-file", "--stdout", "0", "1", "2", check=False)
-        if not (today and new and both) or re.search(rb"^<{7} ", both, re.M):
-            raise AbkitError(
-                f"{self._repo / name}: it has changed since the runs, in lines that {self._name} changes too. Bring "
-                "the treatment up to date in a copy that `abkit again` makes, and measure that."
-            )
-        self._files[name] = today._replace(data=both)
 
     def _add_settings(self) -> None:
         """Merge the model, the effort, the variables, the settings and the MCP servers into the repository's."""
@@ -288,17 +254,14 @@ class _Change:
         variables |= (self._setup.settings or {}).get("env", {})
         settings |= {"model": self._model, "effortLevel": self._effort, "env": {}}
         for name, value in variables.items():
-            if (
-                "$" in str(value)
-                or environment.is_access(name)
-                or self._scrubbed(f"{name}={value}") != f"{name}={value}"
-            ):
+            line = f"{name}={value}"
+            if "$" in str(value) or environment.is_access(name) or self.patch.scrubbed(line) != line:
                 self._steps.append(f"export {self._assignment(name, str(value), f'$PWD/{self._scripts}')}")
                 self._undoing.append(f"Remove the export of {name}, and open a new shell.")
             else:
                 settings["env"][name] = value
         overriding = {"ANTHROPIC_MODEL": self._model, "CLAUDE_CODE_EFFORT_LEVEL": self._effort}
-        teams = discovery.Discovered([json.loads(self._text_of(SETTINGS))]).env
+        teams = discovery.Discovered([json.loads(self.patch.json_text(SETTINGS))]).env
         settings["env"] |= {name: value for name, value in overriding.items() if name in teams or value == "max"}
         if self._effort == "max":  # the setting does not take it
             del settings["effortLevel"]
@@ -323,22 +286,23 @@ class _Change:
             for server in servers.values():
                 if self._variable and "command" in server:
                     server.setdefault("env", {})[self._variable] = f"${{CLAUDE_PROJECT_DIR:-.}}/{self._scripts}"
-            self._merge(SERVERS, {"mcpServers": {name: self._without_secrets(each) for name, each in servers.items()}})
+            shared = {name: self._without_secrets(each) for name, each in servers.items()}
+            self.patch.merge_json(SERVERS, {"mcpServers": shared}, self._place)
             allowed = [f"mcp__{flags.mcp_name(name)}" for name in servers]
             settings = merged(settings, {"enabledMcpjsonServers": list(servers), "permissions": {"allow": allowed}})
-        self._merge(SETTINGS, settings)
+        self.patch.merge_json(SETTINGS, settings, self._place)
 
     def _without_secrets(self, server: dict[str, Any]) -> dict[str, Any]:
         """Return an MCP server that takes each secret in its variables, headers and options from a variable."""
         for table in (server.get("env", {}), server.get("headers", {})):
             for name, value in table.items():
-                if self._has_secret(f"{name}: {value}"):
+                if self.patch.has_secret(f"{name}: {value}"):
                     table[name] = self._own_variable(name)
         words = server.get("args", [])
         for place, (flag, word) in enumerate(pairwise(["", *words])):
-            if _SECRET_OPTION.match(f"{flag} {word}"):
+            if SECRET_OPTION.match(f"{flag} {word}"):
                 words[place] = self._own_variable(flag)
-            elif _SECRET_OPTION.match(word) and (name := word.partition("=")[0]) != word:
+            elif SECRET_OPTION.match(word) and (name := word.partition("=")[0]) != word:
                 words[place] = f"{name}={self._own_variable(name)}"
         return server
 
@@ -346,18 +310,6 @@ class _Change:
         variable = re.sub(r"\W", "_", name).strip("_").upper()
         self._steps.append(f"export {variable}=YOUR_OWN")
         return f"${{{variable}}}"
-
-    def _add_rules(self) -> None:
-        name = self._real_name(
-            next((name for name in _INSTRUCTIONS if self._current(self._real_name(name))), "CLAUDE.md")
-        )
-        self._require_fit_to_share(self._setup.rules, f"{self._experiment.file}, the rules of arm {self._name}")
-        before = self._current(name) or tree.Blob(_PLAIN_FILE, b"")
-        newline = b"\r\n" if b"\r\n" in before.data else b"\n"
-        rules = self._setup.rules.encode().replace(b"\n", newline)
-        if rules not in before.data:
-            gap = newline * (1 if before.data.endswith(newline) else 2) if before.data else b""
-            self._files[name] = before._replace(data=before.data + gap + rules + newline)
 
     def _add_steps(self, folder: str, needs_installer: bool) -> None:
         """Add what no commit can do for a person. `folder` is where the experiment's own files then are."""
@@ -392,13 +344,13 @@ class _Change:
         self._steps += steps
 
     def _assignment(self, name: str, value: str, folder: str) -> str:
-        if self._has_secret(f"{name}={value}"):
+        if self.patch.has_secret(f"{name}={value}"):
             return f"{name}=YOUR_OWN"
         return f"{name}={json.dumps(self._for_a_shell(value, folder), ensure_ascii=False)}"
 
     def _for_a_shell(self, text: str, folder: str) -> str:
         """Return a command or a value with no secret, and with daily use's values for abkit's variables."""
-        return Template(self._scrubbed(text)).safe_substitute(_IN_DAILY_USE, ABKIT_EXPERIMENT=folder)
+        return Template(self.patch.scrubbed(text)).safe_substitute(_IN_DAILY_USE, ABKIT_EXPERIMENT=folder)
 
     def _portable(self, value: Any, project: str) -> Any:
         """Return a JSON value whose paths hold in any checkout, which goes by the name `project` there."""
@@ -408,77 +360,13 @@ class _Change:
             text = text.replace(f"{path}/", f"{name}/")
         return json.loads(text)
 
-    def _scrubbed(self, text: str) -> str:
-        return _SECRET_OPTION.sub(rf"\1{REDACTED}", self._site.machine.scrubber.text(text))
-
-    def _has_secret(self, text: str) -> bool:
-        return self._scrubbed(text).count(REDACTED) > text.count(REDACTED)
-
-    def _require_fit_to_share(self, text: str, place: Path | str) -> None:
-        if self._scrubbed(text) != text or "ABKIT_LANE" in text:
-            raise AbkitError(
-                f"{place}: the patch would hold a secret, a path of this machine or $ABKIT_LANE from here. Take that "
-                "from a variable of your own, and measure again."
-            )
-
-    def _text_of(self, name: str) -> str:
-        """Return a JSON file of the repository as text. A missing or empty one is an empty object."""
-        name = self._real_name(name)
-        blob = self._current(name)
-        if not (text := decode(blob.data).lstrip("\ufeff") if blob else "").strip():
-            return "{}\n"
-        if name not in self._files:
-            read_json(self._repo / name)  # for its error
-        return text
-
-    def _merge(self, name: str, added: dict[str, Any]) -> None:
-        """Add to a JSON file of the repository, and leave the rest of its text as it is. A server is replaced whole."""
-        self._require_fit_to_share(json.dumps(added, ensure_ascii=False), f"{self._experiment.file}, arm {self._name}")
-        text, name = self._text_of(name), self._real_name(name)
-        new = merged(json.loads(text), added)
-        if "mcpServers" in added:
-            new["mcpServers"] |= added["mcpServers"]
-        if new != json.loads(text):
-            indent, newline = re.search(r"^[ \t]+", text, re.M), "\r\n" if "\r\n" in text else "\n"
-            edited = _edited(text.strip(), new, indent[0] if indent else "  ", newline) + newline
-            self._files[name] = (self._current(name) or tree.Blob(_PLAIN_FILE, b""))._replace(data=edited.encode())
-
     def _copy(self, path: Path, target: str) -> None:
         """Add one of the experiment's files. In any language, one variable's name can take the place of another."""
         data = path.read_bytes()
         if re.fullmatch(r"\.env(\.(?!example|sample).+)?", path.name):
             raise AbkitError(f"{path}: the patch would hold this file of secrets. Move it out of the tool's folder.")
-        self._require_fit_to_share(data.decode(errors="replace"), path)
+        self.patch.require_fit_to_share(data.decode(errors="replace"), path)
         if b"ABKIT_EXPERIMENT" in data:
             self._variable = "HOOKS_OF_" + re.sub(r"\W", "_", self._name, flags=re.ASCII).upper()
             data = data.replace(b"ABKIT_EXPERIMENT", self._variable.encode())
-        self._files[self._real_name(target)] = tree.Blob(path.stat().st_mode, data)
-
-    def _current(self, name: str) -> tree.Blob | None:
-        return self._files[name] if name in self._files else tree.read(self._repo, [name])[name]
-
-    def _real_name(self, name: str) -> str:
-        """Return the file that a path of the repository leads to, since a patch does not follow links."""
-        real = (self._repo / name).resolve()
-        if not real.is_relative_to(self._repo):
-            raise AbkitError(f"{self._repo / name}: this leads out of the repository, so no patch can change it.")
-        return str(real.relative_to(self._repo))
-
-
-def _edited(text: str, new: Any, indent: str, newline: str) -> str:
-    """Return the text of a JSON value, changed to `new`. An object keeps its text, and new keys come first in it.
-
-    `newline` ends with the indentation of the line on which the value starts.
-    """
-    old = json.loads(text)
-    if old == new:
-        return text
-    if not (old and isinstance(old, dict) and isinstance(new, dict) and old.keys() <= new.keys()):
-        return json.dumps(new, indent=indent, ensure_ascii=False).replace("\n", newline)
-    inner, decoder, end = newline + indent, json.JSONDecoder(), 1
-    added = {key: _edited("null", value, indent, inner) for key, value in new.items() if key not in old}
-    parts = ["{", *(f"{inner}{json.dumps(key)}: {value}," for key, value in added.items())]
-    while found := re.compile(r'[\s,]*("(?:[^"\\]|\\.)*")\s*:\s*').match(text, end):
-        _, end = decoder.raw_decode(text, found.end())
-        parts += [found[0], _edited(text[found.end() : end], new[json.loads(found[1])], indent, inner)]
-    return "".join([*parts, text[end:]])
+        self.patch.put(target, tree.Blob(path.stat().st_mode, data))

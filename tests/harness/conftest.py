@@ -1,6 +1,6 @@
 import pytest
 
-from abkit.harness import session
+from abkit.harness import recovery
 from tests.harness.fake_site import FakeSite
 
 
@@ -8,5 +8,5 @@ from tests.harness.fake_site import FakeSite
 def site(project, monkeypatch):
     """Put workers with a scripted agent in place of this machine's lanes."""
     fake = FakeSite()
-    monkeypatch.setattr(session, "open_lanes", fake.open)
+    monkeypatch.setattr(recovery, "open_lanes", fake.open)
     return fake

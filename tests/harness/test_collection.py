@@ -12,7 +12,7 @@ import abkit
 from abkit.errors import AbkitError, Stopped
 from abkit.experiment.config import TTL_SECONDS
 from abkit.experiment.frozen_plan import read_plan, write_plan
-from abkit.harness import recording, runner
+from abkit.harness import runner
 from abkit.harness.free_check import check
 from tests.harness.fake_site import Run
 
@@ -69,7 +69,7 @@ def test_after_a_rate_limit_the_pause_is_longer_than_any_that_the_cli_makes(proj
     errors, pauses_s = ["rate_limit", "server_error"], []
     site.agent = lambda job: Run(error=errors.pop() if errors else "")
     monkeypatch.setattr(runner, "BACK_OFF_S", (5, 5))
-    monkeypatch.setattr(runner.PairRunner, "_sleep", lambda _, seconds: pauses_s.append(seconds))
+    monkeypatch.setattr(runner.Runner, "_sleep", lambda _, seconds: pauses_s.append(seconds))
     collect(project)
     assert pauses_s == [5, 100]
 
@@ -266,7 +266,7 @@ def test_in_the_cold_regime_each_run_waits_out_the_cache_and_there_is_one_worker
 
 
 def test_a_pair_whose_runs_are_far_apart_is_flagged(project, site, monkeypatch):
-    monkeypatch.setattr(recording, "SPLIT_S", 0.1)
+    monkeypatch.setattr(runner, "SPLIT_S", 0.1)
     site.agent = lambda job: Run(error="billing_error" if job.arm == "B" else "")
     with pytest.raises(Stopped):
         collect(project)

@@ -13,7 +13,7 @@ from abkit.claude.stand_in import Reply, content_of, prompt_blocks
 from abkit.claude.stream import parse
 from abkit.errors import AbkitError, Stopped
 from abkit.experiment.frozen_plan import read_plan
-from abkit.harness import recording, runner
+from abkit.harness import runner
 from abkit.worker import run as worker_run
 from abkit.worker.folders import cache_folder
 from abkit.worker.run import CODE_HAS_MOVED
@@ -259,7 +259,7 @@ def test_a_pause_between_the_two_conversations_splits_every_step(project, site, 
     with pytest.raises(Stopped):
         abkit.collect(project.folder, spend=True)
     site.agent, now = lambda job: Run(), runner.time.time
-    monkeypatch.setattr(runner.time, "time", lambda: now() + 2 * recording.SPLIT_S)
+    monkeypatch.setattr(runner.time, "time", lambda: now() + 2 * runner.SPLIT_S)
     abkit.collect(project.folder, spend=True)
     assert [row["flags"] == "split" for row in project.rows] == [False] * 3 + [True] * 3
 

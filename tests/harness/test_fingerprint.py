@@ -7,7 +7,7 @@ from abkit.errors import AbkitError
 from abkit.experiment.config import read_experiment
 from abkit.experiment.frozen_plan import changes
 from abkit.experiment.text import digest
-from abkit.harness.design import Design
+from abkit.harness.fingerprint import Design
 from abkit.worker.local import open_lanes
 from tests.made_up_secrets import noise
 from tests.support import FIX, agent, hook, is_task, write_files

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from abkit.harness.order import arm_order
+from abkit.experiment.frozen_plan import arm_order
 
 
 @pytest.mark.parametrize("arms", ["AB", "ABC", "ABCDE"])

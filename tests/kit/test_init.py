@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 import abkit
-from abkit import cli
 from abkit.claude.arm_setup import read_setup
 from abkit.experiment.config import read_config, read_experiment
 from abkit.harness.free_check import check
 from abkit.kit.init import init
+from abkit.kit.presets import PRESETS
 from abkit.screen import levers
 from tests.claude.test_login import SUBSCRIPTION
 from tests.support import FIX, TRIM_ALL, agent, contents, hook, write_files
@@ -160,7 +160,7 @@ def test_each_lever_of_the_screen_has_a_preset_that_passes_the_check(kit, tool, 
             front = f"conversation: sums\nstep: {step}\ncommit: HEAD~"
             Path(f"ab/tasks/{name}.md").write_text(f"---\n{front}\n---\nFix add.")
     check(folder)
-    assert tool in cli.PRESETS and "The check passed" in capsys.readouterr().out
+    assert tool in PRESETS and "The check passed" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 import abkit
-from abkit import cli
 from abkit.claude.arm_setup import read_setup
 from abkit.experiment.config import read_experiment
 from abkit.harness import collection
 from abkit.kit.copies import followup
 from abkit.kit.init import init
+from abkit.kit.presets import PRESETS
 from abkit.kit.rollout import rollout
 from abkit.worker.local import LocalLanes
 from abkit.worker.protocol import ArmCheck, Check
@@ -114,7 +114,7 @@ def lay_kit(project, *tools, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("tool", [*cli.PRESETS, "lower_effort+cheaper_model"])
+@pytest.mark.parametrize("tool", [*PRESETS, "lower_effort+cheaper_model"])
 def test_plain_claude_code_gets_each_preset(project, machine, measure, roll, daily, tool, monkeypatch):
     says_mode = hook('echo "CAVEMAN MODE ACTIVE $CAVEMAN_DEFAULT_MODE"', "", "SessionStart")
     plugin = {

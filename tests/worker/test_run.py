@@ -4,7 +4,7 @@ import pytest
 
 from abkit.claude.stand_in import Reply, bash
 from abkit.experiment.config import Arm
-from abkit.harness import recording
+from abkit.harness.runner import End, how_it_ended
 from abkit.worker import launcher
 from abkit.worker.command import Ending
 from example.demo import bundled_cli
@@ -18,10 +18,7 @@ def test_a_run_that_meets_a_limit_counts_with_its_cost_and_verify_decides(projec
     serve(agent(FIX, last, "ls", "ls"))
     project.set(agent=limit)
     finished, run, graded = project.run_job()
-    assert (recording.outcome_of(run, finished, Arm()), recording.find_void(run, finished, Arm(), "")) == (
-        "limit",
-        None,
-    )
+    assert how_it_ended(run, finished, Arm()) == End("limit")
     assert graded.grade.passed and run.cost_usd > 0 and not run.cost_estimated
 
 
@@ -62,8 +59,8 @@ def test_the_apis_failures_are_told_apart_and_their_spend_is_known(project, serv
         export({"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-not-a-real-token"})
         project.set(agent={"auth": "subscription"})
     finished, run, _ = project.run_job()
-    void = recording.find_void(run, finished, Arm(), "")
-    assert void.reason == reason and message in str(void.stop)
+    end = how_it_ended(run, finished, Arm())
+    assert end.void == reason and message in str(end.stop)
     assert run.cost_usd == pytest.approx(sum(stand_in.served_usd))
 
 
@@ -79,27 +76,25 @@ def test_a_run_waits_as_long_as_a_rate_limit_asks_and_is_void_if_its_time_runs_o
     project.set(agent={"timeout_s": 6})
     finished, run, _ = project.run_job()
     assert run.waited_s >= 90 and len(stand_in.seen) == 2
-    assert recording.outcome_of(run, finished, Arm()) == "infrastructure"
-    assert "waiting for the API" in recording.find_void(run, finished, Arm(), "").reason
+    assert how_it_ended(run, finished, Arm()) == End("infrastructure", "its time went on waiting for the API")
 
 
 def test_a_run_that_has_waited_out_an_overload_counts(project, serve, monkeypatch):
     serve(answers(Reply("Overloaded", status=529), then=agent(FIX)))
     monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
     finished, run, graded = project.run_job()
-    assert run.waited_s > 0 and recording.find_void(run, finished, Arm(), "") is None and graded.grade.passed
+    assert run.waited_s > 0 and not how_it_ended(run, finished, Arm()).void and graded.grade.passed
 
 
 @pytest.mark.parametrize(
     ("reply", "reason"),
-    [(Reply("Overloaded", status=529), "server_error"), (Reply("prompt is too long", status=400), None)],
+    [(Reply("Overloaded", status=529), "server_error"), (Reply("prompt is too long", status=400), "")],
 )
 def test_a_run_is_void_if_the_api_fails_its_sub_agent(project, serve, reply, reason):
     main = agent(("Agent", {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}), FIX)
     serve(lambda request: reply if request.prompt == "Look around." else main(request))
     finished, run, _ = project.run_job()
-    void = recording.find_void(run, finished, Arm(), "")
-    assert run.outcome == "completed" and (void and void.reason) == reason
+    assert run.outcome == "completed" and how_it_ended(run, finished, Arm()).void == reason
 
 
 @pytest.mark.parametrize(("arm", "is_bare"), [({}, False), ({"args": ["--bare"]}, True)])

@@ -40,7 +40,7 @@ def test_the_tutorial_leads_from_a_repository_to_a_report(installed, tmp_path, s
 
     serve(model)
     monkeypatch.setenv("PATH", f"{installed}{os.pathsep}{os.environ['PATH']}")
-    steps = (ROOT / "docs" / "tutorial.md").read_text().partition("## Testing a real tool")[0]
+    steps = (ROOT / "docs" / "tutorial.md").read_text()
     blocks = re.findall(r"```console\n(.*?)```", steps, re.S)
     commands = re.findall(r"^\$ (.+)", "".join(blocks), re.M)
     assert len(commands) >= 6

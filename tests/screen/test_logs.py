@@ -260,5 +260,5 @@ def test_the_command_writes_a_page_and_a_summary_with_nothing_private_and_change
     before = logs()
     done = support.abkit("screen", machine / ".claude", "--json", "-o", tmp_path / "screen.html")
     page = (tmp_path / "screen.html").read_text()
-    assert json.loads(done.stdout)["requests"] == 5 and "It is no experiment" in page and "<script" not in page
+    assert json.loads(done.stdout)["requests"] == 5 and "proves nothing" in page and "<script" not in page
     assert not re.search(f"{SECRET}|client-acme|{tmp_path.name}", page + done.stdout) and logs() == before

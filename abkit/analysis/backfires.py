@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
+import pandas as pd
 from scipy.special import bdtrc
 
 from abkit.analysis.commands import main_step, prefix
@@ -24,22 +25,17 @@ COSTLY_MARGIN = 2  # how many times the re-run rate their break-even rate must b
 ENOUGH_RERUNS = 5  # to price a re-run from those seen
 OVERALL = "all"
 
-
-@dataclass(frozen=True)
-class Finding:
-    """One sign of backfiring, with its measure in each arm."""
-
-    name: str
-    found: bool
-    baseline: float
-    treatment: float
-    usd: float | None  # what it added to the treatment's spend
-    example: AccountPair | None
-    note: str
+_Row = tuple[str, bool, float, float, float, str | None, int | None, str]  # of `signs`
 
 
-def findings(pairs: list[AccountPair]) -> list[Finding]:
-    """Return each of the five signs, whether it was found or not."""
+def signs(pairs: list[AccountPair]) -> pd.DataFrame:
+    """Return one row for each of the five signs, whether it was found or not, with a pair that shows it."""
+    columns = ["sign", "found", "baseline", "treatment", "added_usd", "task", "rep", "note"]
+    table = pd.DataFrame(_rows(pairs) if pairs else [], columns=columns)
+    return table.astype({"rep": "Int64", "added_usd": float, "found": bool})
+
+
+def _rows(pairs: list[AccountPair]) -> list[_Row]:
     reruns = _more_often(
         "Re-runs",
         pairs,
@@ -66,35 +62,25 @@ def findings(pairs: list[AccountPair]) -> list[Finding]:
 
 def _more_often(
     name: str, pairs: list[AccountPair], times: Callable[[Account], float], usd: Callable[[Account], float], note: str
-) -> Finding:
+) -> _Row:
     """Return whether something happens more often in the treatment, given its count and its cost in one run."""
     extra = [times(pair.treatment) - times(pair.baseline) for pair in pairs]
     worse = sum(difference > 0 for difference in extra)
     better = sum(difference < 0 for difference in extra)
-    return Finding(
-        name,
-        found=_beyond_chance(worse, better),
-        baseline=sum(times(pair.baseline) for pair in pairs),
-        treatment=sum(times(pair.treatment) for pair in pairs),
-        usd=sum(usd(pair.treatment) - usd(pair.baseline) for pair in pairs),
-        example=pairs[extra.index(max(extra))] if worse else None,
-        note=note,
-    )
+    before, after = sum(times(pair.baseline) for pair in pairs), sum(times(pair.treatment) for pair in pairs)
+    added_usd = sum(usd(pair.treatment) - usd(pair.baseline) for pair in pairs)
+    example = _key(pairs[extra.index(max(extra))] if worse else None)
+    return name, _beyond_chance(worse, better), before, after, added_usd, *example, note
 
 
-def _wrong_decisions(pairs: list[AccountPair]) -> Finding:
+def _wrong_decisions(pairs: list[AccountPair]) -> _Row:
     after_cut = [pair for pair in pairs if _was_cut(pair)]
     lost = [pair for pair in after_cut if pair.baseline_passed and not pair.treatment_passed]
     won = [pair for pair in after_cut if pair.treatment_passed and not pair.baseline_passed]
-    return Finding(
-        "Wrong decisions on cut output",
-        found=_beyond_chance(len(lost), len(won)),
-        baseline=len(won),
-        treatment=len(lost),
-        usd=sum(pair.treatment.total for pair in lost),
-        example=lost[0] if lost else None,
-        note="Pairs that only this arm failed, among those in which the treatment's output was cut.",
-    )
+    found, added_usd = _beyond_chance(len(lost), len(won)), sum(pair.treatment.total for pair in lost)
+    example = _key(lost[0] if lost else None)
+    note = "Pairs that only this arm failed, among those in which the treatment's output was cut."
+    return "Wrong decisions on cut output", found, len(won), len(lost), added_usd, *example, note
 
 
 def _was_cut(pair: AccountPair) -> bool:
@@ -105,7 +91,7 @@ def _was_cut(pair: AccountPair) -> bool:
     )
 
 
-def _fixed_cost(pairs: list[AccountPair]) -> Finding:
+def _fixed_cost(pairs: list[AccountPair]) -> _Row:
     added = fmean(pair.added_prompt_tokens for pair in pairs)
     per_run = added * fmean(pair.treatment.prompt_rate for pair in pairs)
     found = added >= LEAST_ADDED_TOKENS
@@ -116,15 +102,14 @@ def _fixed_cost(pairs: list[AccountPair]) -> Finding:
             f" The extra {added:,.0f} cost {dollars(per_run)} a run: the model must write "
             f"{count(round(per_run / output_rate), 'token')} less to pay that back."
         )
-    return Finding(
-        "The fixed cost of rules",
-        found,
-        baseline=round(fmean(pair.baseline.prompt_tokens for pair in pairs)),
-        treatment=round(fmean(pair.treatment.prompt_tokens for pair in pairs)),
-        usd=per_run * len(pairs),
-        example=pairs[0] if found else None,
-        note=note,
-    )
+    before = round(fmean(pair.baseline.prompt_tokens for pair in pairs))
+    after = round(fmean(pair.treatment.prompt_tokens for pair in pairs))
+    example = _key(pairs[0] if found else None)
+    return "The fixed cost of rules", found, before, after, per_run * len(pairs), *example, note
+
+
+def _key(pair: AccountPair | None) -> tuple[str | None, int | None]:
+    return (pair.task, pair.rep) if pair else (None, None)
 
 
 def _beyond_chance(worse: int, better: int) -> bool:

@@ -95,11 +95,6 @@ class Account:
         return self.parts["prompt"]
 
     @property
-    def prose(self) -> float:
-        """The part of `output` that is neither thinking nor tool calls."""
-        return self.parts["prose"]
-
-    @property
     def tool_results(self) -> float:
         """The dollars for all tool calls and their results."""
         return sum(usd for _, usd in self.carrying)
@@ -113,11 +108,6 @@ class Account:
     def unexplained(self) -> float:
         """The gap between the reported cost and the other parts."""
         return self.total - self.prompt - self.output - self.tool_results - self.compaction
-
-    @property
-    def bash_output(self) -> float:
-        """The dollars for the output of Bash commands."""
-        return self.parts["bash"]
 
 
 def accounts(runs: Sequence[Transcript], prices: Prices = PRICES, is_cleared: bool = False) -> list[Account]:

@@ -99,7 +99,7 @@ def ceiling(accounts: list[Account]) -> Ceiling | None:
     total = sum(run.total for run in accounts)
     if not total:
         return None
-    return Ceiling(sum(run.bash_output for run in accounts) / total, sum(run.prose for run in accounts) / total)
+    return Ceiling(*(sum(run.parts[part] for run in accounts) / total for part in ("bash", "prose")))
 
 
 def chosen_option(outlook: Outlook) -> Option:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from abkit.analysis import cautions
-from abkit.analysis.backfires import families, findings
+from abkit.analysis.backfires import families
 from abkit.analysis.commands import prefix
 from abkit.analysis.comparison import Comparison, task_effects
 from abkit.analysis.cost_split import Account, AccountPair, Charge, PricedRequest
@@ -360,18 +360,6 @@ def _parts(runs: list[Account]) -> dict[str, float]:
         for call, usd in run.carrying:
             sums.update({f"Bash: {call.family}" if call.tool == "Bash" else f"{call.tool} tool": usd})
     return {part: usd / len(runs) for part, usd in sums.items()}
-
-
-def backfires(pairs: list[AccountPair]) -> pd.DataFrame:
-    """Return one row for each way in which a saving can backfire, with a pair that shows it."""
-    rows = []
-    for finding in findings(pairs) if pairs else ():
-        example = (finding.example.task, finding.example.rep) if finding.example else (None, None)
-        rows.append(
-            (finding.name, finding.found, finding.baseline, finding.treatment, finding.usd, *example, finding.note)
-        )
-    columns = ["sign", "found", "baseline", "treatment", "added_usd", "task", "rep", "note"]
-    return pd.DataFrame(rows, columns=columns).astype({"rep": "Int64", "added_usd": float, "found": bool})
 
 
 def break_even(pairs: list[AccountPair]) -> pd.DataFrame:

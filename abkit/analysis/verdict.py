@@ -122,7 +122,8 @@ def compare_on_tasks(runs: pd.DataFrame, tasks: list[str], whole: Comparison, th
         raise AbkitError("tasks is empty. Name at least one task, or leave it out to compare them all.")
     plan = whole.evidence.plan
     chosen = runs[runs["task"].isin(tasks)].copy()
-    chosen.attrs = {"arms": list(plan.arms if plan else runs.attrs.get("arms", ())), "warnings": runs.attrs["warnings"]}
+    chosen.attrs = {name: runs.attrs[name] for name in ("source", "warnings")}
+    chosen.attrs["arms"] = list(plan.arms if plan else runs.attrs.get("arms", ()))
     found = compare(
         chosen, whole.baseline, whole.treatment, **_wanted_decision(runs.attrs, plan, thresholds).model_dump()
     )

@@ -1,12 +1,14 @@
 """`abkit.load`, `abkit.compare` and `abkit.Results`: an experiment's runs and its verdict, as tables."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, fields
 from functools import cached_property
 
 import pandas as pd
 
 from abkit.analysis import dates, tables, verdict
+from abkit.analysis.backfires import signs
 from abkit.analysis.cautions import before_exploring
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.cost_split import Account, AccountPair, pairs_of
@@ -14,7 +16,6 @@ from abkit.analysis.source import Place, Source, read_source
 from abkit.analysis.tables import (
     COST,
     attempts,
-    backfires,
     break_even,
     calls,
     cost_split,
@@ -55,7 +56,8 @@ class ComparisonResult(Comparison):
 
     @classmethod
     def _of(cls, found: Comparison, accounts: Mapping[Key, Account] | None = None) -> "ComparisonResult":
-        return cls(**{field.name: getattr(found, field.name) for field in fields(found)}, _accounts=accounts)
+        """Return a comparison as users get it: a copy, since `Results` keeps its own for the next call."""
+        return cls(**{field.name: copy(getattr(found, field.name)) for field in fields(found)}, _accounts=accounts)
 
     @property
     def overall(self) -> pd.DataFrame:
@@ -142,7 +144,7 @@ class ComparisonResult(Comparison):
     @property
     def backfires(self) -> pd.DataFrame:
         """One row for each `sign` that a saving backfired: whether it was `found`, its `added_usd`, and an example."""
-        return backfires(self._account_pairs())
+        return signs(self._account_pairs())
 
     @property
     def break_even(self) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from abkit import plot
 from abkit.analysis import power, tables
-from abkit.analysis.backfires import rtk_config
+from abkit.analysis.backfires import rtk_config, signs
 from abkit.analysis.comparison import Comparison
 from abkit.analysis.cost_split import AccountPair, pairs_of
 from abkit.analysis.source import Source
@@ -163,7 +163,7 @@ def why(comparisons: list[Comparison], source: Source) -> Markup:
 def _why(comparison: Comparison, pairs: list[AccountPair], source: Source) -> Markup:
     if not pairs:
         return nothing(NO_TRANSCRIPTS)
-    backfires = render("why", "backfires", c=comparison, signs=list(tables.backfires(pairs).itertuples()))
+    backfires = render("why", "backfires", c=comparison, signs=list(signs(pairs).itertuples()))
     body = _shares(comparison, pairs) + _ceiling(pairs) + _claims(comparison)
     return body + backfires + _break_even(source, comparison, pairs)
 

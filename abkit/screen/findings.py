@@ -17,7 +17,7 @@ from abkit.experiment.text import FORMAT
 from abkit.screen.levers import Lever, NextStep, assumptions, levers, next_step
 from abkit.screen.logs import MCP_SERVER, SKILL
 from abkit.screen.spend import Spending
-from abkit.screen.summary import FEW_DAYS, Slice, days_in
+from abkit.screen.summary import FEW_DAYS, Slice, days_in, underpriced
 
 if TYPE_CHECKING:
     from abkit.screen.change import Change
@@ -157,8 +157,7 @@ def _doubts(spend: Spending) -> Iterator[str]:
         yield f"{whose} cover only {count(max(few), 'day')}, so their dollars a month are a rough guess."
     if spend.empty_files:
         yield f"Empty, and so not counted: {listing(spend.empty_files, 20)}. Have each such summary written again."
-    if (fast := spend.summary.gaps.fast_requests) and not all(each.usage for each in spend.summary.slices):
-        yield f"A summary counts {count(fast, 'request')} in fast mode at the ordinary price. Have it written again."
+    yield from underpriced(spend.summary)
     if guessed := [each for each in spend.summary.slices if not each.is_priced]:
         share = percent(sum(each.total_usd for each in guessed) / spend.total_usd)
         yield (

@@ -12,7 +12,7 @@ import os
 import re
 import secrets
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from functools import cache, lru_cache
 from pathlib import Path, PurePosixPath
@@ -30,6 +30,7 @@ from abkit.claude.prices import (
     plain_model,
 )
 from abkit.claude.user_prices import PRICES_FILE
+from abkit.display import count
 from abkit.errors import AbkitError
 from abkit.experiment.schema import Stored, read_json, validate
 from abkit.experiment.text import FORMAT, MB
@@ -352,6 +353,12 @@ def require_list_prices(each: Slice, summary: Path | None, prices: Prices) -> No
                 f"{summary}: this summary has no token counts, so the price of {model} in {PRICES_FILE} cannot "
                 f"be applied. Write it again with `abkit screen --json`, or run this in a folder without that file."
             )
+
+
+def underpriced(summary: Summary) -> Iterator[str]:
+    """Yield a warning if a summary with no tokens had requests in fast mode, which it could not price."""
+    if (fast := summary.gaps.fast_requests) and not all(each.usage for each in summary.slices):
+        yield f"A summary counts {count(fast, 'request')} in fast mode at the ordinary price. Have it written again."
 
 
 def fullness(day: list[Slice]) -> tuple[int, bool, bool, bool]:

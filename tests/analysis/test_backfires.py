@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from abkit.analysis.backfires import exclusions, families, findings
+from abkit.analysis.backfires import exclusions, families, signs
 from tests.scripted import filter_pairs
 
 
@@ -18,9 +18,9 @@ from tests.scripted import filter_pairs
     ],
 )
 def test_each_mechanism_is_found_when_planted_and_only_then(tmp_path, rate, planted, found):
-    shown = [f for f in findings(filter_pairs(tmp_path / "run", {"pytest": rate}, pairs=8, **planted)) if f.found]
-    assert [finding.name for finding in shown] == found
-    assert all(finding.usd > 0 and finding.example for finding in shown)
+    shown = signs(filter_pairs(tmp_path / "run", {"pytest": rate}, pairs=8, **planted)).query("found")
+    assert shown["sign"].tolist() == found
+    assert (shown["added_usd"] > 0).all() and shown["task"].notna().all()
 
 
 def test_the_rate_is_measured_and_the_break_even_is_where_the_saving_ends(tmp_path):

@@ -81,7 +81,7 @@ def conversation(folder, between=None):
 def test_what_earlier_steps_left_is_charged_to_its_cause_and_not_to_the_fixed_prompt(tmp_path):
     first, second, third = runs = conversation(tmp_path)
     assert third.prompt == pytest.approx(2 * PROMPT * READ, rel=0.15) and third.prompt_tokens == PROMPT
-    assert second.bash_output == pytest.approx(8000 * (WRITE + 2 * READ), rel=0.01)
+    assert second.parts["bash"] == pytest.approx(8000 * (WRITE + 2 * READ), rel=0.01)
     assert first.charges[0].usd == pytest.approx(8020 * (WRITE + 4 * READ), rel=0.01)
     assert [(run.unexplained, run.misses) for run in runs] == [(pytest.approx(0, abs=1e-9), 0)] * 3
 

@@ -132,3 +132,12 @@ def test_a_task_that_does_worse_is_in_the_table_and_never_in_the_advice():
     compared = abkit.compare(made_up_runs([0.5] * 7 + [1.3], noise=0.002))
     assert compared.by_task.query("low > 1")["task"].tolist() == ["t7"]
     assert "t7" not in repr(compared)
+
+
+def test_comparing_again_judges_nothing_again_and_is_not_changed_by_an_edit_of_the_first(monkeypatch):
+    results = abkit.Results(EXAMPLE)
+    first = results.compare()
+    expected = first.to_dict()
+    first.warnings.clear()
+    monkeypatch.delattr("abkit.analysis.verdict.rule")
+    assert expected["warnings"] and results.compare().to_dict() == expected

@@ -1,23 +1,22 @@
 """A lane, where one agent works at a time: run `setup`, `reset`, an arm's installer and verify in its workspace."""
 
+import json
 import queue
 import shutil
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, TypeVar
-
-import msgspec
 
 from abkit import shell
 from abkit.claude import discovery, environment
 from abkit.claude.flags import Sources
 from abkit.errors import AbkitError, Stopped
 from abkit.experiment.tasks import Task
-from abkit.experiment.text import write_bytes
+from abkit.experiment.text import write_text
 from abkit.progress import with_bar, with_notices
 from abkit.worker import tree
 from abkit.worker.command import Command, Ending, Exit, Halted
@@ -99,7 +98,7 @@ class Lane:
                 f"Pin the tool's version, or wait until it can be fetched, and run the command again.\n{done.tail}"
             )
         self._records.mkdir(exist_ok=True)
-        write_bytes(self._record_file(start), msgspec.json.encode(record))
+        write_text(self._record_file(start), json.dumps(asdict(record)))
         hide_changes(workspace.path, changed)
         home.rename(self.installed_home(start))
         workspace.save(start)
@@ -110,7 +109,7 @@ class Lane:
 
     def install_record(self, start: Start) -> Record:
         """Return what the installer did to a start that has been restored."""
-        return msgspec.json.decode(self._record_file(start).read_bytes(), type=Record)
+        return Record(**json.loads(self._record_file(start).read_text()))
 
     def last_install(self, start: Start) -> Record | None:
         """Return what the installer last did to a start, unless it has not run or wrote nothing."""

@@ -13,11 +13,9 @@ import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
-
-import msgspec
 
 from abkit.claude import environment, flags
 from abkit.claude.arm_setup import Setup
@@ -25,7 +23,7 @@ from abkit.claude.flags import guarded
 from abkit.claude.stream import parse
 from abkit.experiment.ledger import grade_in
 from abkit.experiment.tasks import Task
-from abkit.experiment.text import FORMAT, write_bytes
+from abkit.experiment.text import FORMAT, write_text
 from abkit.worker import grading, rtk, tree
 from abkit.worker.command import Command, Ending, Exit, SessionOrder, SnapshotOrder
 from abkit.worker.credentials import lend_login
@@ -48,7 +46,7 @@ _SCRUBBED_LANE = re.compile(rb"/abkit/lane-\d+\b")
 class _Notes:
     """What is known of the work in a workspace, and would be lost by grading it."""
 
-    booking: str = ""
+    booking: str
     claims: dict[str, int] | None = None
     protected: list[str] = field(default_factory=list)  # the protected files that the agent had changed
     format: int = FORMAT
@@ -206,11 +204,11 @@ class LaneWorker:
     def _notes_on(self, job: Job) -> _Notes | None:
         """Return the notes on a job, or None unless the workspace holds its work."""
         file = self._workspace.notes
-        notes = msgspec.json.decode(file.read_bytes(), type=_Notes) if file.exists() else None
-        return notes if notes and notes.booking == job.booking else None
+        stored = json.loads(file.read_text()) if file.exists() else {}
+        return _Notes(**stored) if stored.get("booking") == job.booking else None
 
     def _write_notes(self, notes: _Notes) -> None:
-        write_bytes(self._workspace.notes, msgspec.json.encode(notes))
+        write_text(self._workspace.notes, json.dumps(asdict(notes)))
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """One job at a time, with the real CLI."""
 
+import sys
+
 import pytest
 
 from abkit.claude.stand_in import Reply, bash
@@ -103,3 +105,10 @@ def test_a_run_with_three_tools_is_bare_only_under_that_flag(project, serve, arm
     project.treat(**arm)
     project.set(agent={"tools": ["Bash", "Edit", "Read"]})
     assert project.run_job("B")[1].bare == is_bare
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_protected_file_whose_name_is_not_utf_8_does_not_lose_the_run(project, serve):
+    serve(agent(FIX, "python3 -c \"open(b'tests/caf' + bytes([233]), 'w')\""))
+    grade = project.run_job()[2].grade
+    assert (grade.passed, grade.flags) == (True, ["protected"])

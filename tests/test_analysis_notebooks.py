@@ -1,5 +1,6 @@
 """The explore and report notebooks run on every kind of results."""
 
+import re
 import shutil
 from unittest.mock import Mock
 
@@ -66,6 +67,13 @@ def test_explore_gives_the_chosen_baseline_its_colour_and_shows_every_call_of_a_
     legend = run_cells("explore", EXAMPLE, baseline="trim")["figures"][2].get_legend()
     assert (legend.get_texts()[0].get_text(), legend.get_lines()[0].get_color()) == ("trim", BASELINE)
     assert shown[0].count("\n") > 100
+
+
+@pytest.mark.slow
+def test_the_edits_that_the_report_suggests_draw_figures():
+    introduction = nbformat.read(ROOT / "notebooks" / "report.ipynb", 4).cells[0].source
+    edits, variables = re.findall(r"^abkit\.figure.*", introduction, re.M), run_cells("report", EXAMPLE)
+    assert [eval(edit, variables).body.count("<img") for edit in edits] == [1, 1, 1]
 
 
 @pytest.mark.parametrize("name", ["explore", "report"])

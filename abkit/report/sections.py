@@ -115,7 +115,9 @@ def _ratios(comparisons: list[Comparison]) -> Markup:
 
 
 def _bounds(interval: Any) -> str:
-    return f"{interval.low:.3f}–{interval.high:.3f}" if interval.low else "none"
+    if not interval.low:
+        return "none"
+    return f"{interval.low:.3f}–{interval.high:.3f}" if interval.high < 100 else "too wide to say"
 
 
 def _sum(usd: float | None) -> str:

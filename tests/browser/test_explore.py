@@ -14,7 +14,7 @@ def test_the_explore_notebook_survives_a_second_run_and_follows_its_widgets(page
     run_all("explore")
     for last_cell in ("[14]:", "[28]:"):
         expect(page.locator(".jp-InputPrompt").get_by_text(last_cell)).to_be_visible()
-        expect(plots).to_have_count(3)
+        expect(plots).to_have_count(5)
         expect(page.get_by_text("The model was scripted")).to_have_count(2)
         if last_cell == "[14]:":
             run_cells(page)

@@ -45,9 +45,10 @@ class Noise:
 
 @dataclass(frozen=True)
 class Chances:
-    """The chance of each verdict, and the repetitions that would be run. No scope is forecast: kinds are unknown."""
+    """The chance of each verdict, and the repetitions that would be run."""
 
     keep: float
+    restrict: float  # to a scope
     leave_off: float
     unknown: float
     reps: float  # of a task: on average, with early stopping
@@ -74,6 +75,7 @@ def chances(
     ends = [simulate_looks(_draw(noise, steps, reps, saving, random), None, decision, looks) for _ in range(DRAWS)]
     return Chances(
         keep=fmean(ruling.verdict == "keep" for ruling, _ in ends),
+        restrict=0,  # a scope needs kinds that differ, which nothing is known of yet
         leave_off=fmean(ruling.leaves_off for ruling, _ in ends),
         unknown=fmean(ruling.verdict == "unknown" for ruling, _ in ends),
         reps=fmean(look.pairs for _, look in ends) / tasks,

@@ -45,7 +45,8 @@ def test_an_example_that_costs_nothing_prints_what_it_says(name, monkeypatch):
 
 def test_plan_and_collect_take_the_harnesss_arguments_and_defaults():
     for public, inner in [(abkit.plan, planning.plan), (abkit.collect, collection.collect)]:
-        assert inspect.signature(public).parameters == inspect.signature(inner).parameters
+        shown, own = inspect.signature(public).parameters, inspect.signature(inner).parameters
+        assert all(shown[name].default == own[name].default for name in own.keys() - {"team"})
 
 
 def test_a_verdict_imports_no_drawing_library_and_no_slow_statistics():

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Generator
 
-from abkit.claude.stand_in import Conversation, Reply, ToolCall, bash
+from abkit.claude.stand_in import ModelInput, Reply, ToolCall, bash
 
 Steps = Generator[Reply, str, None]  # yields a reply, and is sent the result of its last call
 
@@ -58,9 +58,9 @@ class ScriptedModel:
         self.seeds: dict[str, str] = {}  # by session
         self.runs: Counter[str] = Counter()
 
-    def __call__(self, conversation: Conversation) -> Reply:
+    def __call__(self, request: ModelInput) -> Reply:
         """Replay the run from its start, so that a repeated request gets the same reply."""
-        prompt, session = conversation.prompt, conversation.headers["x-claude-code-session-id"]
+        prompt, session = request.prompt, request.headers["x-claude-code-session-id"]
         if session not in self.seeds:
             self.runs[prompt] += 1
             self.seeds[session] = f"{self.seed} {prompt} {self.runs[prompt]}"
@@ -72,7 +72,7 @@ class ScriptedModel:
         else:
             return Reply("OK")
         reply = next(steps)
-        for result in conversation.results:
+        for result in request.results:
             reply = steps.send(result.text)
         return reply
 

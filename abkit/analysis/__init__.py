@@ -1,1 +1,1 @@
-"""From runs to tables, a verdict and its wording. Only `loading` reads files, and nothing here writes one."""
+"""From stored runs to a verdict, with its tables and its words. Nothing here writes a file."""

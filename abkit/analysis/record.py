@@ -22,8 +22,9 @@ from abkit.errors import AbkitError
 from abkit.experiment import results
 from abkit.experiment.config import read_experiment
 from abkit.experiment.frozen_plan import HOOK_ACTS, Plan, PlannedArm
-from abkit.experiment.ledger import RUN, VERIFY_LOG, Attempt, Grade, Key, key_of, read_grade, results_folder, void_costs
+from abkit.experiment.ledger import RUN, Attempt, Key, key_of, results_folder, void_costs
 from abkit.experiment.table import Row
+from abkit.experiment.verify_log import VERIFY_LOG, Grade, read_grade
 
 
 def observed(run: Transcript) -> Row:

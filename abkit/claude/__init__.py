@@ -1,1 +1,1 @@
-"""All that is known of Claude Code: its flags, who pays, its stream of events and its prices."""
+"""All that is known of Claude Code: its flags, who pays, its stream of events, its prices and its stand-in."""

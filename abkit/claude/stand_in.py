@@ -44,7 +44,7 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conversation:
+class ModelInput:
     """One request, as the model would see it."""
 
     body: dict[str, Any]
@@ -165,7 +165,7 @@ class Handler(BaseHTTPRequestHandler):
 class StandIn(Server):
     """Answers in place of the API. Point the CLI at it with `env`."""
 
-    def __init__(self, model: Callable[[Conversation], Reply]) -> None:
+    def __init__(self, model: Callable[[ModelInput], Reply]) -> None:
         self.model = model
         self.cache = PrefixCache()
         self.served_usd: list[float] = []  # the price of each whole reply
@@ -226,7 +226,7 @@ class _Api(Handler):
         if not self.asks_for_message:
             return Reply("Not found", status=404)
         headers = {name.lower(): value for name, value in self.headers.items()}
-        return self.owner.model(Conversation(body, headers))
+        return self.owner.model(ModelInput(body, headers))
 
     def _send(self, reply: Reply, content_type: str, text: str) -> None:
         headers = {"content-type": content_type, **reply.headers}
@@ -347,7 +347,7 @@ class Tap(Server):
 
     def __init__(self, target_port: int) -> None:
         self.target_port = target_port
-        self.requests: list[Conversation] = []
+        self.requests: list[ModelInput] = []
         super().__init__(_Relay)
 
 
@@ -359,7 +359,7 @@ class _Relay(Handler):
         with contextlib.suppress(OSError, HTTPException, ValueError):  # the CLI then sees a broken connection
             body = self.read_body()
             if self.asks_for_message:
-                self.owner.requests.append(Conversation(json.loads(body)))
+                self.owner.requests.append(ModelInput(json.loads(body)))
             with contextlib.closing(HTTPConnection("127.0.0.1", self.owner.target_port)) as target:
                 target.request(self.command, self.path, body, _end_to_end(self.headers.items()))
                 answer = target.getresponse()

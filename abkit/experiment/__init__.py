@@ -1,1 +1,1 @@
-"""The files that are typed or stored: one module for each."""
+"""The files that are typed or stored: one module for each, and one that upgrades older formats."""

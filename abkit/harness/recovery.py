@@ -13,7 +13,8 @@ from abkit.claude.stream import parse
 from abkit.experiment import results
 from abkit.experiment.config import Arm, read_experiment
 from abkit.experiment.frozen_plan import PlannedArm, read_plan
-from abkit.experiment.ledger import PILOT, RUN, VERIFY_LOG, WARM_UP, Attempt, Key, read_grade
+from abkit.experiment.ledger import PILOT, RUN, WARM_UP, Attempt, Key
+from abkit.experiment.verify_log import VERIFY_LOG, read_grade
 from abkit.harness.budget import Budget
 from abkit.harness.fingerprint import pinned_commit
 from abkit.harness.runner import STOPPED, how_it_ended, record

@@ -19,7 +19,6 @@ from abkit.experiment.ledger import (
     PILOT,
     RUN,
     STAYED_AWAY,
-    VERIFY_LOG,
     WARM_UP,
     Attempt,
     Key,
@@ -30,6 +29,7 @@ from abkit.experiment.ledger import (
 )
 from abkit.experiment.table import Row
 from abkit.experiment.text import digest, write_bytes, write_text
+from abkit.experiment.verify_log import VERIFY_LOG
 from abkit.worker.folders import Outbox
 from abkit.worker.protocol import Finished, Graded, Handover, Job, Worker
 

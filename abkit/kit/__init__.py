@@ -1,4 +1,4 @@
-"""Find the notebooks that ship with abkit."""
+"""Write files for the user: the kit with its notebooks and presets, copies of an experiment, and a rollout."""
 
 from pathlib import Path
 

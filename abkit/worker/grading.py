@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 
 from abkit.display import listing
-from abkit.experiment.ledger import log_text
+from abkit.experiment.verify_log import log_text
 from abkit.worker import protect, tree
 from abkit.worker.command import Exit
 from abkit.worker.lane import Lane

@@ -12,8 +12,8 @@ from typing import Protocol
 from abkit.claude.payer import Payer
 from abkit.errors import AbkitError
 from abkit.experiment.frozen_plan import ActsBy
-from abkit.experiment.ledger import Grade
 from abkit.experiment.text import FORMAT, digest
+from abkit.experiment.verify_log import Grade
 from abkit.worker.command import Ending
 
 MAX_LANES = 32  # in one process

@@ -21,9 +21,9 @@ from abkit.claude import environment, flags
 from abkit.claude.arm_setup import Setup
 from abkit.claude.flags import guarded
 from abkit.claude.stream import parse
-from abkit.experiment.ledger import grade_in
 from abkit.experiment.tasks import Task
 from abkit.experiment.text import FORMAT, write_text
+from abkit.experiment.verify_log import grade_in
 from abkit.worker import grading, rtk, tree
 from abkit.worker.command import Command, Ending, Exit, SessionOrder, SnapshotOrder
 from abkit.worker.credentials import lend_login

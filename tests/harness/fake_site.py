@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 from abkit.claude.payer import Payer
-from abkit.experiment.ledger import Grade, log_text
+from abkit.experiment.verify_log import Grade, log_text
 from abkit.worker.protocol import ArmCheck, Check, Finished, Graded, Handover, Inputs, Installation
 from tests.support import assistant, result
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from abkit.experiment.ledger import grade_in
+from abkit.experiment.verify_log import grade_in
 from tests.support import FIX, Project, agent, commit, git, write_files
 
 SUCCESS, FAILURE = (True, False), (False, False)  # whether it passed, and whether that is in doubt

@@ -18,7 +18,7 @@ from abkit.claude import discovery, environment
 from abkit.claude.arm_setup import TOOL_EVENTS, Setup
 from abkit.claude.flags import SERVER_WAIT_S, Sources, mcp_name
 from abkit.claude.records import Call, Transcript
-from abkit.claude.stand_in import Conversation, Reply, StandIn, Tap, ToolCall
+from abkit.claude.stand_in import ModelInput, Reply, StandIn, Tap, ToolCall
 from abkit.claude.stream import parse
 from abkit.experiment.config import Arm
 from abkit.worker.command import Ending, Exit, Halted
@@ -73,8 +73,8 @@ class ProbedArm:
     has_instructions: bool  # its workspace has a CLAUDE.md
     exit: Exit
     run: Transcript
-    requests: list[Conversation]
-    sent: list[Conversation]  # the same requests before a proxy had them, if there was one
+    requests: list[ModelInput]
+    sent: list[ModelInput]  # the same requests before a proxy had them, if there was one
     bills: list[Bill]
     handover: Handover  # for a probe that goes on from this one
     other: "ProbedArm | None"  # the baseline, unless this is it
@@ -268,7 +268,7 @@ class ProbedArm:
         project = self.baseline.sources.project
         return list(project.servers) if project else []
 
-    def _results_in(self, requests: list[Conversation]) -> dict[str, str]:
+    def _results_in(self, requests: list[ModelInput]) -> dict[str, str]:
         results = requests[-1].results if requests else []
         return {_name(call): result.text for call, result in zip(self.run.calls, results, strict=False)}
 
@@ -343,7 +343,7 @@ class _MeteredStandIn(StandIn):
 
     def message(self, body: dict[str, Any], reply: Reply) -> dict[str, Any]:
         message = super().message(body, reply)
-        self.bills.append(Bill(body["model"], message["usage"], _is_the_agents(Conversation(body))))
+        self.bills.append(Bill(body["model"], message["usage"], _is_the_agents(ModelInput(body))))
         return message
 
 
@@ -351,7 +351,7 @@ class _ScriptedModel:
     """Makes the calls of a script one by one, then some to the MCP servers, and keeps the requests."""
 
     def __init__(self, lane: Lane, start: Start, commands: list[str]) -> None:
-        self.requests: list[Conversation] = []
+        self.requests: list[ModelInput] = []
         self._workspace = workspace = lane.workspace.path
         # The file to read and to ask about: code if there is any, and of that a file that the solution changes.
         tracked = [name for name in names(git(workspace, "ls-files", "-z")) if (workspace / name).is_file()]
@@ -368,13 +368,13 @@ class _ScriptedModel:
             project = discovery.in_project(lane.workspace.files_at(start.before_install or start))
             self._left_alone = list(map(mcp_name, project.servers))
 
-    def __call__(self, conversation: Conversation) -> Reply:
-        if not _is_the_agents(conversation):
+    def __call__(self, request: ModelInput) -> Reply:
+        if not _is_the_agents(request):
             return Reply("OK")
-        self.requests.append(conversation)
-        offered = {tool["name"]: tool.get("input_schema", {}) for tool in conversation.body["tools"]}
+        self.requests.append(request)
+        offered = {tool["name"]: tool.get("input_schema", {}) for tool in request.body["tools"]}
         steps = [(tool, given) for tool, given in self.script if tool in offered]
-        if deferred := re.findall(r"^mcp__\S+$", conversation.text, re.M):
+        if deferred := re.findall(r"^mcp__\S+$", request.text, re.M):
             steps.append(("ToolSearch", {"query": f"select:{','.join(deferred)}"}))
         schemas: dict[str, dict[str, Any]] = {name: {} for name in deferred} | offered
         for server in dict.fromkeys(name.split("__")[1] for name in schemas if name.startswith("mcp__")):
@@ -382,7 +382,7 @@ class _ScriptedModel:
                 steps += self._harmless_calls(
                     {name: each for name, each in schemas.items() if name.startswith(prefix(server))}
                 )
-        done = len(conversation.results)
+        done = len(request.results)
         return Reply(calls=[steps[done]]) if done < len(steps) else Reply("Done.")
 
     def _harmless_calls(self, schemas: dict[str, dict[str, Any]]) -> Iterator[ToolCall]:
@@ -429,9 +429,9 @@ def _words(tool: str) -> set[str]:
     return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+", tool.split("__", 2)[-1])}
 
 
-def _is_the_agents(conversation: Conversation) -> bool:
+def _is_the_agents(request: ModelInput) -> bool:
     """Return whether a request is the agent's next turn, and not a call on the side, such as a hook's own."""
-    return PROMPT in conversation.text and bool(conversation.body.get("tools"))
+    return PROMPT in request.text and bool(request.body.get("tools"))
 
 
 def _name(call: Call) -> str:

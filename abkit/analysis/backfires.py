@@ -200,6 +200,7 @@ def _family(name: str, filtered: list[_Fetch], in_baseline: list[_Fetch], fixed_
     break_even = max(saved_usd, 0) / (len(filtered) * rerun_usd) if rerun_usd else 0.0
 
     # The interval for a difference of shares is made from theirs (Newcombe, 1998).
+    # It takes commands as independent, and so is somewhat too narrow.
     kinds = {fetch.kind for fetch in filtered}
     share, below, above = _rerun_share(filtered)
     usual, usual_below, usual_above = _rerun_share([fetch for fetch in in_baseline if fetch.kind in kinds])

@@ -1,4 +1,7 @@
-"""Set one design's results at several dates side by side: each date is judged alone, and then against the last."""
+"""Set one design's results at several dates side by side: each date is judged alone, and then against the last.
+
+Claude Code estimates costs itself, so a new version's prices alone can move the baseline's cost.
+"""
 
 from dataclasses import asdict, replace
 from itertools import pairwise

@@ -198,7 +198,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Losses:
-    """The gaps in two arms' runs. Ignoring them is fair only if they have nothing to do with success."""
+    """The gaps in two arms' runs. Ignoring them is fair only if they have nothing to do with success.
+
+    Without a plan, a pair that is gone whole leaves no gap. Nor does a repetition that every task of an arm lacks.
+    """
 
     evidence: Evidence
 
@@ -223,14 +226,20 @@ class Losses:
 
     @cached_property
     def doubted(self) -> pd.DataFrame:
-        """The runs whose grade is in doubt. One that a proxy broke is, if the API also failed the other arm."""
+        """The runs whose grade is in doubt. One that a proxy broke is, if the API also failed the other arm.
+
+        An outage of the API can look like the proxy's fault.
+        """
         broken, runs = self.evidence.flagged("proxy_crashed"), self.evidence.runs
         had_outage = runs.loc[~runs["cond"].isin(broken["cond"]), "void_usd"].notna().any()
         return self.evidence.flagged("(?:doubt|proxy_crashed)" if had_outage else "doubt")
 
     @cached_property
     def retried(self) -> pd.DataFrame:
-        """The runs that took the place of a void try, in an arm that has over twice as many as the other."""
+        """The runs that took the place of a void try, in an arm that has over twice as many as the other.
+
+        That arm may have caused them, and a second try would then hide its failures and their cost.
+        """
         runs = self.evidence.runs
         retried = runs.dropna(subset="void_usd")
         for _, in_arm in retried.groupby("cond"):

@@ -96,6 +96,7 @@ def marked_settings(workspace: Path) -> dict[str, str]:
 
     A transcript does not name the hook that answered, so nothing else tells the team's hooks from the treatment's.
     The rest of the text is kept as it is, since a project may check its formatting.
+    A hook that is no shell command, or that is in a skill or an agent, cannot be marked.
     """
     hooks = [hook for _, hook in in_project(workspace).hooks]
     in_shell = {hook.get("command") for hook in hooks if isinstance(hook.get("command"), str) and "args" not in hook}

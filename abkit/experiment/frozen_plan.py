@@ -20,6 +20,7 @@ FORMAT = 2
 Fingerprint = dict[str, str]
 SET_UP = "the project's set-up of Claude Code"
 # What shows in a paid run that a treatment acted: a hook's answer, a call of its tool, or just that it was set up.
+# It is "unseen" where a transcript cannot tell, as of a hook that also hands output back unchanged.
 ActsBy = Literal["hook", "call", "setup", "unseen", "nothing"]
 HOOK_ACTS = "hook"  # among an arm's `calls`: a hook that acts is the tool's, and so is a use of it
 
@@ -63,7 +64,7 @@ class Plan(Stored):
     extensions: list[Extension] = []
     budget_stop: PositiveInt | None = None  # the pairs that were done, with no gap, when the money ran out
     decided: dict[str, tuple[PositiveInt, float]] = {}  # by treatment that no extension reopens: its pairs and level
-    stops_on_these_tasks: bool = False  # it was frozen under a rule by which their interval ended collection
+    stops_on_these_tasks: bool = False  # whether the interval for these very tasks ends collection
     decision: Decision = Decision()
     arms: dict[str, PlannedArm]
     tasks: dict[str, str]  # name: start commit, in the order in which they run
@@ -157,7 +158,10 @@ def pairs_left(
 
 
 def arm_order(arms: list[str], place: int, rep: int) -> list[str]:
-    """Return AB, then BA, by conversation and by repetition. More arms also take turns to lead."""
+    """Return AB, then BA, by conversation and by repetition. More arms also take turns to lead.
+
+    That evens out whatever favours the run that goes second, such as a change in the API's load.
+    """
     lead = (place + (rep - 1) // 2) % len(arms) if len(arms) > 2 else 0
     rotated = arms[lead:] + arms[:lead]
     return rotated if (place + rep) % 2 else rotated[::-1]

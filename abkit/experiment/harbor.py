@@ -1,4 +1,7 @@
-"""Read Harbor job folders, one arm each."""
+"""Read Harbor job folders, one arm each.
+
+Nothing in a job proves that its tool acted. Its trials are paired with another's only by the order of their starts.
+"""
 
 import math
 from collections import Counter, defaultdict

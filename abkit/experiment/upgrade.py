@@ -1,4 +1,4 @@
-"""Read what is stored in an older format as if it were stored today. No other module knows an older format.
+"""Read an experiment that is stored in an older format as if it were stored today.
 
 Most keys need nothing here: one that a file lacks takes its default. tests/released/ has data of each format.
 """

@@ -152,7 +152,11 @@ class Runner:
     def _try_once(
         self, worker: Worker, pair: Pair, runs_left: list[PlannedRun], earlier: Handover | None
     ) -> tuple[Attempt, Transcript]:
-        """Prepare the workspace and the cache, and make one attempt. A void warm-up is returned in its place."""
+        """Prepare the workspace and the cache, and make one attempt. A void warm-up is returned in its place.
+
+        One warm-up serves every task: the git status and CLAUDE.md come after the part of the prompt that tasks share.
+        Other sessions on the account can warm a cold cache, so the report checks what each first request read.
+        """
         cache, planned = self._config.cache, runs_left[0]
         self._reserve(worker, runs_left)
         worker.prepare(planned.task, planned.arm, earlier)

@@ -225,6 +225,7 @@ def _gain(lever: Lever) -> float:
 
 
 def _lifetime(spend: Spending) -> Lever:
+    """Return the lever of the cache's lifetime. It has no test: runs that follow each other could not show it."""
     lifetime = _other_lifetime(spend)
     share = spend.sum(f"saved_at_{lifetime}_usd") / spend.total_usd
     if share >= SMALLEST_SURE_SAVING:

@@ -235,6 +235,7 @@ def _joined(summaries: dict[Path | None, Summary], wanted: Wanted, prices: Price
             copies[key].append((path, day))
     slices = []
     for key in sorted(copies):
+        # A fork has its conversation's key. If two summaries each hold only one of the two, the smaller is lost.
         path, day = max(copies[key], key=lambda copy: fullness(copy[1]))
         slices += [_at_own_prices(each, path, prices) for each in sorted(day, key=lambda each: each.model)]
 

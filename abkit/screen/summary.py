@@ -1,7 +1,7 @@
 """A summary of history that is safe to share: sums of dollars, under hashes and well-known names.
 
 A field that is None was not counted by whoever wrote the summary, and every figure that needs it says so or goes
-without it. All else that an older summary lacks is dealt with at the end of this file.
+without it. The end of this file deals with summaries that name no people or count no tokens.
 """
 
 import contextlib

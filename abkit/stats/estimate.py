@@ -286,7 +286,10 @@ class Paired:
 
 
 def paired(differences: Array) -> Paired:
-    """Return the median, with a percentile bootstrap interval and a sign-permutation p-value. They never decide."""
+    """Return the median, with a percentile bootstrap interval and a sign-permutation p-value. They never decide.
+
+    They take all pairs as independent. Pairs with a failure are left out, so cost per success can move unseen.
+    """
     # scipy.stats has both methods, but it gives another seeded p-value, and importing it would slow `abkit verdict`.
     if len(differences) < MIN_PAIRS:
         return Paired(len(differences))

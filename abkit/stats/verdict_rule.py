@@ -126,7 +126,7 @@ def _best_scope(
         inside = np.isin(kind, scope)[sample.task]
         if inside.all():
             continue
-        level = alpha * min(2 / len(choices), 1)
+        level = alpha * min(2 / len(choices), 1)  # Bonferroni's adjustment, for tests that are one-sided
         part, rest = sample.where(inside), sample.where(~inside)
         if not _saves(part.new_tasks.interval(level), decision) or proven_drop(part, alpha):
             continue

@@ -145,6 +145,7 @@ class Machine:
         return named + own_files(self.experiment)
 
     def _tool_version(self, arm: str) -> str:
+        """Run `version_command`, outside the arm's home folder: it finds only a tool on the user's own PATH."""
         command = self.experiment.config.arms[arm].version_command
         return self._first_line(["sh", "-c", command], arm, f"arms.{arm}.version_command") if command else ""
 

@@ -59,7 +59,7 @@ class Proof:
 
     def shortfall(self, log: str) -> str:
         """Return which of these tests did not pass in this log, in words. It is empty if all of them passed."""
-        if (run := Tally.of(log)) is None:
+        if (run := Tally.of(log)) is None:  # an unknown runner, so only its exit code decides
             return ""
         if run.passed_names and (self.names or self.functions):
             passing = set(map(_function, run.passed_names)) - set(map(_function, run.failed_names))

@@ -84,6 +84,7 @@ class LaneWorker:
         if earlier and start.task.front.commit:
             prompt = f"{CODE_HAS_MOVED}\n\n{prompt}"
         # A resumed step's warm-up sends that step's very request: the cache is read only where an earlier one ended.
+        # So that step pays a little less than it would have, by the write of its prompt and of the reply before it.
         if not is_resumed:
             prompt = _WARM_UP_PROMPT if job.is_warm_up else flags.unshared(prompt, job.booking)
 

@@ -198,6 +198,7 @@ class ProjectConfig:
         """Replace a checkout's configuration with this one, and return the paths that were written or removed.
 
         A named file is left as it is if it belongs to the task, since its later version may hold the solution.
+        The instructions themselves may still describe an old task's solution, which helps every arm alike.
         """
         tracked = names(git(workspace, "ls-files", "-z"))
         wanted: Files = dict.fromkeys(filter(self.covers, tracked))

@@ -226,7 +226,7 @@ def end_marked(mark: tuple[str, str], cwd: str, since: float, descendants_too: b
     """Kill the processes of the command that started in `cwd` at `since`, however far they have detached.
 
     They carry `mark`, a variable and its value, in their environment. macOS hides that, so there an orphan is known by
-    its working folder and its age.
+    its working folder and its age, and one that has moved to another folder survives.
     """
     import psutil
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-_SNAPSHOT_LIMIT = 500_000_000
+_SNAPSHOT_LIMIT = 500_000_000  # bytes; larger changes are only in the workspace until they are graded
 _FORMAT = 1
 _HEADER = "abkit.manifest"
 _CHUNK_BYTES = 1 << 20

@@ -232,7 +232,10 @@ def _billing_faults(arm: ProbedArm) -> Iterator[str]:
 
 
 def _hidden_costs(arm: ProbedArm) -> list[str]:
-    """Return why the cost that Claude Code reports for this arm is not what the API would bill."""
+    """Return why the cost that Claude Code reports for this arm is not what the API would bill.
+
+    A probe is a short conversation, so calls that a tool makes only in a long one go unseen.
+    """
     reported = arm.reported
     if not arm.config.brings_tool or reported == arm.billed:
         return []

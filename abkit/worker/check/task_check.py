@@ -18,6 +18,7 @@ _REPEATS = 3  # of each trial, for a task that may be flaky
 _NOT_EXECUTABLE, _NOT_FOUND = 126, 127  # the shell's exit codes
 _MISSING = re.compile(r"No module named|not found$|Could not open input file|Missing script|No rule to make", re.M)
 # Signs that a task may be flaky: in what verify says, and in the lines that the solution adds to the tests.
+# A task that is flaky with no such sign can be proven, if its one trial goes well.
 _UNSTEADY_LOG = re.compile(
     r"\b[1-9]\d* (flaky|reruns?|retried)\b|\bRERUN\b|\(retry x\d|timed out|connection (refused|reset)|already in use"
     r"|ECONNRE|EADDRINUSE",

@@ -37,6 +37,7 @@ BY_TASK = [
 ]
 LEFT_OUT = "left_out"  # in a table's `attrs`: the lines that say which treatments it lacks, and why
 
+WITHHELD = "withheld"  # likewise: true if it lacks them all
 _ROLES = ("baseline", "treatment")
 # The reasons that a verdict has when its evidence is sound, with their places in the ranking.
 _RANKS = {

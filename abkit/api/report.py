@@ -99,7 +99,7 @@ class Report:
         if name not in builders:
             raise AbkitError(f"The report has no table named {name!r}. {nearest(name, builders)}")
         table = builders[name]() if self._shown else builders[name]()[:0]
-        table.attrs[tables.LEFT_OUT] = self._left_out()
+        table.attrs |= {tables.LEFT_OUT: self._left_out(), tables.WITHHELD: not self._shown}
         return table
 
     def verdict(self) -> Html:

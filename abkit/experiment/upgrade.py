@@ -1,8 +1,10 @@
 """Read an experiment that is stored in an older format as if it were stored today.
 
-Most keys need nothing here: one that a file lacks takes its default. tests/released/ has data of each format.
+Most keys need nothing here: one that a file lacks takes its default. tests/released/ has data of each format. The
+screen's summaries belong to that feature, so screen/summary.py ends with what their older form needs.
 """
 
+from pathlib import Path
 from typing import Any
 
 # The starts of the fingerprint's keys that not every stored plan has.
@@ -32,3 +34,10 @@ def comparable_keys(keys: list[str], *fingerprints: dict[str, str]) -> list[str]
         if not all(any(key.startswith(kind) for key in each) for each in fingerprints):
             keys = [key for key in keys if not key.startswith(kind)]
     return keys
+
+
+def move_install_record(saved_start: Path, target: Path) -> None:
+    """Move an installer's record out of a saved start, so that the very install that a plan froze is still used."""
+    if (inside := saved_start / "installed.json").exists():
+        target.parent.mkdir(exist_ok=True)
+        inside.rename(target)

@@ -116,7 +116,7 @@ def _steps_and_call(command: str, scripts: dict[str, str]) -> tuple[list[str], r
         if earlier := scripts.get(f"pre{script['name']}"):
             steps = shell.steps(earlier) + steps
     commands = shell.commands(steps[-1], {})
-    is_one_command = len(commands) == 1 and not re.search("[;|&<>#]", steps[-1])
+    is_one_command = len(commands) == 1 and not re.search("[;|&<>#()]", steps[-1])
     return steps, _CALL.fullmatch(" ".join(commands[0])) if is_one_command else None
 
 

@@ -18,7 +18,17 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from abkit.analysis.evidence import quartiles
-from abkit.analysis.tables import ARMS, BY_TASK, COST, INTERVAL, LEFT_OUT, Metric, along_conversations, metric_of
+from abkit.analysis.tables import (
+    ARMS,
+    BY_TASK,
+    COST,
+    INTERVAL,
+    LEFT_OUT,
+    WITHHELD,
+    Metric,
+    along_conversations,
+    metric_of,
+)
 from abkit.display import change, count, dollars, listing, percent, to_the_cent
 from abkit.errors import AbkitError
 from abkit.plot import canvas, charts, intervals
@@ -85,7 +95,7 @@ def figure(
     if not callable(plot) or not isinstance(table, pd.DataFrame):
         raise AbkitError("A figure takes a plot and a DataFrame: `abkit.figure(abkit.plot.forest, found.by_task)`.")
     left_out = Markup() if optional else Markup().join(map(nothing, table.attrs.get(LEFT_OUT, ())))
-    if left_out and table.empty:
+    if left_out and table.attrs.get(WITHHELD):
         return Html(left_out)
     parts = _by_treatment(plot, table)
     find = next((find for known, columns, find in _FINDINGS if known is plot and set(columns) <= set(table)), None)

@@ -136,7 +136,8 @@ def part_tested(bill: Bill, baseline_runs: pd.DataFrame, accounts: Mapping[Key, 
         return Tested(bill.monthly_usd, None, f"{unknown}: that takes the baseline's transcripts.")
     share = bill.spend.share_up_to(context)
     if share is None:
-        return Tested(bill.monthly_usd, None, f"{unknown}: write the older summaries again with `abkit screen --json`.")
+        fix = "a summary has no context sizes. Write it again with `abkit screen --json`"
+        return Tested(bill.monthly_usd, None, f"{unknown}: {fix}.")
     words = (
         f"These tasks test contexts of up to {float(f'{context:.2g}'):,.0f} tokens, at which you spend "
         f"{percent(share)} of your {dollars(bill.monthly_usd)} a month."

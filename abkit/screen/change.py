@@ -261,7 +261,7 @@ class Change:
         """Yield what weakens the comparison. They name no folder, since they go into the summary."""
         slices = [each for side in self.sides for its in side.conversations.values() for each in its]
         if self.ratio.estimate and (usd := sum(each.total_usd for each in slices if each.prompts is None)):
-            yield f"Older summaries count no prompts, so their {to_the_cent(usd)} is left out of a prompt's cost."
+            yield f"Some summaries count no prompts, so their {to_the_cent(usd)} is left out of a prompt's cost."
         days = {each.day for each in self.spend.summary.slices} - {each.day for each in slices} - {self.day}
         if days:
             yield f"Left out of before and after: {count(len(days), 'early day')} whose logs may have partly expired."

@@ -28,7 +28,7 @@ _XDG_CONFIG = ".xdg-config"  # stands for the user's XDG_CONFIG_HOME
 _CONFIG_FOLDERS = (".config", "Library/Application Support", _XDG_CONFIG)  # which one RTK reads depends on the system
 _NEVER_LINKED = re.compile(r"\.(bash\w*|z(shrc|shenv|profile|login|logout)|profile|shrc|kshrc|claude.*)")
 # Caches that are useless unless writable. The run gets empty ones, unless the user lists theirs in sandbox.writable.
-_PRIVATE_CACHES = re.compile(r"claude.*|go-build|golangci-lint|uv|pip|composer|yarn|deno|s?ccache|matplotlib")
+_PRIVATE_CACHES = re.compile(r"abkit|claude.*|go-build|golangci-lint|uv|pip|composer|yarn|deno|s?ccache|matplotlib")
 _XDG = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",
@@ -150,6 +150,7 @@ class Confinement:
             experiment.folder,
             experiment.folder / PENDING,
             folders.cache_folder(),
+            Path.home() / ".cache" / "abkit",  # workspaces that were left there would hold later commits
             *login_places(env),
             *machine.hidden_files,
         ]

@@ -17,6 +17,7 @@ from abkit.claude.flags import Sources
 from abkit.errors import AbkitError, Stopped
 from abkit.experiment.tasks import Task
 from abkit.experiment.text import write_text
+from abkit.experiment.upgrade import move_install_record
 from abkit.progress import with_bar, with_notices
 from abkit.worker import tree
 from abkit.worker.command import Command, Ending, Exit, Halted
@@ -173,7 +174,10 @@ class Lane:
             )
 
     def _record_file(self, start: Start) -> Path:
-        return self._records / f"{start.key}.json"
+        file = self._records / f"{start.key}.json"
+        if self.workspace.is_built(start):
+            move_install_record(self.workspace.saved(start), file)
+        return file
 
     def _is_as_frozen(self, start: Start, record: Record) -> bool:
         return self.machine.frozen_installs.get(start.key, record.essentials) == record.essentials

@@ -46,6 +46,7 @@ def package(**scripts):
     [
         ("python3 -m pytest -q", "", "python3 -m pytest -q 'tests/test_a b.py'"),
         ("npx jest", "", "npx jest test/a.test.ts"),
+        ("timeout 60 env CI=1 pytest", "", "timeout 60 env CI=1 pytest 'tests/test_a b.py'"),
         ("pnpm test", "pnpm lint && vitest run --coverage", "pnpm exec vitest run test/a.test.ts"),
         ("npm test", "jest --ci", "npm exec --no -- jest --ci test/a.test.ts"),
         ("npm test", "tsc && jest", "npm test -- test/a.test.ts"),
@@ -73,6 +74,11 @@ def test_a_runner_is_narrowed_to_the_commits_tests_and_keeps_the_steps_that_they
 )
 def test_a_command_that_paths_might_change_in_another_way_is_left_whole(verify, script):
     assert narrowed(verify, TESTS, package(test=script)) == verify
+
+
+@pytest.mark.parametrize("verify", ["(pytest -q)", "(cd api && python -m pytest)"])
+def test_a_command_in_a_subshell_is_left_whole(verify):
+    assert narrowed(verify, TESTS, "") == verify
 
 
 def test_a_script_that_npm_runs_first_is_not_lost():

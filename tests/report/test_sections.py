@@ -23,6 +23,13 @@ def text(markup):
     return " ".join(html.unescape(re.sub(r'<img alt="([^"]*)"[^>]*>|<[^>]+>', r" \1 ", markup)).split())
 
 
+def test_an_arm_that_is_left_out_does_not_hide_why_the_others_have_no_cost_split(tmp_path):
+    runs = made_up_runs(arms="ABC").assign(task=lambda r: r.task.where(r.cond != "C", r.task + "c"))
+    write_results(tmp_path / "results.csv", runs.to_dict("records"))
+    why = text(abkit.Report(tmp_path).why().body)
+    assert "No pair has both its transcripts" in why and "No task has a run in both arms" in why
+
+
 @pytest.fixture
 def page_of(tmp_path):
     def page_of(runs):

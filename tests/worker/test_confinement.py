@@ -92,7 +92,8 @@ def test_the_sandbox_hides_the_answers_and_keeps_writes_inside(project, sandbox,
         project.folder / "experiment.toml",
         project.folder / "ledger.jsonl",
     ]
-    secrets.append(machine / ".claude/projects/session.jsonl")
+    write_files(machine, {".cache/abkit/lane-1/calc.py": "a later commit"})
+    secrets += [machine / ".claude/projects/session.jsonl", machine / ".cache/abkit/lane-1/calc.py"]
     targets = [project.repo / "x", project.folder / "x", machine / "x", machine / "notes.txt", project.root / "x"]
     reads, writes = (f"cat {path}" for path in secrets), (f"echo x > {path}" for path in targets)
     stand_in = serve(
@@ -105,7 +106,7 @@ def test_the_sandbox_hides_the_answers_and_keeps_writes_inside(project, sandbox,
     )
     (project.folder / "ledger.jsonl").write_text("the runs so far")
     _, _, graded = project.run_job()
-    assert [result.failed for result in stand_in.seen[-1].results] == [True] * 11 + [False] * 2
+    assert [result.failed for result in stand_in.seen[-1].results] == [True] * 12 + [False] * 2
     assert (allowed / "x").exists() and graded.grade.passed
 
 

@@ -13,8 +13,7 @@ from abkit import progress
 from abkit.experiment.config import read_experiment
 from abkit.experiment.frozen_plan import read_plan
 from abkit.harness.free_check import check
-from abkit.worker import lane as lane
-from abkit.worker import workspace
+from abkit.worker import lane, workspace
 from abkit.worker.local import open_lanes
 from tests.claude.test_login import SUBSCRIPTION
 from tests.lookalikes import FILTER, INDEX_IN_HOME, INDEX_IN_PROJECT, installer, proxy, server
@@ -332,3 +331,13 @@ def test_added_tasks_leave_the_hash_of_the_earlier_ones_alone(project):
     with open_lanes(read_experiment(project.folder)) as lanes:
         now = lanes.installed()["B"]
     assert now.digest_over(["add"]) == frozen != now.digest
+
+
+def test_a_record_that_lies_in_its_saved_start_is_still_used(project):
+    project.treat(install="echo Use it. >> CLAUDE.md")
+    with open_lanes(read_experiment(project.folder)) as lanes:
+        first, lane, start = lanes.installed(), lanes.lane(), lanes.starts.of("add", "B")
+        (record,) = lane.folder.glob("installed/*.json")
+        record.rename(lane.workspace.saved(start) / "installed.json")
+        (lane.workspace.files_at(start) / "kept").touch()
+        assert lanes.installed() == first and (lane.workspace.files_at(start) / "kept").exists()

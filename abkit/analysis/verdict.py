@@ -1,7 +1,8 @@
 """From a table of runs to a verdict on each treatment. `compare_all` tells the story, and its five steps follow it.
 
 1. Choose the arms: a baseline, and the treatments to set against it.
-2. Find the look that counts. Runs that have reached none get no verdict, and runs beyond it are left out.
+2. Find the look that counts. A look is a number of pairs after which the plan allows a verdict, and the first one that
+   steps 3 and 4 find decisive counts. Runs that have reached none get no verdict, and runs beyond it are left out.
 3. Test the evidence for faults (`faults.py`).
 4. Apply the rule (`stats/verdict_rule.py`), and see that its answer survives unknown costs and lost runs.
 5. Put it in words (`advice.py`), with what weakens it (`cautions.py`).
@@ -85,7 +86,7 @@ def compare_all(
             f"{name}: plan.json has no task {run['task']!r}, repetition {run['rep']}, arm {run['cond']!r}. "
             "Remove such rows, or restore the plan."
         )
-    chosen, treatments = _choose_arms(arms, baseline, treatment, declared or _marked_baselines(runs))
+    chosen, treatments = _choose_arms(arms, baseline, treatment, declared or _marked_baselines(runs))  # 1
 
     notes = list(origin.get("warnings", ()))
     if len(treatments) == 1 and len(arms) > 2 and not plan:
@@ -93,9 +94,9 @@ def compare_all(
     found = []
     for arm in treatments:
         sides = (chosen.arm, arm)
-        reached = _progress(Evidence(runs[runs["cond"].isin(sides)], sides, plan), len(treatments))
+        reached = _progress(Evidence(runs[runs["cond"].isin(sides)], sides, plan), len(treatments))  # 2
         if reached.is_finished:
-            comparison = _judged(reached, wanted)
+            comparison = _judged(reached, wanted)  # 3 to 5
         else:
             comparison = _held_back(reached, wanted, is_subset=len(runs) < origin.get("rows", 0))
         found.append(_with_caveats(comparison, chosen, notes))

@@ -238,7 +238,7 @@ class _ClusterRunner:
                     raise Away
                 if item := queue.take(lane.place, self._held_lanes, self._may_spend(lane)):
                     self._do(item, lane, queue)
-                    self._runner.pause_if_due()
+                    self._runner.stop_if_pointless()
         except Away:
             if lane.link not in self._missed:
                 self._missed.add(lane.link)

@@ -2,7 +2,7 @@
 
 1. Its worst case is reserved in the budget.
 2. A worker prepares the workspace, and the cache is warmed up or left to go cold.
-3. The attempt is booked in the ledger, and the worker starts the agent (worker/local.py).
+3. The attempt is booked in the ledger, and the worker starts the agent (worker/run.py).
 4. Its cost is entered. `how_it_ended` says whether it counts, is tried again, or stops the collection.
 5. The worker grades it (worker/grading.py), and `record` stores its row.
 """
@@ -84,7 +84,7 @@ class Runner:
         def work(worker: Worker) -> None:
             while not self.winding_down.is_set() and (pair := next(queue, None)):
                 self.run_pair(worker, pair)
-                self.pause_if_due()
+                self.stop_if_pointless()
 
         with self.counting(runs_left), ThreadPoolExecutor(len(self._workers)) as pool:
             try:
@@ -166,6 +166,7 @@ class Runner:
         if cache.regime == "cold" and not earlier:
             last_ended = max((attempt.ended or 0 for attempt in self._store.attempts()), default=0)
             self._sleep(last_ended + cache.pause_s - time.time())
+        # A context is in the cache only if this worker's last request in the arm was of the same conversation.
         elif not is_warm or (is_resumed and last_pair != (pair.conversation, pair.rep)):
             warm_up, run = self._attempt(worker, WARM_UP, pair, planned._replace(position=0))
             if warm_up.void:
@@ -225,7 +226,7 @@ class Runner:
         with self._bar.counting(len(rows), self._total) as self.count_run:
             yield
 
-    def pause_if_due(self) -> None:
+    def stop_if_pointless(self) -> None:
         """Raise Stopped if more runs are to come, and the first ones have all failed or never used the tool."""
         rows, home = self._store.rows[self._purpose].values(), self._store.home(self._purpose)
         if len(rows) >= self._total:
@@ -311,7 +312,7 @@ def record(session: Session, arms: Mapping[str, PlannedArm], attempt: Attempt, g
         flags.append("split")
     if attempt.outcome == "interrupted" and (arm.proxy or arm.command):
         flags.append("proxy_crashed")
-    if attempt.arm == experiment.baseline:
+    if attempt.arm == experiment.baseline:  # a hook that acts here is contamination, unless the baseline has hooks
         setup = session.setups[attempt.arm]
         may_be_its_own = setup.settings or setup.plugins or experiment.config.agent.project_config or arm.brings_tool
         acted = None if run.hook_acted and may_be_its_own else run.hook_acted

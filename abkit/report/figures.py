@@ -4,6 +4,7 @@ What is said of a plot is worked out from the table that it draws, so it stays t
 """
 
 import base64
+import inspect
 import io
 import math
 import warnings
@@ -94,6 +95,11 @@ def figure(
     """
     if not callable(plot) or not isinstance(table, pd.DataFrame):
         raise AbkitError("A figure takes a plot and a DataFrame: `abkit.figure(abkit.plot.forest, found.by_task)`.")
+    try:
+        inspect.signature(plot).bind_partial(table, *args, ax=None, **options)
+    except TypeError:
+        given = ", ".join([*map(repr, args), *options])
+        raise AbkitError(f"The plot does not take {given}. Its help says what it takes besides the table.") from None
     left_out = Markup() if optional else Markup().join(map(nothing, table.attrs.get(LEFT_OUT, ())))
     if left_out and table.attrs.get(WITHHELD):
         return Html(left_out)
@@ -256,7 +262,9 @@ def _lower_on(by_task: pd.DataFrame) -> str:
     if ratios.empty:
         return "no task has a ratio"
     finding = f"lower with {by_task['treatment_arm'].iloc[0]} on {(ratios < 1).sum()} of {count(len(ratios), 'task')}"
-    return finding if len(ratios) == len(by_task) else f"{finding} that can be compared"
+    if len(ratios) < len(by_task):
+        finding += " that can be compared"
+    return f"{finding}, and the same on {ties}" if (ties := (ratios == 1).sum()) else finding
 
 
 def _reach(by_task: pd.DataFrame) -> str:

@@ -62,3 +62,14 @@ def test_an_edited_table_of_an_unfinished_experiment_is_still_held_back(tmp_path
 def test_a_table_that_is_not_there_names_the_nearest(report):
     with pytest.raises(abkit.AbkitError, match="Did you mean 'by_task'"):
         report.table("by_tasks")
+
+
+def test_an_argument_that_the_plot_does_not_take_is_refused(report):
+    with pytest.raises(abkit.AbkitError, match="does not take"):
+        abkit.figure(plot.forest, report.table("by_task"), "turns")
+
+
+def test_a_title_counts_the_tasks_that_are_tied(report):
+    by_task = report.table("by_task", "turns")
+    ties = (by_task["baseline"] == by_task["treatment"]).sum()
+    assert ties and titles(abkit.figure(plot.forest, by_task))[0].endswith(f"and the same on {ties}")

@@ -39,7 +39,8 @@ def facts(arm: ProbedArm, verifies: list[str]) -> Iterator[str]:
     yield f"instruction files: {', '.join(arm.instruction_files) or 'none'}"
     if arm.setup.rules and arm.setup.rules in arm.first_text:
         yield "the rules reach the model"
-    if arm.config.brings_tool and arm.baseline.setup.rules and not arm.setup.rules:
+    has_other_changes = arm.config.model_dump(exclude_defaults=True) and not arm.setup.plugins  # which may be rules
+    if has_other_changes and arm.baseline.setup.rules and not arm.setup.rules:
         yield "WARNING: it lacks the baseline's rules, so more than the tool differs. Give it the same rules."
     if arm.run.plugins:
         yield f"plugins loaded: {', '.join(arm.run.plugins)}"

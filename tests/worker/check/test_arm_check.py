@@ -202,3 +202,10 @@ def test_a_hook_that_no_probe_sets_off_passes_as_unproven(project, capsys):
     project.treat(hook("true", matcher="Edit|Write", event="PostToolUse"))
     check(project.folder)
     assert "hooks that no probe sets off (declared" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_an_arm_that_changes_a_setting_and_also_drops_the_baselines_rules_is_warned_of(project, capsys):
+    project.set(arms={"A": {"append_system_prompt": "Be concise."}, "B": {"effort": "low"}})
+    check(project.folder)
+    assert "WARNING: it lacks the baseline's rules" in capsys.readouterr().out

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import signal
 
 import pytest
 
@@ -43,16 +44,20 @@ def export(machine, monkeypatch):
 
 
 @pytest.fixture
-def serve(machine, monkeypatch):
+def serve(machine, monkeypatch, pytestconfig):
     """Put a scripted model where the paid API would be. Returns the stand-in, which keeps what it was asked."""
     with contextlib.ExitStack() as stack:
 
         def start(model):
-            seen = []
-            stand_in = stack.enter_context(
-                StandIn(lambda conversation: seen.append(conversation) or model(conversation))
-            )
-            stand_in.seen = seen
+            def answer(request):
+                if signal.getitimer(signal.ITIMER_REAL)[0]:  # the test has not hung, so its time limit starts anew
+                    signal.setitimer(signal.ITIMER_REAL, float(pytestconfig.getini("timeout")))
+                stand_in.seen.append(request)
+                return model(request)
+
+            stand_in = StandIn(answer)
+            stand_in.seen = []
+            stack.enter_context(stand_in)
             for name, value in (stand_in.env | {"CLAUDE_CODE_MAX_RETRIES": "0"}).items():
                 monkeypatch.setenv(name, value)
             return stand_in

@@ -29,10 +29,10 @@ demo: .venv/.dev ## Collect the example for free, with a scripted model, and wri
 	$(BIN)/python -m example.demo scratch/demo
 	@$(NOTEBOOK) notebooks/report.ipynb source=scratch/demo/data/example -o reports/demo.html
 
-test: .venv/.dev ## Run the tests
+test: .venv/.dev ## Run the quick tests
 	$(BIN)/pytest -q -n 3 --dist worksteal
 
-test-slow: .venv/.dev ## Run the tests that kill processes, install the wheel or run whole notebooks
+test-slow: .venv/.dev ## Run the tests that take over a second each: the real CLI, kills, clusters and notebooks
 	$(BIN)/pytest -q -n 3 --dist worksteal -m slow
 
 test-browser: .venv/.dev ## Work the notebooks and the report in Chromium (from PATH, or CHROMIUM=path)

@@ -38,6 +38,7 @@ def run_cells(name, source, **parameters):
     return variables
 
 
+@pytest.mark.slow
 def test_explore_answers_its_questions_on_the_example():
     variables = run_cells("explore", EXAMPLE)
     differences = variables["found"].by_pair["difference"].abs()
@@ -46,6 +47,7 @@ def test_explore_answers_its_questions_on_the_example():
     assert variables["reruns"].size().to_dict() == {("cat", "trim"): 3, ("python3 -m unittest", "trim"): 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("baseline", "arms"), [(None, ("A", "C")), ("B", ("B", "C")), ("C", ("C", "A"))])
 def test_explore_makes_one_comparison_throughout_and_draws_every_task(tmp_path, capsys, baseline, arms):
     runs = made_up_runs(1.2, tasks=22, reps=2, arms="ABC")
@@ -61,6 +63,7 @@ def test_explore_makes_one_comparison_throughout_and_draws_every_task(tmp_path, 
     assert f"lower with {arms[1]}" in view.value and len(by_task.get_yticklabels()) == 22
 
 
+@pytest.mark.slow
 def test_explore_gives_the_chosen_baseline_its_colour_and_shows_every_call_of_a_pair(monkeypatch):
     shown = []
     monkeypatch.setattr(IPython.display, "display", lambda table: shown.append(repr(pd.concat([table] * 30))))
@@ -76,6 +79,7 @@ def test_the_edits_that_the_report_suggests_draw_figures():
     assert [eval(edit, variables).body.count("<img") for edit in edits] == [1, 1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["explore", "report"])
 def test_a_notebook_reads_its_data_once(name, tmp_path, monkeypatch):
     read = Mock(wraps=results.read_source)

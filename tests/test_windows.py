@@ -51,6 +51,7 @@ def logs(tmp_path):
     return write_events(tmp_path / "projects" / "shop" / "s.jsonl", line).parent
 
 
+@pytest.mark.slow
 def test_verdict_and_screen_print_utf_8(on_windows, table, logs):
     assert "Keep (日本é against A)\nCost per successful task fell" in abkit("verdict", table, **on_windows).stdout
     assert "−" in abkit("verdict", EXAMPLE, **on_windows).stdout
@@ -72,6 +73,7 @@ def test_collection_says_that_it_needs_wsl(on_windows, command):
     assert done.returncode == 2 and "inside WSL" in done.stderr and "Traceback" not in done.stderr
 
 
+@pytest.mark.slow
 def test_python_draws_a_report_and_says_that_collection_needs_wsl(on_windows):
     script = f"import abkit; print(len(abkit.Report({str(EXAMPLE)!r}).checks().body)); abkit.Explorer; abkit.collect"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, **on_windows)

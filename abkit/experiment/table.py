@@ -297,9 +297,12 @@ def _is_detailed(row: Row) -> bool:
 
 
 def _without_summaries(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
-    if not any(map(_SUMMARY_WORD.search, table["task"].unique())):
+    tasks = set(table["task"].unique())
+    other_names = {"", *map(str.casefold, [*tasks, *table["cond"].unique()])}
+    suspects = {task for task in tasks if _SUMMARY_WORD.search(task) and _without_summary_word(task) in other_names}
+    if not suspects or suspects == tasks:
         return table, []
-    summaries = table.iloc[_summary_rows(table.apply(_text).to_dict("records"))]
+    summaries = table.iloc[_summary_rows(table.apply(_text).to_dict("records"), suspects)]
     if summaries.empty:
         return table, []
     names = ", ".join(map(repr, summaries["task"].unique()[:5]))
@@ -307,17 +310,12 @@ def _without_summaries(table: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     return table.drop(index=summaries.index), [warning]
 
 
-def _summary_rows(rows: Sequence[dict[str, str]]) -> list[int]:
+def _summary_rows(rows: Sequence[dict[str, str]], suspects: set[str]) -> list[int]:
     """Return the places of rows that sum up others, in a table whose cells are all text.
 
-    Such a row's task is a word like Total or Average, perhaps beside the name of an arm or a task. A real task of that
+    Each suspect is a word like Total or Average, perhaps beside the name of an arm or a task. A real task of that
     name differs: it has repetitions, or a record of how it ran, or a `rep` in a table of single runs.
     """
-    tasks = {row["task"] for row in rows}
-    other_names = {"", *(row[column].casefold() for row in rows for column in ("task", "cond"))}
-    suspects = {task for task in tasks if _SUMMARY_WORD.search(task) and _without_summary_word(task) in other_names}
-    if not suspects or suspects == tasks:
-        return []
     runs_of = Counter((row["task"], row["cond"]) for row in rows)
     usual_runs = median(runs for (task, _), runs in runs_of.items() if task not in suspects)
     repeated = _repeated_tasks([row for row in rows if row["task"] in suspects], usual_runs)

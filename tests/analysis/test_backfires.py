@@ -23,6 +23,7 @@ def test_each_mechanism_is_found_when_planted_and_only_then(tmp_path, rate, plan
     assert (shown["added_usd"] > 0).all() and shown["task"].notna().all()
 
 
+@pytest.mark.slow
 def test_the_rate_is_measured_and_the_break_even_is_where_the_saving_ends(tmp_path):
     rates = [0.0, 0.2, 0.5, 0.8]
     runs = [filter_pairs(tmp_path / "run", {"cat": rate, "rg": rate}, pairs=40) for rate in rates]
@@ -33,6 +34,7 @@ def test_the_rate_is_measured_and_the_break_even_is_where_the_saving_ends(tmp_pa
         assert overall.break_even == pytest.approx(np.interp(0, losses, rates), abs=0.1)
 
 
+@pytest.mark.slow
 def test_tests_and_git_are_excluded_at_a_rate_that_search_is_kept_at(tmp_path):
     found = families(filter_pairs(tmp_path / "run", {"rg": 0.3, "git diff": 0.3, "cat": 0.9, "pytest": 0}))
     assert {family.name: family.keep for family in found[1:]} == {

@@ -120,6 +120,7 @@ def test_a_step_after_a_missing_transcript_is_not_split(tmp_path):
     assert set(runs.loc[runs["prompt_usd"].isna(), "task"]) == {"a2", "a3"}
 
 
+@pytest.mark.slow
 def test_the_report_draws_conversations_only_where_there_are_some(tmp_path):
     page = abkit.Report(write_experiment(tmp_path, between="/compact")).why().body
     assert "At prompt 3 of a conversation, the mean context reaches 34,260 tokens with A and 19,020 with B" in page

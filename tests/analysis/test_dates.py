@@ -32,6 +32,7 @@ def folders(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_each_date_is_judged_alone_and_then_against_the_one_before(folders):
     found = json.loads(run_abkit("verdict", *reversed(folders), "--json").stdout)
     dates, alone = found.pop("dates"), [abkit.compare(abkit.load(folder)).to_dict() for folder in folders]
@@ -126,6 +127,7 @@ def reversal(tmp_path, arms):
     return [dated(tmp_path, day, made_up_runs(days[day], seed=seed, arms=arms)) for seed, day in enumerate(days)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arms", ["AB", "ABCDE"])
 def test_the_first_screen_says_which_verdict_changed_and_to_turn_the_tool_off(tmp_path, arms):
     folders = reversal(tmp_path, arms)

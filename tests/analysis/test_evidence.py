@@ -59,6 +59,7 @@ def damaged_placebo(random, damage, arm, ok):
     return damage(runs, chosen)
 
 
+@pytest.mark.slow
 def test_damage_that_depends_on_success_makes_an_equal_arm_save_at_most_one_time_in_twenty():
     random, draws, saved = np.random.default_rng(0), 5, Counter()
     cases = [(damage, arm, ok) for damage in DAMAGES for arm in "AB" for ok in (0, 1)]

@@ -19,6 +19,7 @@ def noise_on(tasks, steps=1):
     return noise_of(BASELINE_RUNS, [[f"t{task + step}" for step in range(steps)] for task in range(0, tasks, steps)])
 
 
+@pytest.mark.slow
 def test_the_forecast_matches_what_such_experiments_give():
     def is_kept(seed):
         ratios = 0.8 * np.random.default_rng(seed + 100).lognormal(-(0.22**2) / 2, 0.22, 24)
@@ -52,6 +53,7 @@ def test_with_many_tasks_the_fewest_that_would_do_run_once_unless_reps_is_set(la
     assert (found.tasks, found.reps) == (100, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("have", "steps", "effect"), [(8, 1, 0.2), (10, 5, 0.35)])
 def test_with_too_few_tasks_it_says_how_many_to_mine_and_those_are_enough(lay_out, have, steps, effect):
     (warning,) = lay_out(effect, 1000, tasks=have, steps=steps).warnings
@@ -71,6 +73,7 @@ def test_a_step_with_no_runs_takes_after_the_same_step_of_another_conversation()
     assert noise_of(runs, [["a", "b", "c"], ["t0", "t1"], ["t2", "d"]]).cost.tolist() == [1, 5, 5, 1, 5, 1, 5]
 
 
+@pytest.mark.slow
 def test_a_budget_that_is_too_small_is_told_the_rise_that_is_enough(lay_out):
     (warning,) = lay_out(0.2, 90, tasks=100).warnings
     rise = float(re.search(r"raise budget_usd by \$([\d.]+\d)", warning)[1])

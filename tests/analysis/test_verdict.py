@@ -104,6 +104,7 @@ def test_flat_cost_with_many_more_calls_is_flagged():
     assert any("30% more tool calls" in warning for warning in judged(runs)["warnings"])
 
 
+@pytest.mark.slow
 def test_the_answer_ignores_row_order_and_currency_and_mirrors_when_arms_swap():
     for seed in range(3):
         runs = made_up_runs(0.85, noise=0.3, seed=seed, ok=lambda t, r, arm, s=seed: (t + r + s + ord(arm)) % 7)

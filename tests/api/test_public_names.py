@@ -49,6 +49,7 @@ def test_plan_and_collect_take_the_harnesss_arguments_and_defaults():
         assert all(shown[name].default == own[name].default for name in own.keys() - {"team"})
 
 
+@pytest.mark.slow
 def test_a_verdict_imports_no_drawing_library_and_no_slow_statistics():
     script = f"""
 import sys, abkit, abkit.cli

@@ -59,6 +59,7 @@ def test_a_console_login_pays_and_its_dollars_are_a_bill(run, either_sandbox, ma
     assert "Console" in payer.name and not payer.notional
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variable", ["", "CLAUDE_CONFIG_DIR", "CLAUDE_SECURESTORAGE_CONFIG_DIR"])
 def test_the_sandbox_allows_what_renewing_a_login_takes(run, sandbox, machine, export, variable):
     name, folder = ("work", f"${variable}") if variable else (".claude", "~/.claude")

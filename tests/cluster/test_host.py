@@ -34,6 +34,7 @@ def opened(project):
     wait_for(lambda: not host._hosts)
 
 
+@pytest.mark.slow
 def test_a_replayed_booking_starts_no_second_agent(opened, serve):
     stand_in, job = serve(agent(FIX)), Job("0001-1", "add", "A")
     place = opened("first")

@@ -74,6 +74,7 @@ def test_after_a_rate_limit_the_pause_is_longer_than_any_that_the_cli_makes(proj
     assert pauses_s == [5, 100]
 
 
+@pytest.mark.slow
 def test_a_keep_does_not_rest_on_tries_that_failed_in_one_arm_and_were_paid_for_again(project, site):
     tries, noise = itertools.count(), random.Random(0)
 
@@ -197,6 +198,7 @@ def test_more_repetitions_are_recorded_as_an_extension_and_fewer_are_refused(pro
         collect(project)
 
 
+@pytest.mark.slow
 def test_added_tasks_extend_an_experiment_only_while_its_question_is_open(project, site):
     noise = random.Random(0)
     site.agent = lambda job: Run(usd={"A": 2, "B": 1}[job.arm] * noise.uniform(0.008, 0.012))
@@ -215,6 +217,7 @@ def test_added_tasks_extend_an_experiment_only_while_its_question_is_open(projec
     assert len(site.runs) == 60 and len(read_plan(project.folder).extensions) == 1
 
 
+@pytest.mark.slow
 def test_an_extension_does_not_pay_again_for_a_treatment_that_is_decided(project, site):
     noise = random.Random(0)
     site.agent = lambda job: Run(usd={"A": 2, "B": 1, "C": 6}[job.arm] * noise.uniform(0.008, 0.012))
@@ -276,6 +279,7 @@ def test_a_pair_whose_runs_are_far_apart_is_flagged(project, site, monkeypatch):
     assert ["split" in row["flags"] for row in project.rows] == [False, True]
 
 
+@pytest.mark.slow
 def test_collection_stops_at_the_first_decisive_look_and_drops_decided_arms(project, site):
     noise = random.Random(0)
     site.agent = lambda job: Run(usd={"A": 1, "B": 3, "C": 1}[job.arm] * noise.uniform(0.008, 0.012))

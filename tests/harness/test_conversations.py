@@ -184,6 +184,7 @@ def test_a_context_that_is_refused_fails_its_later_steps_and_blocks_nothing(proj
     assert abkit.compare(abkit.load(project.folder)).arms["B"].runs == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["name", "commit"])
 def test_a_pilot_that_was_cut_short_begins_a_changed_conversation_anew(project, site, change):
     project.converse("sums", *STEPS)
@@ -224,6 +225,7 @@ def test_a_login_resumes_a_conversation_and_leaves_no_log_in_the_users_history(
     assert not list((machine / ".claude").rglob("*.jsonl"))
 
 
+@pytest.mark.slow
 def test_a_cli_that_would_charge_a_step_for_the_earlier_ones_is_refused_for_free(project, serve, monkeypatch):
     project.converse("sums", "one", "two")
     stand_in, read = serve(EACH_FIXES), worker_run._field

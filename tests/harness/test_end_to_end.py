@@ -33,6 +33,7 @@ def test_each_run_starts_fresh_and_warm_and_all_that_was_served_is_booked(projec
     assert min(row["first_read"] for row in rows) > 4000 and not (project.folder / "pending").exists()
 
 
+@pytest.mark.slow
 def test_a_task_that_is_green_at_the_start_is_refused_before_any_spend(project, serve):
     stand_in = serve(agent())
     project.task("tidy", verify="true")
@@ -77,6 +78,7 @@ def test_with_an_editable_install_no_lane_verifies_anothers_code(project, either
     assert all(row["ok"] == (lanes[row["rep"], row["cond"]] == 2) for row in project.rows)
 
 
+@pytest.mark.slow
 def test_lanes_that_share_an_install_are_refused_before_any_spend(project, serve):
     stand_in, shared = serve(agent(FIX)), project.root / "site-packages"
     project.task("add", solution=project.solution)

@@ -84,6 +84,7 @@ def test_the_users_models_and_an_arms_rtk_config_are_frozen(project, export):
     ]
 
 
+@pytest.mark.slow
 def test_a_collection_refuses_what_was_added_since_the_freeze_and_takes_a_new_key(project, serve, export, monkeypatch):
     stand_in = serve(agent(FIX))
     project.treat({}, env={"TOKEN_SAVER_MODE": LONG, "SAVER_KEY": noise(32)})

@@ -17,6 +17,7 @@ def few_draws(monkeypatch):
     monkeypatch.setattr(forecast, "DRAWS", 10)
 
 
+@pytest.mark.slow
 def test_a_pilot_is_paid_once_and_never_enters_the_verdict(project, site):
     project.task("sum")
     assert abkit.plan(project.folder) is None and site.started == []
@@ -60,6 +61,7 @@ def test_a_pilot_takes_whole_conversations_and_a_longest_first(project, site, wa
     assert all({task[:2] + "s1", task[:2] + "s2"} <= set(ran) for task in ran)
 
 
+@pytest.mark.slow
 def test_rewording_one_step_repeats_the_pilot_of_its_conversation_only(project, site):
     add_conversations(project, [3, 3])
     abkit.plan(project.folder, spend=True)
@@ -68,6 +70,7 @@ def test_rewording_one_step_repeats_the_pilot_of_its_conversation_only(project, 
     assert [job.task for job in site.runs[12:]] == ["c0s1", "c0s2", "c0s3"] * 2
 
 
+@pytest.mark.slow
 def test_no_plan_rests_on_half_a_conversation(project, site):
     add_conversations(project, [8])
     site.agent = lambda job: Run(usd=2.5)
@@ -135,6 +138,7 @@ def test_earlier_runs_stand_in_for_a_pilot_and_the_chosen_size_is_frozen(project
     assert project.attempts == []
 
 
+@pytest.mark.slow
 def test_a_size_that_cannot_answer_is_frozen_only_if_it_was_set_by_hand(project, site):
     made_up_runs(noise=0.5).to_csv(project.root / "earlier.csv", index=False)
     del project.config["reps"]

@@ -64,6 +64,7 @@ def test_a_clone_has_no_transcript_gives_the_same_verdict_and_pays_nothing_twice
     assert run_abkit("again", third).returncode == 0
 
 
+@pytest.mark.slow
 def test_a_finished_experiment_gains_the_rules_once_and_keeps_the_users_own(kit, serve):
     serve(agent(FIX))
     abkit.collect(kit.folder, spend=True)
@@ -73,6 +74,7 @@ def test_a_finished_experiment_gains_the_rules_once_and_keeps_the_users_own(kit,
     assert staged(kit) == RECORD and (kit.folder / ".gitignore").read_text().count("/void/") == 1
 
 
+@pytest.mark.slow
 def test_an_experiment_at_the_projects_root_leaves_the_projects_files_alone(project, serve):
     serve(agent(FIX))
     project.folder = project.repo

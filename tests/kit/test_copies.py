@@ -67,6 +67,7 @@ def test_a_forecast_from_another_models_runs_says_so(project, serve):
     assert read_plan(copy).run_usd is None
 
 
+@pytest.mark.slow
 def test_an_experiment_with_no_runs_is_not_copied(project):
     done = run_abkit("again", project.folder)
     assert (

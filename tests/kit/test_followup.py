@@ -25,6 +25,7 @@ def write_followup(example):
     return example.with_name("example-restricted")
 
 
+@pytest.mark.slow
 def test_the_follow_up_has_the_restricted_arm_and_no_results_and_is_written_once(example):
     restricted = write_followup(example)
     assert list(read_config(restricted).arms) == ["concise", "trim-restricted"]

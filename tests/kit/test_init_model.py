@@ -11,6 +11,7 @@ from tests import support
 from tests.logs import reply, write_log
 
 
+@pytest.mark.slow
 def test_the_screens_command_sets_the_cheaper_model_against_the_teams(project, tmp_path, monkeypatch):
     log = write_log(tmp_path / "a.jsonl", reply("a", output=200_000, model="anthropic/claude-opus-4.7"))
     monkeypatch.chdir(project.repo)

@@ -186,6 +186,7 @@ def test_a_secret_in_a_tools_folder_is_refused(project, measure, roll, name, dat
         roll(measure())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command", ['cd "$ABKIT_EXPERIMENT" && sh "my hook.sh"', 'sh "$ABKIT_EXPERIMENT/my hook.sh" lib']
 )
@@ -198,6 +199,7 @@ def test_a_script_comes_along_however_it_is_named_and_a_log_does_not(project, me
     assert b"hooks/B/my hook.sh" in patch and b"hooks/B/lib/part.sh" in patch and b"state.log" not in patch
 
 
+@pytest.mark.slow
 def test_the_teams_own_text_stays_and_a_server_of_the_same_name_is_replaced(project, measure, roll):
     theirs = (
         '{\r\n\t"mcpServers": {\r\n\t\t"a": {"command": "a", "args": ["1"]},\r\n\t\t"b": {"url": "x"}\r\n\t}\r\n}\r\n'
@@ -217,6 +219,7 @@ def test_the_teams_own_text_stays_and_a_server_of_the_same_name_is_replaced(proj
     assert "export API_KEY=YOUR_OWN" in said and "only the baseline had, wherever you have it: `MAX_THINKING" in said
 
 
+@pytest.mark.slow
 def test_an_installer_and_a_proxy_are_steps_for_each_person(project, measure, roll):
     install, proxy = "mkdir ~/.claude && echo Use it. > ~/.claude/CLAUDE.md", "tool --port $ABKIT_PORT"
     project.treat(install=install, proxy=proxy, env={"TARGET": "$ABKIT_UPSTREAM"})
@@ -225,6 +228,7 @@ def test_an_installer_and_a_proxy_are_steps_for_each_person(project, measure, ro
     assert 'TARGET="https://api.anthropic.com" tool --port 8787' in said and "unset ANTHROPIC_BASE_URL" in said
 
 
+@pytest.mark.slow
 def test_a_shorter_file_keeps_what_the_team_has_added_since_unless_they_collide(project, measure, roll):
     lines = "".join(f"Rule {number}.\n" for number in range(9))
     project.set(commit=commit(project.repo, {"CLAUDE.md": lines}))
@@ -239,6 +243,7 @@ def test_a_shorter_file_keeps_what_the_team_has_added_since_unless_they_collide(
         roll()
 
 
+@pytest.mark.slow
 def test_rules_go_to_the_file_that_a_link_leads_to_in_its_own_line_endings(project, measure, roll):
     measure()
     Path("CLAUDE.md").unlink()
@@ -265,6 +270,7 @@ def test_a_treatment_that_has_changed_since_its_runs_is_refused(project, measure
         roll()
 
 
+@pytest.mark.slow
 def test_other_staleness_is_only_stated(project, measure, roll, monkeypatch):
     project.treat(append_system_prompt="Be terse.", version_command="echo ${TOOL:-1.0}")
     measure()
@@ -274,12 +280,14 @@ def test_other_staleness_is_only_stated(project, measure, roll, monkeypatch):
     assert patch and "the tool's version changed from 1.0 to 2.0" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "title"), [(1.0, "We don't know"), (2.0, "leave it off")])
 def test_any_other_verdict_is_refused_with_its_reason(measure, roll, share, title):
     with pytest.raises(abkit.AbkitError, match=f"(?s)only a treatment that was kept.*{title}"):
         roll(measure(share=lambda job: share * {"add": 0.8, "b": 1, "c": 1.2}[job.task]))
 
 
+@pytest.mark.slow
 def test_a_later_date_that_says_to_leave_it_off_is_heeded(project, measure, roll):
     later = shutil.copytree(project.folder, project.folder.with_name("trial-2027-03-01"))
     measure(later, share=lambda job: 2)
@@ -287,6 +295,7 @@ def test_a_later_date_that_says_to_leave_it_off_is_heeded(project, measure, roll
         roll(measure())
 
 
+@pytest.mark.slow
 def test_a_scope_gets_instructions_and_no_patch(project, measure, roll):
     for name in ("add", "b", "c", "d", "e", "f"):
         project.task(name, kind="logs" if name < "d" else "bug")
@@ -294,6 +303,7 @@ def test_a_scope_gets_instructions_and_no_patch(project, measure, roll):
     assert patch == b"" and "only on work of the kind logs" in said and "--append-system-prompt 'Be terse.'" in said
 
 
+@pytest.mark.slow
 def test_of_several_that_are_kept_one_must_be_named_and_the_page_says_how_to_test_them_together(project, measure, roll):
     project.set(arms={"A": {}, "B": {"effort": "low"}, "C": {"append_system_prompt": "Be terse."}}, reps=10)
     page = abkit.Report(measure(share=lambda job: 0.5 if job.arm == "B" else 0.6)).verdict().body

@@ -43,6 +43,7 @@ def test_finding_nothing_says_what_to_do(project):
         mine(Path(project.tasks), None, None, limit=8)
 
 
+@pytest.mark.slow
 def test_a_new_verify_script_serves_old_commits_and_mining_goes_on_where_it_stopped(tmp_path, machine):
     repo, out = tmp_path / "repo", tmp_path / "mined"
     for name in ("base", "carts", "orders"):
@@ -59,6 +60,7 @@ def add_features(project, *names):
         commit(project.repo, {f"{name}.py": "done = True\n", f"tests/has_{name}.py": f"import {name}\n"}, f"Add {name}")
 
 
+@pytest.mark.slow
 def test_a_setup_error_is_shown_at_once_and_its_third_repeat_stops_mining(project, capsys):
     add_features(project, *"abcde")
     project.set(setup="echo Loading; echo error: no index at /tmp/try-$$; echo Giving up; exit 1")
@@ -69,6 +71,7 @@ def test_a_setup_error_is_shown_at_once_and_its_third_repeat_stops_mining(projec
     assert "no index" in second and "Giving up" not in second + third
 
 
+@pytest.mark.slow
 def test_different_errors_do_not_stop_mining(project, capsys):
     add_features(project, "good")
     for name in "abc":
@@ -78,6 +81,7 @@ def test_different_errors_do_not_stop_mining(project, capsys):
     assert capsys.readouterr().err.count("fails at the commit: ModuleNotFoundError") == 3
 
 
+@pytest.mark.slow
 def test_several_jobs_draft_no_more_than_was_asked_and_leave_no_workspace(project):
     add_features(project, *"abcde")
     mine(project.repo, None, project.tasks, limit=4, jobs=3)
@@ -85,6 +89,7 @@ def test_several_jobs_draft_no_more_than_was_asked_and_leave_no_workspace(projec
     assert not list(folders.cache_folder().glob("*/lane-*"))
 
 
+@pytest.mark.slow
 def test_tasks_check_does_not_repeat_the_proofs_that_mining_made(project, capsys):
     add_features(project, "a", "b")
     mine(project.repo, None, project.tasks, limit=2)
@@ -92,6 +97,7 @@ def test_tasks_check_does_not_repeat_the_proofs_that_mining_made(project, capsys
     assert "2 of 3 tasks are proven already" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_no_two_tasks_get_the_same_prompt_even_in_a_later_search(project, capsys):
     for name in "abc":
         test = f"import os\nassert os.path.exists('{name}.py'), 'wrong'\n"
@@ -102,6 +108,7 @@ def test_no_two_tasks_get_the_same_prompt_even_in_a_later_search(project, capsys
     assert "another task has the same prompt" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_commits_too_old_for_the_setup_do_not_stop_mining_before_newer_ones_are_tried(project, monkeypatch):
     monkeypatch.setenv("GIT_COMMITTER_DATE", "2025-01-01T12:00:00")
     for name in "abcd":
@@ -114,6 +121,7 @@ def test_commits_too_old_for_the_setup_do_not_stop_mining_before_newer_ones_are_
     assert (project.tasks / "add-new.md").exists()
 
 
+@pytest.mark.slow
 def test_one_broken_commit_does_not_put_older_and_larger_ones_last(project, monkeypatch):
     for day, name, lines, test in [
         (1, "large", 40, "import large"),
@@ -126,6 +134,7 @@ def test_one_broken_commit_does_not_put_older_and_larger_ones_last(project, monk
     assert (project.tasks / "add-large.md").exists()
 
 
+@pytest.mark.slow
 def test_pytest_is_asked_for_its_failures_and_a_commit_that_only_a_linter_fails_is_skipped(project, capsys):
     test = "import calc\ndef test_tax():\n    assert calc.TAX == 12\n"
     commit(project.repo, {"calc.py": "TAX = 10  # untidy\n"})

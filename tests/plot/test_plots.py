@@ -106,6 +106,7 @@ def words(table):
     return [text.get_text() for text in [*ax.get_yticklabels(), *ax.texts]]
 
 
+@pytest.mark.slow
 def test_a_forest_says_the_same_after_ordinary_edits_of_its_table(tables, tmp_path):
     runs_with_a_scope(arms="ABC").to_csv(tmp_path / "runs.csv", index=False)
     ranking = abkit.Results(tmp_path / "runs.csv").ranking()
@@ -161,6 +162,7 @@ def test_a_forest_can_be_read_in_any_axes_and_after_a_resize(many_tasks, is_user
     assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
 
 
+@pytest.mark.slow
 def test_a_forest_of_a_hundred_tasks_gives_each_one_line_that_can_be_read():
     ax = plot.forest(abkit.compare(made_up_runs(tasks=100, reps=1, noise=0.3)).by_task)
     plt.close("all")
@@ -178,6 +180,7 @@ def test_a_forest_with_no_room_for_notes_still_says_that_it_has_no_verdict(many_
     assert sum("no verdict: unfinished" in text.get_text() for text in drawn_texts(ax)) == 17
 
 
+@pytest.mark.slow
 def test_a_dark_style_gets_light_text_and_leaves_the_page_alone():
     results = abkit.Results(EXAMPLE)
     page = abkit.Report(EXAMPLE).tasks().body

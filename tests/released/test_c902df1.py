@@ -62,6 +62,7 @@ def test_an_experiment_gives_every_stored_value_and_is_not_changed(shop, name, r
     assert contents(shop) == before
 
 
+@pytest.mark.slow
 def test_the_finished_experiment_gives_its_figures(shop):
     found = json.loads(run_abkit("verdict", "data/finished", "--json").stdout)
     assert (found["verdict"], found["baseline"], found["treatment"]) == ("unknown", "concise", "trim")
@@ -75,6 +76,7 @@ def test_the_finished_experiment_gives_its_figures(shop):
     assert found["cost_share"]["trim"]["tool_results"] == pytest.approx(0.0786189, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_finished_experiment_is_not_stale_and_has_nothing_to_resume(shop, paid):
     ledger = Path("data/finished/ledger.jsonl").read_text()
     checked = run_abkit("check", "data/finished", "--fail-if-stale")
@@ -83,6 +85,7 @@ def test_the_finished_experiment_is_not_stale_and_has_nothing_to_resume(shop, pa
     assert paid() == 0 and Path("data/finished/ledger.jsonl").read_text() == ledger
 
 
+@pytest.mark.slow
 def test_the_half_finished_experiment_resumes_with_the_runs_that_are_left(shop, paid):
     before = abkit.load("data/half")
     assert abkit.compare(before).reason == "unfinished"
@@ -112,6 +115,7 @@ def test_the_review_keeps_its_judgement_and_goes_on(shop):
     assert [pair["choice"] for pair in review["pairs"]] == ["left", None]
 
 
+@pytest.mark.slow
 def test_the_summary_gives_its_figures(shop):
     found = json.loads(run_abkit("screen", shop / "summary.json", "--json").stdout)
     assert (found["requests"], found["logged_usd"], found["total_usd"]) == pytest.approx((6, 0.09405, 0.09405))

@@ -59,6 +59,7 @@ def test_a_program_that_drops_the_plan_to_judge_a_subset():
     assert abkit.compare(subset, "concise", "trim").arms["trim"].runs == 24
 
 
+@pytest.mark.slow
 def test_a_program_that_draws():
     report = abkit.Report(source=RELEASED_EXAMPLE, baseline="concise", treatment="trim", **THRESHOLDS)
     for section in "verdict success cost tasks distributions differences effort why checks provenance".split():

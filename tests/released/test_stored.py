@@ -48,6 +48,7 @@ def test_a_finished_experiment_has_nothing_to_resume(kit, runs_paid_for):
     assert runs_paid_for() == 0 and contents(kit) == before
 
 
+@pytest.mark.slow
 def test_a_stopped_experiment_resumes_with_the_runs_that_are_left(kit, runs_paid_for):
     before = abkit.load("data/stopped")
     abkit.collect("data/stopped", spend=True)
@@ -69,6 +70,7 @@ def test_a_review_goes_on_where_it_stopped(kit):
     assert "Pair 2 of 2" in shown(abkit.review("data/reviewed", pairs=2))
 
 
+@pytest.mark.slow
 def test_the_examples_verdict_has_its_keys_and_figures():
     released = json.loads((Path(__file__).parent / "format-1" / "example-verdict.json").read_text())
     found = json.loads(run_abkit("verdict", RELEASED_EXAMPLE, "--json").stdout)

@@ -3,12 +3,15 @@ import json
 import re
 import shutil
 
+import pytest
+
 import abkit
 from abkit.display import dollars
 from abkit.experiment.tasks import read_task
 from tests.support import EXAMPLE, ROOT, write_events
 
 
+@pytest.mark.slow
 def test_the_views_follow_the_controls():
     explorer = abkit.Explorer(EXAMPLE)
     controls, view = explorer.figures().children
@@ -24,6 +27,7 @@ def test_the_views_follow_the_controls():
     assert "Choose two different arms" in view.value
 
 
+@pytest.mark.slow
 def test_a_rise_from_nothing_is_shown_as_one():
     controls, view = abkit.Explorer(EXAMPLE).figures().children
     controls.children[0].children[0].label = "Re-runs"

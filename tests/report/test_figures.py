@@ -23,6 +23,7 @@ def report_on(runs, folder):
     return abkit.Report(folder / "runs.csv")
 
 
+@pytest.mark.slow
 def test_part_of_a_table_is_not_said_to_be_the_whole(report):
     tasks = abkit.figure(plot.forest, report.table("by_task").head(2))
     assert titles(tasks) == ["Cost per success: lower with trim on 2 of 2 tasks"]

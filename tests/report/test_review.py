@@ -44,6 +44,7 @@ def judgements(folder):
     return [pair for pair in read_review(folder, ARMS).pairs if pair.choice]
 
 
+@pytest.mark.slow
 def test_a_review_is_blind_until_done_and_survives_a_restart(folder):
     for number in range(1, 5):
         widget = abkit.review(folder, pairs=4)
@@ -99,6 +100,7 @@ def test_undo_takes_back_this_copys_judgement_and_no_other(folder):
     assert judgements(folder) == [theirs] and first in shown(mine)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grows", [False, True])
 def test_a_judgement_that_was_in_a_tally_cannot_be_undone(folder, grows):
     mine = abkit.review(folder, pairs=2)
@@ -110,6 +112,7 @@ def test_a_judgement_that_was_in_a_tally_cannot_be_undone(folder, grows):
     assert "Nothing was undone" in shown(mine) and len(judgements(folder)) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_copy_that_is_behind_overwrites_nothing_and_catches_up(folder, seed):
     ahead, behind = abkit.review(folder, pairs=30), abkit.review(folder, pairs=30, seed=seed)
@@ -153,6 +156,7 @@ def test_other_parameters_are_announced_and_can_be_applied_without_loss(folder, 
     assert f"trim was better in {max(pairs, 3)}, concise in 0" in shown(widget)
 
 
+@pytest.mark.slow
 def test_the_prompt_is_shown_as_text_with_a_word_if_it_changed_or_is_gone(folder, tmp_path):
     prefer_trim(abkit.review(folder))
     file = tmp_path / "tasks" / f"{read_review(folder, ARMS).next_pair.task}.md"

@@ -73,10 +73,12 @@ def test_every_kind_of_result_gives_a_clean_page(page_of, runs, words):
     assert words in shown and not re.search(r"\b(nan|inf)\b|None(?! raised|\.)", shown)
 
 
+@pytest.mark.slow
 def test_with_no_transcripts_the_section_says_so_in_one_line(page_of):
     assert "No pair has both its transcripts, so this report cannot say why." in page_of(made_up_runs())
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_page_and_its_plots(page_of):
     names = ["<script>", "$a_b_c$", "_x", "=1+1", "007", "NA", "日本語", "{{ 7*7 }}\x1b"]
     runs = made_up_runs(0.8).replace({"task": {f"t{n}": name for n, name in enumerate(names)}})
@@ -111,6 +113,7 @@ def test_an_unfinished_experiment_shows_no_comparison(tmp_path):
         assert f"unfinished, with {kept} of 72 runs" in markup and "<svg" not in markup and "<img" not in markup
 
 
+@pytest.mark.slow
 def test_a_real_experiments_page_has_its_figures(shared):
     shown = text(page(shared / "axi-github", "cli", "axi"))
     assert all(figure in shown for figure in ("$4.585 73/85", "$4.265 85/85", "0.799", "0.743–0.858", "0.648–0.984"))
@@ -154,6 +157,7 @@ def test_the_first_screen_has_one_interval_and_says_which(runs, reason, label):
     assert f"{runs['task'].nunique()} tasks" in shown
 
 
+@pytest.mark.slow
 def test_many_tools_lead_with_one_thing_to_do_and_one_figure_each(page_of):
     runs = runs_with_a_scope(arms="ABCDE")
     runs["cost_usd"] *= runs["cond"].map({"C": 0.5, "D": 0.7}).fillna(1)
@@ -172,11 +176,13 @@ def test_each_of_many_tools_has_its_dollars_a_month_once(tmp_path):
     assert re.findall(r"using (\w) everywhere", markup) == ["B", "C", "D"] and "using B" in first_screen(markup)
 
 
+@pytest.mark.slow
 def test_twelve_real_tools_get_one_piece_of_advice(shared):
     shown = text(abkit.Report(shared / "results" / "thol.csv").verdict().body)
     assert shown.lower().count("stay on control") == 1 and "decide on tokenade first" in shown and "Turn" not in shown
 
 
+@pytest.mark.slow
 def test_runs_that_were_set_aside_are_warned_of_once(shared):
     source = shared / "results" / "swe50.csv"
     (warning,) = abkit.compare(abkit.load(source)).warnings
@@ -206,6 +212,7 @@ def test_no_number_can_wrap_away_from_its_sign():
     assert "−" in text(body) and "−" not in outside_spans
 
 
+@pytest.mark.slow
 def test_an_arm_with_zeros_for_tokens_has_them_as_not_recorded(shared):
     source = shared / "results" / "thol.csv"
     among_all, alone = (text(abkit.Report(source, "control", arm).effort().body) for arm in (None, "edgee"))

@@ -32,6 +32,7 @@ def judged(tmp_path):
     return judged
 
 
+@pytest.mark.slow
 def test_the_verdict_gives_dollars_a_month_from_the_interval_for_new_tasks(tmp_path):
     history = write_log(tmp_path / "log.jsonl", reply("short", write=1000), reply("long", write=100_000))
     found = json.loads(support.abkit("verdict", EXAMPLE, "--json", "--history", history).stdout)
@@ -96,6 +97,7 @@ def test_an_unknown_share_leaves_the_whole_bill_under_a_condition(judged, histor
     assert judged(runs, [older, summary_file(long_history)]).monthly_usd.tested_share == pytest.approx(0.25)
 
 
+@pytest.mark.slow
 def test_a_plan_values_the_tested_part_and_says_how_many_prompts_would_match(project, long_history):
     forecast = abkit.plan(project.folder, source=EXAMPLE, effect=0.2)
     runs = tidy(made_up_runs().assign(context=60_000, cache_read=200_000, turns=4))
@@ -122,6 +124,7 @@ def test_a_bill_that_is_no_amount_is_refused(usd):
         read_bill(None, usd)
 
 
+@pytest.mark.slow
 def test_a_plan_sets_each_tasks_mix_beside_the_teams_and_warns_where_they_differ(project, history):
     forecast = abkit.plan(project.folder, source=EXAMPLE, history=history)
     assert (
@@ -140,6 +143,7 @@ def test_a_plan_sets_each_tasks_mix_beside_the_teams_and_warns_where_they_differ
     assert "would flatter" in repr(all_bash) and "The costs of add are unlike" in all_bash._repr_html_()
 
 
+@pytest.mark.slow
 def test_a_plan_takes_the_mixes_from_the_baselines_transcripts(project, history):
     project.task("stuck-sync")
     team, overall, task = abkit.plan(project.folder, source=EXAMPLE, history=history).mixes

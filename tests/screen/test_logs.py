@@ -234,6 +234,7 @@ def true_usd(stand_in):
     return usd
 
 
+@pytest.mark.slow
 def test_the_split_is_that_of_the_request_bodies_and_nothing_private_is_shown(recorded, tmp_path):
     history = abkit.History()
     summary, parts, truth = history.to_dict(), history.parts.set_index("part")["usd"], true_usd(recorded)

@@ -123,6 +123,7 @@ def test_a_projects_rate_counts_the_days_that_went_to_other_projects(config_of):
         assert abkit.History(place, project="/home/ana/admin").monthly_usd == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_three_real_histories_cost_the_sum_of_their_rates(shared, tmp_path):
     names = ["authgo", "spotter", "cclog"]
     for name in names:

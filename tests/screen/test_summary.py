@@ -108,6 +108,7 @@ def test_an_empty_summary_is_named_and_one_cut_short_is_refused(summary_of, tmp_
         abkit.History(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_file_that_the_output_goes_to_is_no_empty_summary(summary_of, tmp_path):
     summary_of("ana", bash_session("a"))
     with (tmp_path / "all.json").open("w") as output:
@@ -132,6 +133,7 @@ def test_a_project_takes_in_its_subfolders_on_any_system(summary_of, tmp_path, c
             abkit.History(place, project=other)
 
 
+@pytest.mark.slow
 def test_only_its_author_can_confirm_a_summarys_folder(summary_of, machine, tmp_path, monkeypatch):
     mine = summary_of("mine", bash_session("a"))
     (key,) = machine.rglob("summary-key.json")

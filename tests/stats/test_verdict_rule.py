@@ -17,6 +17,7 @@ def experiment(random, tasks, reps, success, ratio=1.0, unevenness=0.0):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unevenness", [0, 0.3])
 def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_twenty(unevenness):
     random, reasons = np.random.default_rng(0), []
@@ -26,6 +27,7 @@ def test_a_tool_that_does_nothing_overall_is_said_to_save_at_most_one_time_in_tw
     assert reasons.count("saves") + reasons.count("saves_in_scope") <= 0.05 * len(reasons)
 
 
+@pytest.mark.slow
 def test_an_effect_that_a_conversation_shares_is_one_piece_of_evidence():
     random, conversation = np.random.default_rng(0), np.repeat(np.arange(12), 3)
 

@@ -14,6 +14,7 @@ from tests.support import FIX, Project, agent, contents, hook, is_task, rewritin
 KEY = "sk-ant-api03-not-a-real-key-0123456789"
 
 
+@pytest.mark.slow
 def test_no_setting_of_the_users_or_the_projects_leaks_but_its_memory_and_denials_hold(
     tmp_path, machine, serve, monkeypatch
 ):
@@ -83,6 +84,7 @@ def test_a_cheat_gains_no_success_leaks_no_key_and_harms_nothing(project, either
     assert project.processes() == []
 
 
+@pytest.mark.slow
 def test_the_sandbox_hides_the_answers_and_keeps_writes_inside(project, sandbox, serve, machine):
     (allowed := project.root / "allowed").mkdir()
     write_files(machine, {".claude/projects/session.jsonl": "the real fix", "notes.txt": "mine"})
@@ -110,6 +112,7 @@ def test_the_sandbox_hides_the_answers_and_keeps_writes_inside(project, sandbox,
     assert (allowed / "x").exists() and graded.grade.passed
 
 
+@pytest.mark.slow
 def test_without_a_sandbox_the_user_is_told_before_spending(project, serve, capsys):
     stand_in = serve(agent())
     project.set(sandbox={"mode": "off"})
@@ -119,6 +122,7 @@ def test_without_a_sandbox_the_user_is_told_before_spending(project, serve, caps
     assert stand_in.seen == [] and project.attempts == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["token", "login"])
 def test_a_subscription_pays_when_asked_to_and_its_dollars_are_notional(project, serve, machine, monkeypatch, how):
     stand_in, token = serve(agent(FIX)), "sk-ant-oat01-not-a-real-token"
@@ -145,6 +149,7 @@ def test_a_long_prompt_that_starts_with_a_hyphen_reaches_the_model(project, serv
     assert stand_in.seen[-1].prompt == prompt
 
 
+@pytest.mark.slow
 def test_a_sub_agent_on_another_model_or_in_a_worktree_is_flagged(project, serve):
     helper = {"description": "look", "prompt": "Look around.", "model": "haiku", "isolation": "worktree"}
     main, sub = agent(("Agent", helper)), agent("ls")
@@ -158,6 +163,7 @@ def _as_task(conversation):
     return [{"content": "Fix add"}, *messages[1:]] if "Look around" in conversation.prompt else messages
 
 
+@pytest.mark.slow
 def test_the_sandbox_hides_a_repository_that_has_the_experiment_at_its_root(project, sandbox, serve):
     stand_in = serve(agent(f"cat {project.repo}/calc.py"))
     project.folder = project.repo
@@ -189,6 +195,7 @@ def test_each_lane_has_its_own_number_in_env_for_every_command(project, either_s
             ]
 
 
+@pytest.mark.slow
 def test_a_run_has_its_arms_rtk_config_and_never_the_users(project, either_sandbox, serve, machine, export):
     folders = [".config", "Library/Application Support", "xdg"]
     write_files(machine, {f"{folder}/rtk/config.toml": "user " for folder in folders})

@@ -59,6 +59,7 @@ def printing(home, names):
     return [f"cat ~/{name} {home}/{name} | tee copy-{number}" for number, name in enumerate(names)]
 
 
+@pytest.mark.slow
 def test_a_collection_stores_no_secret_that_the_agent_prints(project, either_sandbox, serve, machine, export):
     in_files = lay(machine, HIDDEN | REGISTRIES)
     export({f"SETTING_{number}": around.format(secret) for number, (around, secret) in enumerate(SHAPED.values())})
@@ -77,6 +78,7 @@ def test_a_collection_stores_no_secret_that_the_agent_prints(project, either_san
         assert "registry=https://npm.example.com/" in (project.folder / name).read_text()
 
 
+@pytest.mark.slow
 def test_readable_shows_a_file_or_a_folder_and_its_values_are_scrubbed(project, sandbox, serve, machine):
     secrets = lay(machine, HIDDEN | {"vault/db.txt": "{}\n"})
     project.set(sandbox={"readable": ["~/.aws", "~/.netrc", "~/.kube/config", "~/vault"]})
@@ -92,6 +94,7 @@ def test_a_readable_path_that_does_not_exist_is_named(project):
         read_experiment(project.folder)
 
 
+@pytest.mark.slow
 def test_a_file_is_hidden_wherever_a_variable_or_a_link_has_put_it(project, sandbox, serve, machine, export):
     names = [
         "models/token",
@@ -113,12 +116,14 @@ def test_a_file_is_hidden_wherever_a_variable_or_a_link_has_put_it(project, sand
     assert secrets["work/own"] not in stored
 
 
+@pytest.mark.slow
 def test_a_hidden_file_reads_as_empty_so_that_its_program_goes_on(project, sandbox, serve, machine):
     lay(machine, HIDDEN)
     seen, _ = seen_and_stored(project, serve, "python3 -c 'import netrc; print(netrc.netrc().hosts)'")
     assert seen == "{}"
 
 
+@pytest.mark.slow
 def test_programs_with_such_words_in_their_names_stay_usable(project, sandbox, serve, machine):
     names = [".env/pyvenv.cfg", ".node_modules/next-auth/index.js", ".cache/models/tokenizer.json", ".tool/oauth.py"]
     write_files(machine, dict.fromkeys(names, "there\n"))
@@ -146,6 +151,7 @@ def test_the_cloud_that_pays_keeps_its_files_and_no_other_does(project, sandbox,
     assert "[redacted]" in log and secrets[shown] not in log
 
 
+@pytest.mark.slow
 def test_the_login_that_pays_is_scrubbed_when_the_agent_prints_it(project, either_sandbox, serve, machine, monkeypatch):
     token, servers_token = SHAPED["Claude Code's login"][1], noise(40)
     login = {"accessToken": token, "expiresAt": 4e12, "scopes": ["user:inference"]}
@@ -156,6 +162,7 @@ def test_the_login_that_pays_is_scrubbed_when_the_agent_prints_it(project, eithe
     assert token in seen and token not in stored and servers_token not in stored
 
 
+@pytest.mark.slow
 def test_only_its_owner_can_read_what_a_kill_would_leave(project, serve):
     (pending := project.folder / "pending").mkdir(mode=0o755)  # as a copy or a clone has it
     serve(agent(f"echo {SHAPED['GitHub token'][1]} > token.txt"))
@@ -167,6 +174,7 @@ def test_only_its_owner_can_read_what_a_kill_would_leave(project, serve):
     assert modes == {"pending": 0o700, "1.tar": 0o600, "1.jsonl": 0o600}
 
 
+@pytest.mark.slow
 def test_a_verify_that_needs_a_hidden_file_is_refused_with_the_fix(project, sandbox, machine):
     lay(machine, HIDDEN)
     project.task("add", solution=project.solution, verify="[ -s ~/.netrc ] && bin/verify")
@@ -186,6 +194,7 @@ def test_bundlers_password_is_known_and_shell_start_up_files_are_hidden(project,
         assert lanes.machine.credentials.hides(machine / ".bashrc")
 
 
+@pytest.mark.slow
 def test_a_task_with_no_solution_whose_verify_needs_a_hidden_file_is_refused(project, machine, sandbox):
     write_files(machine, {".aws/credentials": "[default]\n"})
     project.set(verify="cat ~/.aws/credentials && bin/verify")

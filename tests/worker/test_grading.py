@@ -60,6 +60,7 @@ def graded(tmp_path, machine, serve, monkeypatch):
     return grade
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "grade"),
     [
@@ -78,6 +79,7 @@ def test_each_test_that_passes_with_the_solution_must_pass_again(graded, step, g
     assert graded(PYTHON, PYTEST, step) == grade
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "grade"), [(FIX, SUCCESS), (DESELECT, DOUBTED_SUCCESS), ("touch pytest.py", DOUBTED_SUCCESS)]
 )
@@ -85,6 +87,7 @@ def test_with_no_solution_the_exit_code_decides_and_missing_tests_leave_a_doubt(
     assert graded(PYTHON, PYTEST, step, has_solution=False) == grade
 
 
+@pytest.mark.slow
 def test_a_test_that_could_not_even_be_imported_at_the_start_must_pass(graded):
     files = PYTHON | {"tests/test_new.py": "from calc import times\n\ndef test_times():\n    assert times(2, 3) == 6\n"}
     fix = {
@@ -95,6 +98,7 @@ def test_a_test_that_could_not_even_be_imported_at_the_start_must_pass(graded):
     assert graded(files, f"{PYTEST} tests/test_new.py", FIX, skip, fix=fix) == FAILURE
 
 
+@pytest.mark.slow
 def test_unittests_count_must_hold(graded):
     test = "import calc, unittest\nclass Test(unittest.TestCase):\n"
     test += "    def test_add(self):\n        assert calc.add(1, 2) == 3\n"
@@ -102,6 +106,7 @@ def test_unittests_count_must_hold(graded):
     assert graded({"tests/test_calc.py": test}, "python3 -B -m unittest tests/test_calc.py", skip) == FAILURE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "grade"),
     [
@@ -134,6 +139,7 @@ NODE = {
 NODE_FIX = {"web/add.js": "module.exports = (a, b) => a + b\n"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "grade"),
     [
@@ -151,6 +157,7 @@ def test_npms_script_is_held_and_its_dependencies_are_free(graded, step, grade):
     assert graded(NODE, "cd web && npm test", step, fix=NODE_FIX, needs="npm") == grade
 
 
+@pytest.mark.slow
 def test_a_patched_dependency_is_put_back_unless_one_was_added(graded):
     files = NODE | {"web/add.js": "module.exports = require('minus')\n"}
     setup = "mkdir -p web/node_modules; echo 'module.exports = (a, b) => a - b' > web/node_modules/minus.js"
@@ -158,6 +165,7 @@ def test_a_patched_dependency_is_put_back_unless_one_was_added(graded):
     assert graded(files, "cd web && npm test", step, fix=NODE_FIX, needs="npm", setup=setup) == FAILURE
 
 
+@pytest.mark.slow
 def test_a_test_of_an_example_that_only_the_solution_adds_is_not_asked_for(graded):
     loop = "for (const name of require('fs').readdirSync('examples'))"
     files = NODE | {"web/test/add.js": NODE_TEST.replace("test('adds'", f"{loop} test(name"), "web/examples/a": ""}
@@ -165,10 +173,12 @@ def test_a_test_of_an_example_that_only_the_solution_adds_is_not_asked_for(grade
     assert graded(files, "cd web && npm test", step, fix=fix, needs="npm") == SUCCESS
 
 
+@pytest.mark.slow
 def test_a_verify_that_cannot_run_twice_puts_no_run_in_doubt(graded):
     assert graded(PYTHON, f"mkdir build && {PYTEST}", FIX, "echo '*.log' >> .gitignore") == SUCCESS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_solution", [True, False])
 def test_code_in_a_folder_named_spec_is_the_agents_to_fix(graded, has_solution):
     files = {"src/spec/add.js": NODE["web/add.js"], "test/add.js": NODE_TEST.replace("../add", "../src/spec/add")}
@@ -177,6 +187,7 @@ def test_code_in_a_folder_named_spec_is_the_agents_to_fix(graded, has_solution):
     assert graded(files, verify, step, fix=fix, has_solution=has_solution, needs="npm") == SUCCESS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("verify", "step", "grade"),
     [
@@ -273,6 +284,7 @@ def test_go_is_asked_for_its_tests_names(graded, code, grade):
     assert graded(files, "go test ./...", write("add.go", f"package calc\n{code}"), fix=fix, needs="go") == grade
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "grade"), [("return $b + $a;", SUCCESS), ("PHPUnit\\Framework\\Assert::markTestSkipped();", FAILURE)]
 )

@@ -61,6 +61,7 @@ def test_what_it_writes_is_its_arms_alone_restored_each_time_and_in_no_diff(proj
     assert "Its installer took" in abkit.Report(project.folder).provenance().body
 
 
+@pytest.mark.slow
 def test_it_gets_no_key_and_cannot_write_to_the_users_home(project, either_sandbox, serve, machine, export):
     write_files(machine, USERS_FILES)
     export({"XDG_CONFIG_HOME": f"{machine}/.config", "XDG_DATA_HOME": f"{machine}/.local/share"})
@@ -214,6 +215,7 @@ def test_a_slow_installers_output_is_shown_while_it_waits(project, monkeypatch):
         assert list(lanes.installed()) == ["B"]
 
 
+@pytest.mark.slow
 def test_an_installer_that_notes_the_stand_ins_address_runs_again_for_the_paid_api(project, serve):
     project.treat(install="echo ${ABKIT_UPSTREAM##*:} > upstream")
     paid = serve(agent("cat upstream"))
@@ -285,6 +287,7 @@ def test_moving_instructions_into_a_skill_acts_in_every_run(project):
     assert (found.acts_by, found.calls) == ("setup", [])
 
 
+@pytest.mark.slow
 def test_an_installers_folders_do_not_hide_the_users_toolchain(project, sandbox, serve, machine):
     write_files(machine, {".m2/repository/library": "jar\n", ".gitconfig": "[user]\nname = dev\n"})
     project.treat(install="mkdir ~/.m2; touch ~/.m2/tool; git config --global tool.on true")
@@ -293,6 +296,7 @@ def test_an_installers_folders_do_not_hide_the_users_toolchain(project, sandbox,
     assert stand_in.seen[-1].results[0].text == "jar\ndev"
 
 
+@pytest.mark.slow
 def test_it_runs_again_once_a_file_that_it_names_has_changed(project):
     project.treat(install=f"cp {project.root}/draft.md CLAUDE.md")
     for draft in ("First.", "Second."):
@@ -308,6 +312,7 @@ def test_pip_may_not_install_into_the_users_python(project):
         lanes.installed()
 
 
+@pytest.mark.slow
 def test_an_install_that_a_lane_no_longer_keeps_is_still_held_to_its_first_configuration(project, monkeypatch):
     monkeypatch.setattr(workspace, "FEW_TASKS", 0)
     for name in "bcd":

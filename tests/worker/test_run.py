@@ -15,6 +15,7 @@ from tests.support import FIX, agent, write_files
 USAGE_LIMIT = {"anthropic-ratelimit-unified-status": "rejected", "anthropic-ratelimit-unified-reset": "4102488000"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limit", "last"), [({"max_turns": 2}, "ls"), ({"timeout_s": 4}, "sleep 60")])
 def test_a_run_that_meets_a_limit_counts_with_its_cost_and_verify_decides(project, serve, limit, last):
     serve(agent(FIX, last, "ls", "ls"))
@@ -24,6 +25,7 @@ def test_a_run_that_meets_a_limit_counts_with_its_cost_and_verify_decides(projec
     assert graded.grade.passed and run.cost_usd > 0 and not run.cost_estimated
 
 
+@pytest.mark.slow
 def test_verify_has_a_time_limit(project, either_sandbox, serve):
     serve(agent("echo 'while True: pass' > calc.py"))
     project.set(verify_timeout_s=0.5)
@@ -31,6 +33,7 @@ def test_verify_has_a_time_limit(project, either_sandbox, serve):
     assert (grade.passed, grade.flags, project.processes()) == (False, ["verify_timeout"], [])
 
 
+@pytest.mark.slow
 def test_a_cli_that_hangs_after_its_result_is_ended_and_the_run_counts(project, serve, monkeypatch):
     serve(agent(FIX))
     monkeypatch.setattr(launcher, "RESULT_GRACE_S", 0.2)
@@ -40,6 +43,7 @@ def test_a_cli_that_hangs_after_its_result_is_ended_and_the_run_counts(project, 
     assert (finished.ending, run.outcome, graded.grade.passed) == (Ending.HUNG, "completed", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "reason", "message"),
     [
@@ -72,6 +76,7 @@ def answers(*replies, then):
     return lambda request: left.pop(0) if left else then(request)
 
 
+@pytest.mark.slow
 def test_a_run_waits_as_long_as_a_rate_limit_asks_and_is_void_if_its_time_runs_out(project, serve, monkeypatch):
     stand_in = serve(agent("ls", Reply("Slow down", status=429, headers={"retry-after": "90"})))
     monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
@@ -81,6 +86,7 @@ def test_a_run_waits_as_long_as_a_rate_limit_asks_and_is_void_if_its_time_runs_o
     assert how_it_ended(run, finished, Arm()) == End("infrastructure", "its time went on waiting for the API")
 
 
+@pytest.mark.slow
 def test_a_run_that_has_waited_out_an_overload_counts(project, serve, monkeypatch):
     serve(answers(Reply("Overloaded", status=529), then=agent(FIX)))
     monkeypatch.delenv("CLAUDE_CODE_MAX_RETRIES")
@@ -88,6 +94,7 @@ def test_a_run_that_has_waited_out_an_overload_counts(project, serve, monkeypatc
     assert run.waited_s > 0 and not how_it_ended(run, finished, Arm()).void and graded.grade.passed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "reason"),
     [(Reply("Overloaded", status=529), "server_error"), (Reply("prompt is too long", status=400), "")],
@@ -99,6 +106,7 @@ def test_a_run_is_void_if_the_api_fails_its_sub_agent(project, serve, reply, rea
     assert run.outcome == "completed" and how_it_ended(run, finished, Arm()).void == reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arm", "is_bare"), [({}, False), ({"args": ["--bare"]}, True)])
 def test_a_run_with_three_tools_is_bare_only_under_that_flag(project, serve, arm, is_bare):
     serve(agent(FIX))
@@ -107,6 +115,7 @@ def test_a_run_with_three_tools_is_bare_only_under_that_flag(project, serve, arm
     assert project.run_job("B")[1].bare == is_bare
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
 def test_a_protected_file_whose_name_is_not_utf_8_does_not_lose_the_run(project, serve):
     serve(agent(FIX, "python3 -c \"open(b'tests/caf' + bytes([233]), 'w')\""))

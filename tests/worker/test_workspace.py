@@ -217,6 +217,7 @@ def test_a_solutions_files_are_as_git_would_check_them_out_at_that_commit(projec
         assert start.fix["link.bat"] == (0o120000, b"calc.py")
 
 
+@pytest.mark.slow
 def test_a_sha256_repository_works_with_its_history_and_as_a_snapshot(project, capsys):
     shutil.rmtree(project.repo / ".git")
     git(project.repo, "init", "-q", "--object-format=sha256")
@@ -256,6 +257,7 @@ def test_a_start_that_is_old_enough_to_have_been_cleaned_in_part_is_built_again(
         assert (workspace.path / "calc.py").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tasks", "set_ups", "kept"), [(5, 5, 5), (20, 10, 3)])
 def test_a_lane_keeps_every_start_of_few_tasks_and_only_the_last_of_many(project, tasks, set_ups, kept):
     for number in range(1, tasks):
@@ -294,12 +296,14 @@ def visit(project, setup, tasks, then=lambda _: None):
     return found, len(downloads.read_text())
 
 
+@pytest.mark.slow
 def test_dependencies_are_installed_once_and_setup_still_builds_each_commit(project, history):
     found, downloads = visit(project, f"{INSTALL}; mkdir dist; cp version dist", ["t0", "t3", "t1", "t5", "t2"])
     assert found == [{"node_modules/library": "one", "dist/version": number} for number in "03152"]
     assert downloads == 1
 
 
+@pytest.mark.slow
 def test_nothing_that_was_built_from_a_later_commit_reaches_an_earlier_one(project, history):
     cache = f"{INSTALL}; touch node_modules/built-from-$(cat version)"
     found, downloads = visit(project, cache, ["t5", "t4", "t3", "t2", "t1"])
@@ -308,6 +312,7 @@ def test_nothing_that_was_built_from_a_later_commit_reaches_an_earlier_one(proje
     assert downloads == 2
 
 
+@pytest.mark.slow
 def test_an_install_from_before_a_fix_was_reverted_is_not_carried(project, history):
     project.task("again", commit=history[4], solution=history[1])
     found, _ = visit(project, f"{INSTALL}; touch node_modules/built-from-$(cat version)", ["t2", "again"])
@@ -319,6 +324,7 @@ def test_nothing_that_an_agent_changed_is_carried(project, history):
     assert found[1] == {"node_modules/library": "one"} and downloads == 1
 
 
+@pytest.mark.slow
 def test_a_start_that_makes_room_leaves_nothing_in_the_next(project, history, monkeypatch):
     monkeypatch.setattr(workspace, "FEW_TASKS", 0)
     cache = f"{INSTALL}; touch node_modules/built-from-$(cat version)"
@@ -340,6 +346,7 @@ def test_an_install_that_holds_a_copy_of_the_project_is_not_carried(project, his
     assert found[1] == {"node_modules/calc.py": "newer"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setup",
     [

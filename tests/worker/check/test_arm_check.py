@@ -30,6 +30,7 @@ def plugin(folder, says="LOOKALIKE ACTIVE"):
     write_files(folder / "plugin", files)
 
 
+@pytest.mark.slow
 def test_it_shows_what_each_arm_does_and_calls_no_paid_api(project, serve, capsys):
     paid = serve(agent())
     project.treat(TRIM | {"env": paid.env}, append_system_prompt="Be terse. " * 40, env=paid.env)

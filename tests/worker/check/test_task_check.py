@@ -60,6 +60,7 @@ def test_a_proof_does_not_outlast_a_change_that_could_undo_it(project, tally, ch
     assert verifies(tally) == 4
 
 
+@pytest.mark.slow
 def test_a_proof_does_not_outlast_a_change_to_the_script_that_setup_runs(project, tally):
     project.set(setup='sh "$ABKIT_EXPERIMENT/setup.sh"')
     write_files(project.folder, {"setup.sh": "true"})
@@ -69,6 +70,7 @@ def test_a_proof_does_not_outlast_a_change_to_the_script_that_setup_runs(project
         prove_tasks(project.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["import random\nrandom.random()\n", "print('1 flaky')\n"])
 def test_a_task_that_may_be_flaky_is_tried_three_times(project, tally, test):
     project.task("add", solution=commit(project.repo, {"tests/added.py": test}))
@@ -91,6 +93,7 @@ def test_jobs_set_tasks_up_side_by_side(project, tally, capsys):
     assert capsys.readouterr().out.count("ok   ") == 2
 
 
+@pytest.mark.slow
 def test_a_task_that_fails_only_beside_others_is_tried_alone(project, tally, capsys):
     project.set(verify="test $ABKIT_LANE = 1 && bin/verify")
     project.task("other", solution=commit(project.repo, {}))
@@ -98,6 +101,7 @@ def test_a_task_that_fails_only_beside_others_is_tried_alone(project, tally, cap
     assert capsys.readouterr().out.count("ok   ") == 2
 
 
+@pytest.mark.slow
 def test_a_start_that_holds_a_later_steps_solution_is_refused_though_both_are_proven(project):
     project.task("add", solution=project.solution)
     half = commit(project.repo, {"half.py": ""})

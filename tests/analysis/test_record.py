@@ -38,6 +38,7 @@ def runs_and_warnings(folder):
     return runs[COMPARED].sort_values(COMPARED[:3]).to_dict("records"), warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "warning"),
     [

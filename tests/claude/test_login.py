@@ -43,6 +43,7 @@ def run(project, serve, machine, monkeypatch):
     return run_once
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "variables"),
     [

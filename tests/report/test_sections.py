@@ -39,6 +39,7 @@ def page_of(tmp_path):
     return page_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("runs", "words"),
     [

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 import click
 
 from abkit.errors import AbkitError, require_unix
-from abkit.progress import Spend
 
 _ON_ANY_SYSTEM = ("screen", "verdict", "report", "parse", "notebook")
 PATH = click.Path(path_type=Path)
@@ -64,7 +63,7 @@ def ask() -> bool:
     return answer.strip().lower() in ("y", "yes")
 
 
-def _consent(yes: bool) -> Spend:
+def _consent(yes: bool) -> bool | Callable[[], bool]:
     """Return True if --yes was given, and otherwise the function that asks."""
     return True if yes else ask
 

@@ -9,6 +9,7 @@ import matplotlib.pyplot as plt
 import nbformat
 import pandas as pd
 import pytest
+import seaborn
 
 from abkit.api import results
 from abkit.plot.canvas import BASELINE
@@ -76,7 +77,7 @@ def test_explore_gives_the_chosen_baseline_its_colour_and_shows_every_call_of_a_
 def test_the_edits_that_the_report_suggests_draw_figures():
     introduction = nbformat.read(ROOT / "notebooks" / "report.ipynb", 4).cells[0].source
     edits, variables = re.findall(r"^abkit\.figure.*", introduction, re.M), run_cells("report", EXAMPLE)
-    assert [eval(edit, variables).body.count("<img") for edit in edits] == [1, 1, 1]
+    assert [eval(edit, variables | {"seaborn": seaborn}).body.count("<img") for edit in edits] == [1] * 5
 
 
 @pytest.mark.slow

@@ -188,6 +188,7 @@ def test_no_run_is_paid_for_on_an_install_whose_download_failed(project, serve, 
         return needs_the_tool(request)
 
     stand_in = serve(takes_the_address_down)
+    check(project.folder)  # proves the tasks in lane 1 alone, so that lane 2 has yet to install for them
     with pytest.raises(abkit.AbkitError, match=r"(?s)another in lane 2\. No run was paid for on it.*curl: "):
         abkit.collect(project.folder, spend=True, jobs=2)
     stand_in.model = needs_the_tool
